@@ -1,0 +1,1 @@
+"""Writer retrieval on historical handwriting."""

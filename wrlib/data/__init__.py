@@ -1,0 +1,1 @@
+"""Scans, collections and data sets. Imports nothing else from wrlib."""

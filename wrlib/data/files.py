@@ -1,0 +1,70 @@
+"""Content hashes, writes that survive being killed, and the cache built on the two."""
+
+import hashlib
+import os
+import uuid
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import platformdirs
+
+
+def content_hash(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def folders_hash(*folders: Path) -> str:
+    """Hash the visible files under the folders: their bytes and relative names, not where they lie."""
+    digest = hashlib.sha256()
+    for folder in folders:
+        for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")):
+            if "/." not in f"/{name}" and (folder / name).is_file():
+                digest.update(os.fsencode(name) + content_hash(folder / name).encode())
+    return digest.hexdigest()
+
+
+@contextmanager
+def atomic_write(path: Path) -> Iterator[Path]:
+    """Yield a temporary path, with the same suffix, that replaces `path` only once it is whole."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    try:
+        yield temporary
+        with temporary.open("rb+") as file:
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except OSError as error:
+        if error.errno is None:
+            raise
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as temporary:
+        temporary.write_text(text, encoding="utf-8", newline="")
+
+
+def cache_folder() -> Path:
+    return platformdirs.user_cache_path("wrlib")
+
+
+def cached_arrays(kind: str, key: object, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
+    """The arrays that `compute` returns, kept under `key`: the inputs' content hashes and the settings."""
+    path = cache_folder() / kind / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.npz"
+    # An entry that is missing, or damaged (the archive has checksums), is computed again.
+    damage = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
+    with suppress(*damage), np.load(path) as stored:
+        return dict(stored)
+    arrays = compute()
+    # A full or read-only cache costs time, not the result.
+    with suppress(OSError), atomic_write(path) as temporary:
+        np.savez(temporary, **arrays)
+    return arrays

@@ -1,0 +1,1 @@
+"""Networks, as plain modules. Imports nothing else from wrlib."""

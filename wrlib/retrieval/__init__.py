@@ -1,0 +1,1 @@
+"""From pages to descriptors, rankings and a searchable index."""

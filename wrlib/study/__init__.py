@@ -1,0 +1,1 @@
+"""Parameter grids, their runner, run folders and the report."""
