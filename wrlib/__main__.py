@@ -1,0 +1,3 @@
+from wrlib.cli import main
+
+raise SystemExit(main())

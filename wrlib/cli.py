@@ -1,0 +1,116 @@
+"""The `wrlib` command: flags to calls. Each command imports what it needs, so that --help is instant."""
+
+import argparse
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from wrlib.study.runner import run_study
+
+    return run_study(
+        arguments.study,
+        arguments.out,
+        arguments.settings,
+        jobs=arguments.jobs,
+        dry_run=arguments.dry_run,
+        gpus_per_run=arguments.gpus_per_run,
+        slurm=arguments.slurm,
+    )
+
+
+def report(arguments: argparse.Namespace) -> None:
+    from wrlib.study.report import build_report
+
+    print(build_report(arguments.folder, arguments.copy_to))
+
+
+def copy(arguments: argparse.Namespace) -> None:
+    from wrlib.study.shipped import copy_shipped
+
+    copy_shipped(arguments.folder)
+
+
+def fetch(arguments: argparse.Namespace) -> None:
+    from wrlib.data.fetch import fetch
+
+    fetch(arguments.name, arguments.to)
+
+
+def evaluate(arguments: argparse.Namespace) -> None:
+    from wrlib.retrieval.evaluate import evaluate_folder
+
+    scores = evaluate_folder(
+        arguments.folder, arguments.method, arguments.train, arguments.labels, arguments.rerank
+    )
+    if arguments.json:
+        print(json.dumps(scores))
+    else:
+        print(
+            f"Top-1 {scores['top1']:.1%}, mAP {scores['map']:.1%} "
+            f"({scores['queries']} queries among {scores['pages']} pages)"
+        )
+
+
+def count(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
+    return int(text)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="wrlib", description="Writer retrieval on historical handwriting.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(call: Callable[[argparse.Namespace], int | None], about: str) -> Callable[..., object]:
+        subparser = commands.add_parser(call.__name__, help=about, description=about)
+        subparser.set_defaults(call=call)
+        return subparser.add_argument
+
+    add = command(run, "run a study, or carry on with it, and write its report")
+    add("study", metavar="STUDY", help="a YAML file, or the name of a study in the package, such as demo")
+    add("--out", type=Path, metavar="DIR", help="folder for the runs and the report")
+    add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help="set a parameter")
+    add("--jobs", type=count, default=1, metavar="N", help="runs at a time (default 1)")
+    add("--dry-run", action="store_true", help="check and list the runs, and start none")
+    add("--gpus-per-run", type=count, default=1, metavar="N", help="GPUs that train each run (default 1)")
+    add("--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help="use SLURM, with sbatch settings")
+
+    add = command(report, "write a study's report again from its results")
+    add("folder", type=Path, metavar="DIR", help="the study's folder")
+    add("--copy-to", type=Path, metavar="DIR", help="also keep the report here, with what rebuilds it")
+
+    add = command(copy, "copy the notebooks and parameter files out of the package, to edit")
+    add("folder", type=Path, metavar="DIR", help="where to put them")
+
+    add = command(fetch, "download a data set")
+    add("name", metavar="NAME", help="the data set")
+    add("--to", type=Path, metavar="DIR", help="folder of data sets (default $WRLIB_DATA)")
+
+    add = command(evaluate, "score a method on a folder of pages whose writers are known")
+    add("folder", type=Path, metavar="FOLDER", help="the pages; each queries all the others")
+    add(
+        "--method",
+        default="dense",
+        metavar="NAME",
+        help="a method, or a trained run's folder (default dense)",
+    )
+    add("--train", type=Path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
+    add("--labels", type=Path, metavar="FILE", help="a table of file names and writers")
+    add("--rerank", action="store_true", help="re-rank by the similarity graph")
+    add("--json", action="store_true", help="print the scores as one JSON object")
+    return parser
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        return arguments.call(arguments) or 0
+    except (ValueError, OSError) as error:
+        print(f"wrlib: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("wrlib: interrupted", file=sys.stderr)
+        return 130
