@@ -1,0 +1,89 @@
+"""Low-rank whitening of descriptors: by all their variation (PCA), or by what varies within a writer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+NEGLIGIBLE_VARIANCE = 1e-10  # as a share of the largest: below it a direction is rounding error
+
+
+@dataclass(frozen=True)
+class Whitening:
+    """Centre, rescale along a few orthonormal directions, and normalise."""
+
+    mean: Tensor  # (D,)
+    directions: Tensor  # (K, D)
+    scales: Tensor  # (K,)
+    keeps_rest: bool  # whether the other D - K directions pass unchanged, or are dropped
+
+    def __call__(self, descriptors: np.ndarray | Tensor) -> np.ndarray:
+        """(N, D) -> unit rows in float32: (N, D) if the rest is kept, else (N, K)."""
+        centred = torch.as_tensor(descriptors).to(self.mean) - self.mean
+        along = centred @ self.directions.T
+        if self.keeps_rest:
+            whitened = centred + (along * (self.scales - 1)) @ self.directions
+        else:
+            whitened = along * self.scales
+        return normalize(whitened, dim=-1).cpu().numpy()
+
+    def tensors(self) -> dict[str, Tensor]:
+        return {f"whitening.{name}": torch.as_tensor(value).cpu() for name, value in vars(self).items()}
+
+    @classmethod
+    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Whitening":
+        """Read what `tensors()` gave; entries that belong to the rest of a model are ignored."""
+        mean, directions, scales = (
+            tensors[f"whitening.{n}"].float() for n in ("mean", "directions", "scales")
+        )
+        return cls(mean, directions, scales, bool(tensors["whitening.keeps_rest"]))
+
+
+def fit_pca_whitening(descriptors: np.ndarray | Tensor, dimensions: int) -> Whitening:
+    """Give unit variance to the strongest `dimensions` directions, or to as many as the rows span."""
+    rows = _checked(descriptors)
+    mean = rows.mean(0)
+    directions, variances = principal_directions(rows - mean, dimensions)
+    return Whitening(mean.float(), directions, variances.rsqrt(), keeps_rest=False)
+
+
+def fit_within_writer_whitening(
+    descriptors: np.ndarray | Tensor, writers: Sequence[object] | np.ndarray, rank: int, ridge: float
+) -> Whitening:
+    """Shrink the `rank` directions in which descriptors stray most from their own writer's mean.
+
+    `ridge`, a multiple of the mean variance, is added to each variance: the larger, the gentler.
+    """
+    rows = _checked(descriptors)
+    labels = torch.as_tensor(np.unique(np.asarray(writers), return_inverse=True)[1], device=rows.device)
+    counts = labels.bincount()
+    means = rows.new_zeros(len(counts), rows.shape[1]).index_add_(0, labels, rows) / counts[:, None]
+    residuals = rows - means[labels]
+    directions, variances = principal_directions(residuals, rank)
+    floor = ridge * residuals.square().mean().float()
+    return Whitening(rows.mean(0).float(), directions, (floor / (floor + variances)).sqrt(), keeps_rest=True)
+
+
+def principal_directions(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
+    """(N, D) -> at most `count` orthonormal directions (K, D) and their variances (K,), strongest first."""
+    centred = centred.double()
+    wide = centred.shape[0] < centred.shape[1]  # then the N x N Gram matrix is the smaller problem
+    squares, vectors = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
+    count = min(count, int((squares > NEGLIGIBLE_VARIANCE * squares[-1]).sum()))
+    if count < 1:
+        raise ValueError("cannot fit a whitening: the descriptors do not vary")
+    squares, vectors = squares.flip(0)[:count], vectors.T.flip(0)[:count]
+    directions = vectors @ centred / squares.sqrt()[:, None] if wide else vectors
+    return directions.float().contiguous(), (squares / len(centred)).float()
+
+
+def _checked(descriptors: np.ndarray | Tensor) -> Tensor:
+    rows = torch.as_tensor(descriptors).double()
+    if rows.ndim != 2 or len(rows) < 2:
+        raise ValueError(f"cannot fit a whitening: it needs two or more descriptors, not {tuple(rows.shape)}")
+    if not rows.isfinite().all():
+        raise ValueError("cannot fit a whitening: some descriptors are not finite")
+    return rows
