@@ -1,0 +1,88 @@
+"""Scores of the first 10, 20, ... writers retrieved among themselves, in canonical and shuffled orders."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from wrlib.metrics.retrieval import expected_precision, number_writers
+from wrlib.metrics.similarity import similarity_rows
+
+MAX_SIZES = 100  # with more than 1,000 writers the step grows
+
+
+def scaling_curves(embeddings: Any, writers: Any, shuffles: int = 20, seed: int = 0) -> dict[str, np.ndarray]:
+    """`writers`: the gallery sizes. `top1` and `map`: (1 + shuffles, sizes), the canonical order first.
+
+    No gallery is ranked anew. It is enough to know how many pages of each writer outrank each match: the
+    rank in any gallery is a sum of those counts. A gallery without a query scores NaN.
+    """
+    numbers = number_writers(embeddings, writers)
+    count, rng = numbers.max() + 1, np.random.default_rng(seed)
+    step = 10 * -(-count // (10 * MAX_SIZES))
+    sizes = np.append(np.arange(step, count, step), count)
+    places = np.stack([np.arange(count), *(rng.permutation(count) for _ in range(shuffles))], axis=1)
+    member = (places[:, :, None] < sizes).reshape(count, -1).astype(np.float32)  # (writers, galleries)
+
+    pages_of = np.bincount(numbers)
+    totals = np.zeros((2, member.shape[1]))
+    waiting: list[tuple[int, np.ndarray]] = []
+    for page, similarities in similarity_rows(embeddings):
+        if pages_of[numbers[page]] > 1:
+            waiting.append((numbers[page], _outranking(similarities, numbers, page)))
+        if len(waiting) * pages_of.max() >= 256:
+            totals += _gallery_sums(waiting, member, pages_of)
+            waiting = []
+    if waiting:
+        totals += _gallery_sums(waiting, member, pages_of)
+    queries = (pages_of * (pages_of > 1)) @ member
+    top1, mean_ap = (totals / np.where(queries > 0, queries, np.nan)).reshape(2, -1, len(sizes))
+    return {"writers": sizes, "top1": top1, "map": mean_ap}
+
+
+def scaling_summary(curves: dict[str, np.ndarray]) -> dict[str, list[float]]:
+    """The canonical curves (`map`), and the shuffled orders' mean and range (`map_mean`, `_low`, `_high`).
+
+    Sizes at which the canonical order has no query are left out.
+    """
+    scored = np.isfinite(curves["map"][0])
+    summary = {"writers": curves["writers"][scored].tolist()}
+    for score in ("top1", "map"):
+        canonical, shuffled = curves[score][0, scored], curves[score][1:, scored]
+        with warnings.catch_warnings(action="ignore"):  # about sizes at which no shuffled order has a query
+            band = np.nanmean(shuffled, axis=0), np.nanmin(shuffled, axis=0), np.nanmax(shuffled, axis=0)
+        for suffix, values in zip(("", "_mean", "_low", "_high"), (canonical, *band), strict=True):
+            summary[score + suffix] = np.where(np.isnan(values), canonical, values).round(4).tolist()
+    return summary
+
+
+def _outranking(similarities: np.ndarray, numbers: np.ndarray, page: int) -> np.ndarray:
+    """(2, matches, writers): each writer's pages above each match, and above or tied with it."""
+    matches = np.sort(similarities[numbers == numbers[page]])[1:]  # the query itself is at -inf
+    rivals = np.flatnonzero(similarities >= matches[0])
+    shape = len(matches) + 1, numbers.max() + 1
+    counts = []
+    for beaten in (
+        matches.searchsorted(similarities[rivals]),
+        matches.searchsorted(similarities[rivals], "right"),
+    ):
+        table = np.bincount(beaten * shape[1] + numbers[rivals], minlength=shape[0] * shape[1]).reshape(shape)
+        counts.append(table[:0:-1].cumsum(axis=0)[::-1])
+    return np.array(counts, dtype=np.float32)
+
+
+def _gallery_sums(
+    queries: list[tuple[int, np.ndarray]], member: np.ndarray, pages_of: np.ndarray
+) -> np.ndarray:
+    """(2, galleries): the sums of Top-1 and of average precision over these queries."""
+    counts = np.concatenate([table for _, table in queries], axis=1)
+    writer = np.concatenate([np.full(table.shape[1], number) for number, table in queries])
+    match, gallery = np.nonzero(member[writer])
+    above, reached = (counts @ member)[:, match, gallery].astype(int)
+    matches_above, matches_reached = counts[:, np.arange(len(writer)), writer].astype(int)[:, match]
+    tied = reached - above
+    precision = expected_precision(
+        above, tied, matches_above, matches_reached - matches_above, pages_of.sum()
+    )
+    shares = (above == 0) / tied, precision / (pages_of[writer] - 1)[match]
+    return np.array([np.bincount(gallery, share, member.shape[1]) for share in shares])
