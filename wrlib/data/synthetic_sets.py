@@ -1,0 +1,63 @@
+"""The named sets of synthetic pages, rendered once into the cache."""
+
+import hashlib
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from filelock import FileLock
+from PIL import Image
+
+from wrlib.data import synthetic
+from wrlib.data.files import atomic_write, cache_folder, content_hash, write_text
+
+
+class Settings(NamedTuple):
+    train_writers: int
+    test_writers: int
+    pages: int  # of each writer
+    size: tuple[int, int]  # height, width
+    seed: int
+
+
+SYNTHETIC_SETS = {
+    "synthetic-tiny": Settings(10, 6, 3, (144, 256), seed=1),
+    "synthetic": Settings(30, 20, 3, (256, 384), seed=2),
+}
+
+
+def synthetic_fingerprint(name: str) -> str:
+    """From the recipe, since the pixels may differ a little between versions of OpenCV."""
+    return hashlib.sha256(repr((synthetic.VERSION, SYNTHETIC_SETS[name])).encode()).hexdigest()
+
+
+def synthetic_folder(name: str) -> Path:
+    """A folder with the collections `train` and `test`. Pages that are missing or damaged are drawn again."""
+    settings = SYNTHETIC_SETS[name]
+    folder = cache_folder() / "synthetic" / synthetic_fingerprint(name)[:16]
+    folder.mkdir(parents=True, exist_ok=True)
+    record = folder / "hashes.json"
+    with FileLock(folder / ".lock"):
+        known = {}
+        with suppress(OSError, ValueError):
+            known = json.loads(record.read_bytes())
+        hashes = {}
+        for writer in range(settings.train_writers + settings.test_writers):
+            for page in range(settings.pages):
+                split = "train" if writer < settings.train_writers else "test"
+                path = folder / split / f"{writer + 1:03}-{page + 1}.png"
+                if not path.exists() or content_hash(path) != known.get(path.name):
+                    with atomic_write(path) as temporary:
+                        Image.fromarray(_render(settings, writer, page)).save(temporary, compress_level=1)
+                hashes[path.name] = content_hash(path)
+        if hashes != known:
+            write_text(record, json.dumps(hashes))
+    return folder
+
+
+def _render(settings: Settings, writer: int, page: int) -> np.ndarray:
+    style = synthetic.Style.random(np.random.default_rng([settings.seed, writer]))
+    rng = np.random.default_rng([settings.seed, writer, page + 1])
+    return synthetic.render_page(style, synthetic.random_text(rng, 40), settings.size, rng)

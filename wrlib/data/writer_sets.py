@@ -1,0 +1,115 @@
+"""Writer data sets by name or path, split into training, validation and test writers."""
+
+import difflib
+import hashlib
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrlib.data.collections import find_label_file, read_collection, split_by_writer, writers_of
+from wrlib.data.download import data_root
+from wrlib.data.files import content_hash
+from wrlib.data.historical_wi import PARTS, historical_wi_folders
+from wrlib.data.scans import Page
+from wrlib.data.synthetic_sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
+
+HANDS = {  # name -> score prefix -> folder; the first is the one to train on
+    "hands": {"": "binary", "fragments_": "fragments"},
+    "hands-fragments": {"": "fragments"},
+    "hands-grey": {"": "grey"},
+}
+HISTORICAL_WI = {"historical-wi": False, "historical-wi-colour": True}
+WRITER_SETS = (*SYNTHETIC_SETS, *HANDS, *HISTORICAL_WI)
+TEST_SHARE = 0.5  # of the writers, in a folder without `train` and `test`
+
+Splits = dict[str, tuple[list[Page], list[Page]]]  # score prefix -> (training pages, test pages)
+
+
+@dataclass(frozen=True)
+class WriterData:
+    description: str
+    train: list[Page]
+    validation: dict[str, list[Page]]  # by the prefix of their scores: "val_", "val_fragments_"
+    tests: dict[str, list[Page]]  # likewise: "", "fragments_"
+
+
+def load_writer_set(name: str, validation_share: float = 0.2, fold: int = 0) -> WriterData:
+    """`validation_share` of the training writers are held out; each `fold` holds out others."""
+    title, splits = _read_splits(name)
+    train, held_out = split_by_writer(splits[""][0], validation_share, fold)
+    if validation_share and not _has_queries(held_out):
+        raise ValueError(
+            f"{name}: too few training writers with two or more pages to hold some out for validation"
+        )
+    writers = set(writers_of(held_out))
+    validation = {
+        f"val_{prefix}": [page for page in pages if page.writer in writers]
+        for prefix, (pages, _) in splits.items()
+        if writers
+    }
+    tests = {prefix: pages for prefix, (_, pages) in splits.items()}
+    parts = {"training": train, "validation": held_out, "test": tests[""]}
+    counts = [f"{len(p)} {part} pages by {len(set(writers_of(p)))} writers" for part, p in parts.items() if p]
+    return WriterData(f"{title}: {', '.join(counts)}", train, validation, tests)
+
+
+def writer_set_fingerprint(name: str) -> str:
+    """A hash of the pages that the set uses and of their writers, wherever they lie."""
+    if name in SYNTHETIC_SETS:
+        return synthetic_fingerprint(name)
+    _, splits = _read_splits(name)
+    collections = [pages for pair in splits.values() for pages in pair]
+    hashes = {path: content_hash(path) for path in {page.path for pages in collections for page in pages}}
+    content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
+    return hashlib.sha256(ascii(content).encode()).hexdigest()
+
+
+def _read_splits(name: str) -> tuple[str, Splits]:
+    """The set's title and its pages."""
+    if name in SYNTHETIC_SETS:
+        return "synthetic handwriting", {"": _read_own(synthetic_folder(name))}
+    if name in HANDS:
+        folders = {prefix: data_root() / "hands" / folder for prefix, folder in HANDS[name].items()}
+        for folder in folders.values():
+            if not folder.is_dir():
+                raise FileNotFoundError(f"{folder} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
+        return f"{name} (real manuscripts)", {prefix: _read_own(f) for prefix, f in folders.items()}
+    if name in HISTORICAL_WI:
+        # Its two parts number their writers separately, so an id in both is not a shared writer.
+        train, test = map(read_collection, historical_wi_folders(data_root(), HISTORICAL_WI[name]))
+        whole = [len(train), len(test)] == [part.pages for part in PARTS[HISTORICAL_WI[name]]]
+        return name if whole else f"{name} (not the official number of pages)", {"": (train, test)}
+    for folder in (Path(name).expanduser(), data_root() / name):
+        if name and folder.is_dir():
+            return folder.resolve().name, {"": _read_own(folder)}
+    nearest = difflib.get_close_matches(name, WRITER_SETS, n=1)
+    hint = f"did you mean {nearest[0]!r}?" if nearest else f"the names are {', '.join(WRITER_SETS)}"
+    raise FileNotFoundError(f"data {name!r} is neither a folder nor the name of a data set; {hint}")
+
+
+def _read_own(folder: Path) -> tuple[list[Page], list[Page]]:
+    subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    present = sorted(subfolders.keys() & {"train", "test"})
+    if len(present) == 1:
+        raise ValueError(f"{folder}: has a subfolder {present[0]!r}, but needs both 'train' and 'test'")
+    if present:
+        train, test = (
+            read_collection(part, find_label_file(part) or find_label_file(folder))
+            for part in (subfolders["train"], subfolders["test"])
+        )
+    else:
+        train, test = split_by_writer(read_collection(folder), TEST_SHARE)
+    if shared := sorted(set(writers_of(train)) & set(writers_of(test))):
+        listed = ", ".join(shared[:10]) + (f" and {len(shared) - 10} more" if len(shared) > 10 else "")
+        raise ValueError(
+            f"{folder}: these writers are in both train and test, which inflates scores: {listed}"
+        )
+    if not _has_queries(test):
+        raise ValueError(
+            f"{folder}: scoring needs two test writers, one of them with a second page. The writer is the "
+            "label file's, else the subfolder's name, else the file name up to its first '-'"
+        )
+    return train, test
+
+
+def _has_queries(pages: list[Page]) -> bool:
+    return 1 < len(set(writers_of(pages))) < len(pages)
