@@ -1,0 +1,28 @@
+"""The aggregators by name.
+
+Each maps patch features (B, P, D) and a mask (B, P), true for real patches, to page embeddings (B, E).
+One with a `fit(features, seed)` method is given training features before training starts.
+"""
+
+import inspect
+from typing import Any
+
+from torch import nn
+
+from wrlib.models.netvlad import NetVLAD
+from wrlib.models.pooling import Max, Mean, WeightedMean
+from wrlib.models.transformer import Transformer
+
+AGGREGATORS: dict[str, type[nn.Module]] = {
+    "mean": Mean,
+    "max": Max,
+    "netvlad": NetVLAD,
+    "transformer": Transformer,
+    "weighted_mean": WeightedMean,
+}
+
+
+def build_aggregator(kind: type[nn.Module], **settings: Any) -> nn.Module:
+    """Give the class those settings (`features`, `layers`, ...) that its constructor names."""
+    named = inspect.signature(kind.__init__).parameters
+    return kind(**{name: value for name, value in settings.items() if name in named})

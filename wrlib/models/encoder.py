@@ -1,0 +1,122 @@
+"""ResNet-18 for 32 × 32 one-channel patches: torchvision's function, with less arithmetic.
+
+The last two stages see 2 × 2 and 1 × 1 maps, where most taps of a 3 × 3 kernel meet only padding, so they
+are matrix products. The first batch normalisation is folded into its convolution even while training.
+"""
+
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+
+class PatchEncoder(nn.Module):
+    """Patches (N, 32, 32), 1 for ink, to features (N, `features`). ResNet-18 proper has `width` 64."""
+
+    def __init__(self, features: int = 64, width: int = 64) -> None:
+        super().__init__()
+        self.conv1 = nn.Conv2d(1, width, 7, stride=2, padding=3, bias=False)
+        nn.init.kaiming_normal_(self.conv1.weight, mode="fan_out", nonlinearity="relu")
+        self.bn1 = nn.BatchNorm2d(width)
+        self.layer1 = _stage(width, width, side=8, stride=1)
+        self.layer2 = _stage(width, 2 * width, side=8, stride=2)
+        self.layer3 = _stage(2 * width, 4 * width, side=4, stride=2)
+        self.layer4 = _stage(4 * width, 8 * width, side=2, stride=2)
+        self.project = nn.Linear(8 * width, features)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        maps = self.layer4(self.layer3(self.layer2(self.layer1(self._stem(patches)))))
+        return self.project(maps.flatten(1))
+
+    def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
+        """Take all but the last layer from a stock ResNet-18, whose three input channels become one."""
+        own = {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("project.")}
+        for name, target in own.items():
+            if name.endswith("num_batches_tracked"):
+                continue
+            if name not in state or len(state[name]) != len(target):
+                raise ValueError(
+                    f"weights do not fit a ResNet-18 of width {len(self.conv1.weight)}: see {name}"
+                )
+            source = state[name].sum(1, keepdim=True) if name == "conv1.weight" else state[name]
+            if source.ndim == 4 and (side := target.shape[-1]) < source.shape[-1]:
+                source = source[:, :, 1 : 1 + side, 1 : 1 + side]
+            target.copy_(source)
+
+    def _stem(self, patches: Tensor) -> Tensor:
+        """conv1, bn1, ReLU and max pooling, with a single pass over their large 16 × 16 map."""
+        device = patches.device.type
+        if torch.is_autocast_enabled(device):
+            patches = patches.to(torch.get_autocast_dtype(device))
+        # Windows are 7 × 8, with a column of zero weights, because GPUs want rows in multiples of 8.
+        windows = F.pad(patches, (3, 3, 3, 3)).unfold(1, 7, 2).unfold(2, 8, 2).reshape(-1, 256, 56)
+        kernel = F.pad(self.conv1.weight, (0, 1)).flatten(1)
+        with torch.autocast(device, enabled=False):
+            mean, variance = self._stem_statistics(windows, kernel)
+        scale = self.bn1.weight * (variance + self.bn1.eps).rsqrt()
+        maps = F.linear(windows, kernel * scale[:, None]).unflatten(1, (16, 16)).permute(0, 3, 1, 2)
+        shift = (self.bn1.bias - mean * scale).to(maps.dtype)
+        return F.relu(F.max_pool2d(maps, 3, 2, 1) + shift[:, None, None], inplace=True)
+
+    def _stem_statistics(self, windows: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
+        """Mean and variance of conv1's output. It is linear, so they follow from its input's moments."""
+        norm = self.bn1
+        assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
+        if not norm.training:
+            return norm.running_mean, norm.running_var
+        count = len(windows) * 256
+        # Summed a patch at a time first: counts of up to 256 ink pixels are exact in bf16.
+        first = windows.sum(1).sum(0, dtype=kernel.dtype) / count
+        second = (windows.mT @ windows).sum(0, dtype=kernel.dtype) / count
+        mean = kernel @ first
+        variance = ((kernel @ (second - first.outer(first))) * kernel).sum(1).clamp(min=0)
+        with torch.no_grad():
+            norm.running_mean.lerp_(mean, norm.momentum)
+            norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
+        return mean, variance
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, side: int, stride: int) -> None:
+        super().__init__()
+        self.conv1 = _Convolution(inputs, outputs, 3, side, stride)
+        self.bn1 = nn.BatchNorm2d(outputs)
+        self.conv2 = _Convolution(outputs, outputs, 3, side // stride, 1)
+        self.bn2 = nn.BatchNorm2d(outputs)
+        shortcut = (
+            [_Convolution(inputs, outputs, 1, side, stride), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        )
+        self.downsample = nn.Sequential(*shortcut)
+
+    def forward(self, maps: Tensor) -> Tensor:
+        inner = F.relu(self.bn1(self.conv1(maps)), inplace=True)
+        return F.relu(self.bn2(self.conv2(inner)).add_(self.downsample(maps)), inplace=True)
+
+
+class _Convolution(nn.Module):
+    """A padded convolution on channels-last maps whose `side` is known."""
+
+    def __init__(self, inputs: int, outputs: int, size: int, side: int, stride: int) -> None:
+        super().__init__()
+        self.side, self.stride, self.padding = side, stride, size // 2
+        # With a 1 × 1 output, only the taps that meet the map are kept.
+        taps = min(size, side) if side == stride else size
+        weight = torch.randn(outputs, inputs, taps, taps) * (2 / (outputs * size * size)) ** 0.5
+        self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if self.side > 2:
+            return F.conv2d(maps, self.weight, stride=self.stride, padding=self.padding)
+        kernel, pixels = self.weight.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1)
+        out_side = self.side // self.stride
+        if out_side == 1:
+            pixels = pixels[:, : kernel.shape[1], : kernel.shape[2]]
+        else:  # Each of the four output pixels meets the whole map through a 2 × 2 corner of the kernel.
+            kernel = torch.cat([kernel[:, y : y + 2, x : x + 2] for y in (1, 0) for x in (1, 0)])
+        flat = F.linear(pixels.flatten(1), kernel.flatten(1))
+        return flat.unflatten(1, (out_side, out_side, -1)).permute(0, 3, 1, 2)
+
+
+def _stage(inputs: int, outputs: int, side: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(_Block(inputs, outputs, side, stride), _Block(outputs, outputs, side // stride, 1))

@@ -1,0 +1,114 @@
+"""Page descriptors from a patch model: draw patches, encode, aggregate, whiten."""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wrlib.data.files import cached_arrays
+from wrlib.data.patches import PatchBank
+from wrlib.data.scans import Page
+from wrlib.models.aggregators import AGGREGATORS
+from wrlib.models.patch_model import PatchModel
+from wrlib.retrieval.whitening import Whitening, fit_pca_whitening
+from wrlib.training.checkpoints import load_model, prefixed, save_model, under
+from wrlib.training.compute import Compute
+from wrlib.training.plugins import name_of, resolve
+
+
+@dataclass
+class PatchRetriever:
+    """A page is the mean over `ensemble` subsets of up to `patches` patches, whitened once that is fitted.
+
+    A page's subsets depend on that page alone, never on its neighbours or its place in the collection.
+    With `cache`, embeddings are kept on disk, for networks that many runs share.
+    """
+
+    model: PatchModel
+    compute: Compute
+    patches: int = 2000
+    ensemble: int = 1
+    whitening: Whitening | None = None
+    cache: bool = False
+
+    def __call__(self, pages: Sequence[Page]) -> np.ndarray:
+        return self.embed(PatchBank(pages, self.compute.device))
+
+    def embed(self, bank: PatchBank) -> np.ndarray:
+        embeddings = np.mean([self._aggregate(bank, draw) for draw in range(self.ensemble)], axis=0)
+        return self.whitening(embeddings) if self.whitening else embeddings
+
+    def fit_whitening(self, training: PatchBank, dimensions: int) -> "PatchRetriever":
+        """Fit on four overlapping halves of each page's patches, as pages alone may be fewer than dimensions."""
+        self.whitening = fit_pca_whitening(self._aggregate(training, 0, halves=True), dimensions)
+        return self
+
+    def save(self, path: Path) -> None:
+        tensors = prefixed("model", self.model.state_dict())
+        if self.whitening:
+            tensors |= prefixed("whitening", self.whitening.tensors())
+        aggregator = name_of(self.model.aggregator, AGGREGATORS)
+        description = {"kind": "patch", "aggregator": aggregator, "model": self.model.settings}
+        save_model(path, tensors, description | {"patches": self.patches, "ensemble": self.ensemble})
+
+    def _aggregate(self, bank: PatchBank, draw: int, halves: bool = False) -> np.ndarray:
+        batches = self._batches(bank, draw, halves)
+        first = next(batches)
+
+        def finish() -> dict[str, np.ndarray]:
+            return {"embeddings": np.concatenate([first, *batches])}
+
+        # The first batch's embeddings identify the network: its weights, its code and its precision.
+        key = (bank.keys, self.patches, draw, halves, first.tobytes())
+        return (cached_arrays("embeddings", key, finish) if self.cache else finish())["embeddings"]
+
+    @torch.no_grad()
+    def _batches(self, bank: PatchBank, draw: int, halves: bool) -> Iterator[np.ndarray]:
+        self.model.eval()
+        # A CPU is fastest while a batch stays in its cache.
+        size = max(1, (16384 if bank.device.type == "cuda" else 256) // self.patches)
+        for start in range(0, len(bank), size):
+            with self.compute.autocast():
+                features, mask = self._encode(bank, np.arange(start, min(start + size, len(bank))), draw)
+                slot = torch.arange(mask.shape[1], device=mask.device)
+                parts = (
+                    [slot // run % 2 == side for run in (1, 2) for side in (0, 1)] if halves else [slot >= 0]
+                )
+                embeddings = [
+                    self.model.aggregator(features[:, part], mask[:, part]) for part in parts if part.any()
+                ]
+            yield F.normalize(torch.cat(embeddings).float(), dim=1).cpu().numpy()
+
+    def _encode(self, bank: PatchBank, pages: np.ndarray, draw: int) -> tuple[Tensor, Tensor]:
+        counts = bank.counts[pages]
+        keypoints = [
+            np.random.default_rng([draw, count]).permutation(count)[: self.patches] for count in counts
+        ]
+        taken = counts.clip(max=self.patches)
+        mask = torch.as_tensor(np.arange(taken.max()) < taken[:, None], device=bank.device)
+        return self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask), mask
+
+
+def load_patch_retriever(path: Path, compute: Compute) -> Callable[[Sequence[Page]], np.ndarray]:
+    tensors, description = load_model(path)
+    name = description["aggregator"]
+    module = name.partition(":")[0]
+    if name not in AGGREGATORS and module not in sys.modules:
+        raise ValueError(
+            f"{path} uses the aggregator {name}. A model file never imports code: import {module} first"
+        )
+    kind = resolve(name, AGGREGATORS)
+    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
+        raise ValueError(f"{path} names {name} as its aggregator, which is not an nn.Module")
+    model = PatchModel(kind, **description["model"])
+    model.load_state_dict(under("model", tensors))
+    stored = under("whitening", tensors)
+    whitening = Whitening.from_tensors(stored) if stored else None
+    return PatchRetriever(
+        model.to(compute.device), compute, description["patches"], description["ensemble"], whitening
+    )

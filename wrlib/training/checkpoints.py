@@ -1,0 +1,44 @@
+"""Tensors with a description of themselves, in safetensors files: loading one executes no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from wrlib.data.files import atomic_write
+
+MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+
+
+def save_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    header = json.dumps({"format_version": FORMAT_VERSION, "description": description})
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(save(plain, {"wrlib": header}))
+
+
+def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["wrlib"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or is not a wrlib model ({error})") from error
+    if header["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {header['format_version']}: upgrade wrlib to open it")
+    return tensors, header["description"]
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

@@ -1,0 +1,124 @@
+"""The one training loop.
+
+A task is a module that holds the model and any heads. `task.batch(step, rng)` makes a batch, from its
+arguments alone so that a run resumes exactly, and `task(batch)` returns named scalars, "loss" among them.
+"""
+
+import math
+import os
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn, optim
+from tqdm import tqdm
+
+from wrlib.training.compute import Compute
+from wrlib.training.distributed import rank, replicate
+from wrlib.training.state import STATE_FILE, TrainingState
+
+
+def warm_up_cosine(steps: int) -> Callable[[int], float]:
+    """Rise over the first tenth of the steps, and fall along half a cosine."""
+    return lambda step: min(1.0, 10 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
+
+
+def make_optimiser(
+    task: nn.Module, name: str, weight_decay: float, momentum: float, decays: Mapping[str, float]
+) -> optim.Optimizer:
+    by_decay: dict[float, list[nn.Parameter]] = {}
+    for path, parameter in task.named_parameters():
+        if parameter.requires_grad:
+            by_decay.setdefault(decays.get(path.rpartition(".")[2], weight_decay), []).append(parameter)
+    groups = [{"params": parameters, "weight_decay": decay} for decay, parameters in by_decay.items()]
+    if name == "adamw":
+        return optim.AdamW(groups, fused=True)
+    if name == "sgd":
+        return optim.SGD(groups, momentum=momentum)
+    raise ValueError(f"optimiser is {name!r}: choose adamw or sgd")
+
+
+def train(
+    task: Any,
+    compute: Compute,
+    *,
+    steps: int,
+    learning_rate: float,
+    seed: int = 0,
+    folder: Path | None = None,
+    optimiser: str = "adamw",
+    weight_decay: float = 0.01,
+    decays: Mapping[str, float] | None = None,
+    momentum: float = 0.9,
+    schedule: Callable[[int], float] | None = None,
+    validate: Callable[[], float] | None = None,
+    validate_every: int = 0,
+) -> pd.DataFrame:
+    """Train `task` in place and return a row a step: `step`, `seconds`, each term, and `validation`.
+
+    `schedule(step)` scales the learning rate. `decays` overrides the weight decay of parameters by the last
+    part of their name. With `validate`, the weights that scored highest are the ones left in the task.
+    With `folder`, training is saved there every minute ($WRLIB_CHECKPOINT_SECONDS) and resumes from there.
+    """
+    task.to(compute.device)
+    state = TrainingState(task, make_optimiser(task, optimiser, weight_decay, momentum, decays or {}))
+    checkpoint = folder / STATE_FILE if folder else None
+    if checkpoint and checkpoint.exists():
+        state.restore(checkpoint)
+    replicated = replicate(task, compute.device)
+    schedule = schedule or warm_up_cosine(steps)
+    interval = float(os.environ.get("WRLIB_CHECKPOINT_SECONDS", 60))
+    saved = time.monotonic()
+    done = len(state.history)
+    task.train()
+    for step in tqdm(range(done, steps), initial=done, total=steps, desc="training", delay=10, mininterval=2):
+        started = time.perf_counter()
+        rng = np.random.default_rng([seed, step, rank()])
+        torch.manual_seed(int(rng.integers(2**62)))
+        for group in state.optimiser.param_groups:
+            group["lr"] = learning_rate * schedule(step)
+        row = take_step(replicated, task.batch(step, rng), state.optimiser, compute, step)
+        row |= {"seconds": time.perf_counter() - started}
+        last = step + 1 == steps
+        if validate and (last or (validate_every and (step + 1) % validate_every == 0)):
+            task.eval()
+            row["validation"] = float(validate())
+            state.keep_if_best(row["validation"])
+            task.train()
+        state.history.append(row)
+        # Training too short to have been saved once is not worth saving at its end.
+        if (
+            checkpoint
+            and rank() == 0
+            and (time.monotonic() - saved >= interval or (last and checkpoint.exists()))
+        ):
+            state.save(checkpoint)
+            saved = time.monotonic()
+    if state.best:
+        task.load_state_dict(state.best)
+    task.eval()
+    return pd.DataFrame(state.history or {"step": [], "seconds": [], "loss": []})
+
+
+def take_step(
+    task: nn.Module, batch: Any, optimiser: optim.Optimizer, compute: Compute, step: int
+) -> dict[str, float]:
+    with compute.autocast():
+        terms = task(batch)
+    optimiser.zero_grad()
+    terms["loss"].backward()
+    values = dict(
+        zip(terms, torch.stack([term.detach().float() for term in terms.values()]).tolist(), strict=True)
+    )
+    broken = [f"{name} = {value}" for name, value in values.items() if not math.isfinite(value)]
+    if broken:
+        raise FloatingPointError(
+            f"the loss is not finite at step {step + 1} ({', '.join(broken)}): "
+            "lower learning_rate, or set precision to fp32"
+        )
+    optimiser.step()
+    return {"step": step + 1, **values}

@@ -1,0 +1,115 @@
+"""Training an encoder and an aggregator end to end, on pairs of patch subsets."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wrlib.data.morphology import dilate, erode
+from wrlib.data.patches import PatchBank
+from wrlib.losses import LOSSES, Terms
+from wrlib.models.patch_model import PatchModel
+from wrlib.training.distributed import gather
+from wrlib.training.plugins import resolve
+from wrlib.training.views import Views
+
+HEAD_WIDTH = 256
+VIEWS_OF_LOSS = {"vicreg": "page", "mixed_infonce": "mixed"}
+
+
+class PatchBatch(NamedTuple):
+    patches: Tensor  # (N, 32, 32), for the N true places of the mask
+    mask: Tensor  # (2 × pairs, patches)
+    labels: Tensor  # (2 × pairs,)
+
+
+class PatchTask(nn.Module):
+    """Every loss acts through the same small projection head, which retrieval leaves out.
+
+    `model` must be initialised. `loss` is a name or `(embeddings, labels) -> terms or a scalar`. `views` names a
+    sampler of `Views`. `erosion` and `dilation` are the chances that a view's ink is thinned or thickened.
+    """
+
+    def __init__(
+        self,
+        model: PatchModel,
+        bank: PatchBank,
+        loss: Any,
+        pairs: int = 32,
+        patches: int = 16,
+        views: str = "auto",
+        erosion: float = 0.0,
+        dilation: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.model, self.bank, self.pairs, self.patches = model, bank, pairs, patches
+        self.augmentations = [(erode, erosion), (dilate, dilation)]
+        sampler = Views([page.writer for page in bank.pages])
+        views = VIEWS_OF_LOSS.get(loss, "writer") if views == "auto" else views
+        if pairs < 2 or (sampler.pages if views == "page" else sampler.writers) < 2:
+            raise ValueError(
+                "training needs a batch_size of at least 2, and at least two writers or unlabelled pages"
+            )
+        self.sample = getattr(sampler, views)
+        with torch.no_grad():
+            dimensions = model.eval()(
+                bank.sample(2), torch.ones(1, 2, dtype=torch.bool, device=bank.device)
+            ).shape[1]
+        self.head = nn.Sequential(
+            nn.Linear(dimensions, HEAD_WIDTH, bias=False),
+            nn.BatchNorm1d(HEAD_WIDTH),
+            nn.ReLU(),
+            nn.Linear(HEAD_WIDTH, HEAD_WIDTH),
+        )
+        loss = resolve(loss, LOSSES)
+        classes = sampler.pages if views == "page" else sampler.writers
+        self.loss = loss(HEAD_WIDTH, classes) if isinstance(loss, type) else loss
+
+    def batch(self, step: int, rng: np.random.Generator) -> PatchBatch:
+        halves, labels = self.sample(self.pairs, rng)
+        pages, keypoints, mask = self._draw_keypoints(halves)
+        if not mask.all():
+            pages, keypoints = pages[mask], keypoints[mask]
+        patches = self.bank.cut(pages.flatten(), keypoints.flatten())
+        for change, chance in self.augmentations:
+            if chance:
+                chosen = torch.as_tensor(rng.random(len(mask)) < chance, device=mask.device)
+                patches = torch.where(
+                    chosen.repeat_interleave(mask.sum(1))[:, None, None], change(patches), patches
+                )
+        return PatchBatch(patches, mask, torch.as_tensor(labels.repeat(2), device=mask.device))
+
+    def forward(self, batch: PatchBatch) -> Terms:
+        return self.terms(self.model(batch.patches, batch.mask), batch.labels)
+
+    def terms(self, embeddings: Tensor, labels: Tensor) -> Terms:
+        terms = self.loss(gather(self.head(embeddings).float()), gather(labels))
+        terms = terms if isinstance(terms, dict) else {"loss": terms}
+        # The distance of unit embeddings from their mean: near 0 once they have collapsed to a point.
+        spread = F.normalize(embeddings.detach().float(), dim=1).var(0).sum().sqrt()
+        scalars = {
+            name: value.detach() for name, value in self.model.aggregator.named_parameters() if not value.ndim
+        }
+        return terms | {"spread": spread} | scalars
+
+    def _draw_keypoints(self, halves: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
+        """Pages, keypoints and the mask of those that exist, each (2 × pairs, patches)."""
+        device, slots = self.bank.device, 2 * self.patches
+        counts = self.bank.counts[halves]
+        width = max(int(counts.max()), slots)
+        counts_here = torch.as_tensor(counts, device=device)
+        # The four halves of a pair take turns down one random order, so no page gives a patch twice.
+        absent = torch.arange(width, device=device) >= counts_here[..., None]
+        order = (
+            (torch.rand(len(halves), 1, 1, width, device=device) + 2 * absent)
+            .topk(slots, largest=False)
+            .indices
+        )
+        slot = torch.arange(self.patches, device=device)
+        view = torch.arange(2, device=device)[:, None]
+        half, turn = slot % 2, 2 * slot + view
+        pages = torch.as_tensor(halves, device=device)[:, view, half]
+        mask = turn < counts_here[:, view, half]
+        return pages.flatten(0, 1), order[:, view, half, turn].flatten(0, 1), mask.flatten(0, 1)

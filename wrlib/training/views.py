@@ -1,0 +1,47 @@
+"""Which pages make up a batch of paired views.
+
+Each sampler returns pages (pairs, 2 views, 2 halves), a view's patches coming half from each of its two
+pages, and a label for each pair.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+
+class Views:
+    def __init__(self, writers: Sequence[str]) -> None:
+        _, labels, self._sizes = np.unique(writers, return_inverse=True, return_counts=True)
+        self._by_writer = labels.argsort(kind="stable")
+        self._starts = self._sizes.cumsum() - self._sizes
+        self.pages, self.writers = len(labels), len(self._sizes)
+
+    def page(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Both views from one page, which needs no labels."""
+        pages = _draw(self.pages, pairs, rng)
+        return np.tile(pages[:, None, None], (1, 2, 2)), pages
+
+    def writer(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Two pages of one writer, or the only one twice."""
+        writers = _draw(self.writers, pairs, rng)
+        return self._two_pages(writers, rng)[..., None].repeat(2, 2), writers
+
+    def mixed(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """As `writer`, but every other pair is a new writer, with half the patches of each of two real ones."""
+        pages, labels = self.writer(pairs, rng)
+        own = labels[::2]
+        partners = (own + rng.integers(1, self.writers, len(own))) % self.writers
+        pages[::2, :, 1] = self._two_pages(partners, rng)
+        labels[::2] = (1 + np.minimum(own, partners)) * self.writers + np.maximum(own, partners)
+        return pages, labels
+
+    def _two_pages(self, writers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        sizes = self._sizes[writers]
+        first = rng.integers(sizes)
+        second = (first + rng.integers(1, np.maximum(sizes, 2))) % sizes
+        return self._by_writer[self._starts[writers, None] + np.stack([first, second], 1)]
+
+
+def _draw(population: int, count: int, rng: np.random.Generator) -> np.ndarray:
+    """Nothing is drawn twice until everything has been drawn once."""
+    return np.resize(rng.choice(population, min(count, population), replace=False), count)
