@@ -38,9 +38,10 @@ def download(url: str, target: Path, md5: str | None = None, progress: bool = Tr
                 _append_rest(url, part, progress)
                 break
             except requests.RequestException as error:
-                if attempt == ATTEMPTS or isinstance(error, requests.HTTPError):
-                    cause = error if isinstance(error, requests.HTTPError) else type(error).__name__
-                    raise OSError(
+                status = error.response.status_code if isinstance(error, requests.HTTPError) else None
+                if status or attempt == ATTEMPTS:
+                    cause = f"HTTP status {status}" if status else type(error).__name__
+                    raise (FileNotFoundError if status == 404 else OSError)(
                         f"could not download {url} ({cause}). Run the command again to resume, "
                         f"or save a copy of the file as {target}"
                     ) from error

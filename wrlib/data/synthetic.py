@@ -14,6 +14,7 @@ LINE_PITCH = 48
 _MARGIN = 8
 _OVERSAMPLING = 3
 _CURVE_POINTS = 6  # between two points of a letter
+_ONSETS = "b c d f g h l m n p qu r s t v st pr tr gl d l m n r s t c"  # the common ones twice
 
 
 @dataclass(frozen=True)
@@ -57,39 +58,10 @@ class Style:
 
 def random_text(rng: np.random.Generator, words: int = 200) -> str:
     """Latin-like words. Each text favours its own syllables, as a subject favours its own words."""
-    onsets = [
-        "b",
-        "c",
-        "d",
-        "f",
-        "g",
-        "h",
-        "l",
-        "m",
-        "n",
-        "p",
-        "qu",
-        "r",
-        "s",
-        "t",
-        "v",
-        "st",
-        "pr",
-        "tr",
-        "gl",
-        "d",
-        "l",
-        "m",
-        "n",
-        "r",
-        "s",
-        "t",
-        "c",
-    ]
     nuclei = ["a", "e", "i", "o", "u", "a", "e", "i", "o", "u", "ae", "io", "y"]
     codas = ["", "", "", "", "m", "n", "r", "s", "t", "l"]
     syllables = np.char.add(
-        np.char.add(rng.choice(onsets, 40), rng.choice(nuclei, 40)), rng.choice(codas, 40)
+        np.char.add(rng.choice(_ONSETS.split(), 40), rng.choice(nuclei, 40)), rng.choice(codas, 40)
     )
     return " ".join("".join(rng.choice(syllables, count)) for count in rng.integers(1, 4, words))
 
