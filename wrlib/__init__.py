@@ -1,1 +1,3 @@
 """Writer retrieval on historical handwriting."""
+
+__version__ = "0.1.0"

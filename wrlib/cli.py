@@ -21,10 +21,12 @@ def run(arguments: argparse.Namespace) -> int:
     )
 
 
-def report(arguments: argparse.Namespace) -> None:
+def report(arguments: argparse.Namespace) -> int:
     from wrlib.study.report import build_report
 
-    print(build_report(arguments.folder, arguments.copy_to))
+    path, failed_summaries = build_report(arguments.folder, arguments.copy_to)
+    print(path)
+    return int(failed_summaries > 0)
 
 
 def copy(arguments: argparse.Namespace) -> None:

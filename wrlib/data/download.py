@@ -6,11 +6,14 @@ import shutil
 import tempfile
 import zipfile
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 
 import platformdirs
 from filelock import FileLock
 from tqdm import tqdm
+
+from wrlib.data.choices import not_among
 
 TIMEOUT_SECONDS = 30
 ATTEMPTS = 3
@@ -18,6 +21,14 @@ ATTEMPTS = 3
 
 def data_root() -> Path:
     return Path(os.environ.get("WRLIB_DATA") or platformdirs.user_data_path("wrlib")).expanduser()
+
+
+def find_folder(name: str, known: Iterable[str]) -> Path:
+    """The data set `name`, which is none of the `known` ones: a path, or a folder under the data root."""
+    for folder in (Path(name).expanduser(), data_root() / name):
+        if name and folder.is_dir():
+            return folder
+    raise ValueError(f"there is no folder of that name, and the data set {not_among(name, known)}")
 
 
 def download(url: str, target: Path, md5: str | None = None, progress: bool = True) -> Path:

@@ -1,12 +1,12 @@
 """Writer data sets by name or path, split into training, validation and test writers."""
 
-import difflib
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from wrlib.data.collections import find_label_file, read_collection, split_by_writer, writers_of
-from wrlib.data.download import data_root
+from wrlib.data.download import data_root, find_folder
 from wrlib.data.files import content_hash
 from wrlib.data.historical_wi import PARTS, historical_wi_folders
 from wrlib.data.scans import Page
@@ -56,8 +56,39 @@ def writer_set_fingerprint(name: str) -> str:
     """A hash of the pages that the set uses and of their writers, wherever they lie."""
     if name in SYNTHETIC_SETS:
         return synthetic_fingerprint(name)
-    _, splits = _read_splits(name)
-    collections = [pages for pair in splits.values() for pages in pair]
+    return _fingerprint([pages for pair in _read_splits(name)[1].values() for pages in pair])
+
+
+def first_writers(pages: Sequence[Page], count: int) -> list[Page]:
+    """The pages of `count` writers (0 for all), so chosen that a smaller set lies within every larger one."""
+    order = sorted(set(writers_of(pages)), key=lambda writer: hashlib.sha256(ascii(writer).encode()).digest())
+    chosen = set(order[: count or None])
+    return [page for page in pages if page.writer in chosen]
+
+
+def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> list[Page]:
+    """A named set's training pages or all of a folder's, less any that is `taken` or held out in `beside`."""
+    if not name:
+        return []
+    used = [*taken, *(page for pages in (beside.validation | beside.tests).values() for page in pages)]
+    known = {content_hash(page.path) for page in used}
+    pages = [page for page in _page_set(name) if content_hash(page.path) not in known]
+    if not pages:
+        raise ValueError(f"unlabelled = {name!r} adds no page that is not already in use or held out")
+    return pages
+
+
+def page_set_fingerprint(name: str) -> str:
+    return writer_set_fingerprint(name) if name in WRITER_SETS else _fingerprint([_page_set(name)])
+
+
+def _page_set(name: str) -> list[Page]:
+    if name in WRITER_SETS:
+        return load_writer_set(name).train
+    return read_collection(find_folder(name, WRITER_SETS), writers_required=False)
+
+
+def _fingerprint(collections: Sequence[Sequence[Page]]) -> str:
     hashes = {path: content_hash(path) for path in {page.path for pages in collections for page in pages}}
     content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
     return hashlib.sha256(ascii(content).encode()).hexdigest()
@@ -78,12 +109,8 @@ def _read_splits(name: str) -> tuple[str, Splits]:
         train, test = map(read_collection, historical_wi_folders(data_root(), HISTORICAL_WI[name]))
         whole = [len(train), len(test)] == [part.pages for part in PARTS[HISTORICAL_WI[name]]]
         return name if whole else f"{name} (not the official number of pages)", {"": (train, test)}
-    for folder in (Path(name).expanduser(), data_root() / name):
-        if name and folder.is_dir():
-            return folder.resolve().name, {"": _read_own(folder)}
-    nearest = difflib.get_close_matches(name, WRITER_SETS, n=1)
-    hint = f"did you mean {nearest[0]!r}?" if nearest else f"the names are {', '.join(WRITER_SETS)}"
-    raise FileNotFoundError(f"data {name!r} is neither a folder nor the name of a data set; {hint}")
+    folder = find_folder(name, WRITER_SETS)
+    return folder.resolve().name, {"": _read_own(folder)}
 
 
 def _read_own(folder: Path) -> tuple[list[Page], list[Page]]:

@@ -4,7 +4,8 @@ The last two stages see 2 × 2 and 1 × 1 maps, where most taps of a 3 × 3 kern
 are matrix products. The first batch normalisation is folded into its convolution even while training.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import cache
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +25,13 @@ class PatchEncoder(nn.Module):
         self.layer3 = _stage(2 * width, 4 * width, side=4, stride=2)
         self.layer4 = _stage(4 * width, 8 * width, side=2, stride=2)
         self.project = nn.Linear(8 * width, features)
+        self.compiles = False
 
     def forward(self, patches: Tensor) -> Tensor:
+        # Only training has batches of one size, and lasts long enough to repay compiling.
+        return (_compiled() if self.compiles and self.training else PatchEncoder._encode)(self, patches)
+
+    def _encode(self, patches: Tensor) -> Tensor:
         maps = self.layer4(self.layer3(self.layer2(self.layer1(self._stem(patches)))))
         return self.project(maps.flatten(1))
 
@@ -75,6 +81,11 @@ class PatchEncoder(nn.Module):
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
         return mean, variance
+
+
+@cache
+def _compiled() -> Callable[[PatchEncoder, Tensor], Tensor]:
+    return torch.compile(PatchEncoder._encode)
 
 
 class _Block(nn.Module):

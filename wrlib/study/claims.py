@@ -31,7 +31,7 @@ def better(paper_says: str, what: str, difference: Difference | None) -> Claim:
 
 
 def no_better(paper_says: str, what: str, difference: Difference | None, margin: float = MARGIN) -> Claim:
-    """The claim of no gain. An interval that merely includes zero does not show that: it must end below `margin`."""
+    """The claim of no gain. Including zero does not show that: the interval must end below `margin`."""
     if difference is None:
         return Claim(paper_says)
     verdict = HOLDS if difference.high < margin else CONTRADICTED if difference.low > 0 else UNDECIDED

@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
@@ -16,7 +17,13 @@ from wrlib.training.plugins import resolve
 from wrlib.training.views import Views
 
 HEAD_WIDTH = 256
+COLLAPSED_SPREAD = 0.01
 VIEWS_OF_LOSS = {"vicreg": "page", "mixed_infonce": "mixed"}
+
+
+def is_collapsed(history: pd.DataFrame) -> bool:
+    """Whether training ended with all pages at nearly one point, which a falling loss can hide."""
+    return len(history) > 0 and history["spread"].tail(5).mean() < COLLAPSED_SPREAD
 
 
 class PatchBatch(NamedTuple):

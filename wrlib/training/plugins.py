@@ -1,11 +1,12 @@
 """An aggregator or loss given by name, as `my_module:MyThing`, or as the object itself."""
 
-import difflib
 import pkgutil
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+from wrlib.data.choices import not_among
 
 
 def resolve(choice: Any, table: Mapping[str, Any]) -> Any:
@@ -31,11 +32,3 @@ def name_of(choice: Any, table: Mapping[str, Any]) -> str:
         return choice
     kind = choice if hasattr(choice, "__qualname__") else type(choice)
     return next((name for name in table if table[name] is kind), f"{kind.__module__}:{kind.__qualname__}")
-
-
-def not_among(word: object, choices: Iterable[object]) -> str:
-    """Say that a word is unknown, and which valid one is nearest."""
-    names = [str(choice) for choice in choices]
-    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.4)
-    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return f"{word!r} is unknown.{hint} Choose from: {', '.join(names)}."

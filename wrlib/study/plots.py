@@ -1,0 +1,58 @@
+"""Pictures that several notebooks show. Importing this sets their common style."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import seaborn as sns
+
+sns.set_theme(context="paper", style="whitegrid", palette="colorblind", rc={"text.parse_math": False})
+
+
+def panels(count: int, columns: int = 3, height: float = 2.8, **settings: Any) -> list[plt.Axes]:
+    columns = min(columns, count)
+    rows = math.ceil(count / columns)
+    size = min(9.6, 4.8 * columns), height * rows
+    _, axes = plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained", **settings)
+    for spare in axes.flat[count:]:
+        spare.remove()
+    return list(axes.flat[:count])
+
+
+def learning_curves(history: pd.DataFrame) -> None:
+    terms = [name for name in history if name not in ("step", "seconds")]
+    if history.empty:
+        return
+    for axis, term in zip(panels(len(terms), 4, 2.2), terms, strict=True):
+        known = history.dropna(subset=term)
+        axis.plot(known["step"], known[term], marker="o" if len(known) < 12 else None)
+        axis.set(title=term, xlabel="step")
+    plt.show()
+
+
+def images(pictures: Mapping[str, Any], columns: int = 3, height: float = 2.8) -> None:
+    """Grey or RGB uint8 pictures under their titles. A boolean one is ink, and is drawn black."""
+    for axis, (title, picture) in zip(panels(len(pictures), columns, height), pictures.items(), strict=True):
+        pixels = np.asarray(picture)
+        axis.imshow(255 * ~pixels if pixels.dtype == bool else pixels, cmap="gray", vmin=0, vmax=255)
+        axis.set_title(title)
+        axis.set_axis_off()
+    plt.show()
+
+
+def strip(tiles: Sequence[Any] | Any) -> np.ndarray:
+    """Ink tiles (N, H, W), 1 on strokes, side by side as one grey picture."""
+    grey = (255 - 255 * np.asarray(tiles.cpu() if hasattr(tiles, "cpu") else tiles)).astype(np.uint8)
+    return np.hstack(list(np.pad(grey, ((0, 0), (1, 1), (1, 1)), constant_values=170)))
+
+
+def page_with_keypoints(scan: np.ndarray, keypoints: np.ndarray) -> None:
+    (axis,) = panels(1, height=3.6)
+    axis.imshow(scan, cmap="gray", vmin=0, vmax=255)
+    axis.scatter(*keypoints.T, s=2, color="tab:red")
+    axis.set_title(f"{len(keypoints):,} keypoints")
+    axis.set_axis_off()
+    plt.show()

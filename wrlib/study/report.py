@@ -1,0 +1,112 @@
+"""A study's results.csv, and its report.html: the prose and outputs of its summary notebooks, in one file."""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from wrlib.data.files import write_text
+from wrlib.data.outputs import write_csv, write_html
+from wrlib.study import results
+from wrlib.study.execute import execute_notebook
+from wrlib.study.results import Study, open_study
+from wrlib.study.shipped import find_notebook
+
+HEADLINE_SCORES = {"top1": "Top-1", "map": "mAP", "accuracy": "accuracy", "mean_iu": "mean IU"}
+_markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+
+
+def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) -> tuple[Path, int]:
+    """The report's path, and the number of summaries that failed."""
+    study = open_study(folder)
+    if copy_to:
+        study = _copy_results(study, copy_to)
+    write_csv(study.folder / "results.csv", results.table(study.results))
+    with ThreadPoolExecutor(workers) as pool:
+        summaries = list(pool.map(lambda name: _summary(name, study), study.plan["summaries"]))
+    failed = [cause for _, cause in summaries if cause]
+    for cause in failed:
+        print(f"wrlib: {cause}", file=sys.stderr)
+    runs = _run_rows(study)
+    write_html(
+        path := study.folder / "report.html",
+        "report.html",
+        plan=study.plan,
+        about=Markup(_markdown.render(study.plan["about"])),
+        blocks=[block for blocks, _ in summaries for block in blocks],
+        failed_summaries=failed,
+        runs=runs,
+        unfinished=[run for run in runs if run["state"] != "finished"],
+        devices=sorted({run.device for run in study.results}),
+        commits=sorted({run.commit for run in study.results if run.commit}),
+        versions=sorted({pair for run in study.results for pair in (run.versions or {}).items()}),
+        minutes=sum(run.seconds for run in study.results) / 60,
+    )
+    return path, len(failed)
+
+
+def _copy_results(study: Study, target: Path) -> Study:
+    """Only what rebuilds the report: no checkpoint, and no executed notebook with its pictures of the data."""
+    for run in study.plan["runs"]:
+        for name in (results.RESULT_FILE, results.FAILED_FILE, results.SKIPPED_FILE):
+            source, copy = study.store / run["id"] / name, target / "runs" / run["id"] / name
+            if source.exists() and source.resolve() != copy.resolve():
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(source, copy)
+    plan = json.dumps(study.plan | {"store": "runs"}, separators=(",", ":"))
+    write_text(target / results.STUDY_FILE, plan + "\n")
+    return open_study(target)
+
+
+def _summary(name: str, study: Study) -> tuple[list[Markup], str]:
+    """The notebook's blocks of HTML, or why it failed."""
+    with tempfile.TemporaryDirectory() as scratch:
+        output = Path(scratch, "summary.ipynb")
+        cause = execute_notebook(find_notebook(name), {"study_folder": str(study.folder.resolve())}, output)
+        if cause:
+            return [], f"the summary {name} failed: {cause}"
+        cells = json.loads(output.read_bytes())["cells"]
+    shown = []
+    for cell in cells[1:]:  # the first cell introduces the notebook, not the findings
+        if cell["cell_type"] == "markdown":
+            shown.append({"text/markdown": cell["source"]})
+        shown += [output["data"] for output in cell.get("outputs", []) if "data" in output]
+    return [_block(data) for data in shown], ""
+
+
+def _block(data: dict[str, Any]) -> Markup:
+    if "text/html" in data:
+        return Markup("".join(data["text/html"]))
+    if "image/png" in data:
+        return Markup('<img alt="Plot" src="data:image/png;base64,{}">').format(
+            "".join(data["image/png"]).strip()
+        )
+    return Markup(_markdown.render("".join(data.get("text/markdown", ""))))
+
+
+def _run_rows(study: Study) -> list[dict[str, Any]]:
+    """Each run with the parameters that set it apart from the other runs of its notebook."""
+    values: dict[tuple[str, str], set[str]] = {}
+    for run in study.plan["runs"]:
+        for name, value in run["parameters"].items():
+            values.setdefault((run["notebook"], name), set()).add(repr(value))
+    scores = {run.id: run.scores for run in study.results}
+    rows = []
+    for run in study.plan["runs"]:
+        state, cause = study.unfinished.get(run["id"], ("finished", ""))
+        notebook, own = study.store / run["id"] / results.NOTEBOOK_FILE, scores.get(run["id"], {})
+        varied = [f"{k}={v}" for k, v in run["parameters"].items() if len(values[run["notebook"], k]) > 1]
+        headline = [
+            f"{title} {100 * own[name]:.1f}" for name, title in HEADLINE_SCORES.items() if name in own
+        ]
+        link = Path(os.path.relpath(notebook, study.folder)).as_posix() if notebook.exists() else ""
+        rows.append(run | {"varied": " ".join(varied), "scores": ", ".join(headline), "link": link})
+        rows[-1] |= {"state": state, "cause": cause}
+    return rows

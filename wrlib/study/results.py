@@ -1,0 +1,134 @@
+"""Read a study's folder: the runs that it asked for, and the results of those that finished."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from wrlib.study.shipped import ROOT
+
+FORMAT_VERSION = 1
+STUDY_FILE, RESULT_FILE, NOTEBOOK_FILE = "study.json", "result.json", "run.ipynb"
+FAILED_FILE, SKIPPED_FILE = "failed.txt", "skipped.txt"
+
+
+@dataclass(frozen=True, eq=False)
+class Result:
+    id: str
+    notebook: str
+    grids: list[str]
+    parameters: dict[str, Any]
+    scores: dict[str, float]
+    details: dict[str, Any]
+    data: str = ""
+    device: str = ""
+    seconds: float = 0.0
+    versions: dict[str, str] | None = None
+    commit: str | None = None
+
+
+@dataclass(frozen=True)
+class Study:
+    folder: Path
+    plan: dict[str, Any]  # what study.json holds
+    results: list[Result]
+    unfinished: dict[str, tuple[str, str]]  # id -> ("failed", "skipped" or "not run"; the cause)
+
+    @property
+    def store(self) -> Path:
+        return self.folder / self.plan["store"]
+
+    def select(self, grid: str | list[str] | None = None, **wanted: Any) -> list[Result]:
+        """The finished runs of a grid, a `notebook`, or with these parameters. A list stands for any of it."""
+
+        def matches(run: Result) -> bool:
+            values = run.parameters | {"notebook": run.notebook}
+            return (grid is None or any(name in run.grids for name in _listed(grid))) and all(
+                name in values and values[name] in _listed(choices) for name, choices in wanted.items()
+            )
+
+        return [run for run in self.results if matches(run)]
+
+    def plans(self, *notebooks: str) -> bool:
+        return any(run["notebook"] in notebooks for run in self.plan["runs"])
+
+
+def open_study(folder: str | Path) -> Study:
+    """A relative path is tried from the project's root too, since Jupyter starts in `notebooks`."""
+    found = next((path for path in (Path(folder), ROOT / folder) if (path / STUDY_FILE).is_file()), None)
+    if found is None:
+        raise FileNotFoundError(f"{folder} is not a study's folder: it has no {STUDY_FILE}")
+    plan = read_json(found / STUDY_FILE)
+    results, unfinished = [], {}
+    for run in plan["runs"]:
+        run_folder = found / plan["store"] / run["id"]
+        state, cause = run_state(run_folder)
+        if state != "finished":
+            unfinished[run["id"]] = state, cause
+            continue
+        stored = read_json(run_folder / RESULT_FILE)
+        kept = {
+            key: stored[key]
+            for key in ("scores", "details", "data", "device", "seconds", "versions", "commit")
+        }
+        # The plan's parameters include any that the notebook has gained since the run.
+        results.append(Result(run["id"], run["notebook"], run["grids"], run["parameters"], **kept))
+    return Study(found, plan, results, unfinished)
+
+
+def run_state(folder: Path) -> tuple[str, str]:
+    if (folder / RESULT_FILE).exists():
+        return "finished", ""
+    for state, name in (("skipped", SKIPPED_FILE), ("failed", FAILED_FILE)):
+        if (folder / name).exists():
+            return state, (folder / name).read_text(encoding="utf-8").strip()
+    return "not run", ""
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        version = content["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise ValueError(f"{path} is damaged ({error}): delete it, and run the study again") from None
+    if version > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {version}: upgrade wrlib to open it")
+    return content
+
+
+def table(runs: Sequence[Result]) -> pd.DataFrame:
+    """A row a run: its notebook, parameters and scores."""
+    rows = [{"notebook": run.notebook} | run.parameters for run in runs]
+    parts = [
+        rows,
+        [run.scores for run in runs],
+        [{"run": run.id, "grids": " ".join(run.grids)} for run in runs],
+    ]
+    return pd.concat([pd.DataFrame(part) for part in parts], axis=1)
+
+
+def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
+    """Runs by their values of these parameters, in the order of the study."""
+    groups: dict[tuple, list[Result]] = {}
+    for run in runs:
+        groups.setdefault(tuple(run.parameters[name] for name in names), []).append(run)
+    return groups
+
+
+def best_by_validation(runs: Sequence[Result], parameter: str, score: str) -> list[Result]:
+    """The runs with that value of `parameter` whose mean `score` is highest on the seeds that all values have."""
+    groups = list(grouped(runs, parameter).values())
+    seeds = set.intersection(*({run.parameters["seed"] for run in group} for group in groups))
+
+    def mean(group: list[Result]) -> float:
+        return fmean(run.scores[score] for run in group if run.parameters["seed"] in seeds or not seeds)
+
+    return max(groups, key=mean)
+
+
+def _listed(value: Any) -> list:
+    return value if isinstance(value, list) else [value]

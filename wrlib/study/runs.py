@@ -1,0 +1,115 @@
+"""A run as its notebook sees it: checked parameters, a folder, and the result that ends it."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import tempfile
+import time
+import weakref
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+import wrlib
+from wrlib.data.files import write_text
+from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
+from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
+from wrlib.study.shipped import ROOT, find_notebook
+from wrlib.training.compute import choose_compute
+from wrlib.training.distributed import rank, world_size
+from wrlib.training.plugins import name_of
+
+HISTORY_POINTS = 50
+RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")
+
+
+class Run:
+    """Checks the parameters in `namespace`, the notebook's globals, and puts them back as their true types.
+
+    Fill `scores` (numbers, which become columns of results.csv) and `details` (small lists for the
+    summaries), and call `finish`. Without the parameter `out`, the folder is a temporary one.
+    """
+
+    def __init__(self, name: str, namespace: dict[str, Any]) -> None:
+        self._started = time.monotonic()
+        self._notebook = notebook = read_notebook(find_notebook(os.environ.get("WRLIB_NOTEBOOK", name)))
+        values = {key: notebook.checked(key, namespace[key]) for key in notebook.kinds if key in namespace}
+        namespace.update(values)
+        self.parameters = {
+            key: name_of(value, {}) if callable(value) else value
+            for key, value in values.items()
+            if key not in NOT_IN_IDENTITY
+        }
+        self.compute = choose_compute(values.get("device", "cpu"), values.get("precision", "auto"))
+        self.scores: dict[str, float] = {}
+        self.details: dict[str, Any] = {}
+        torch.manual_seed(values.get("seed", 0))
+        out = Path(values["out"]) if values.get("out") else self._temporary_folder()
+        if (out / RESULT_FILE).exists():
+            raise FileExistsError(f"{out} holds a finished run: give another `out`, or delete that folder")
+        # Under torchrun every process resumes from the same checkpoints, but only the first one's files count.
+        self.checkpoints = out / "checkpoints"
+        self.folder = out if rank() == 0 else self._temporary_folder()
+        if rank() == 0:
+            self._drop_foreign_checkpoints()
+
+    def record_history(self, history: pd.DataFrame) -> None:
+        """Keep the time that training took, and its curves as means over up to 50 stretches of steps."""
+        self.scores["train_seconds"] = self.scores.get("train_seconds", 0) + float(history["seconds"].sum())
+        stretches = np.arange(len(history)) * HISTORY_POINTS // max(len(history), 1)
+        curves = history.drop(columns=["seconds", "validation"], errors="ignore").groupby(stretches).mean()
+        self.details["history"] = {name: [float(f"{v:.4g}") for v in curves[name]] for name in curves}
+
+    def finish(self, data: str) -> None:
+        """Write the result. `data` describes the data set, for the captions of the report."""
+        result = {
+            "format_version": FORMAT_VERSION,
+            "notebook": self._notebook.name,
+            "revision": self._notebook.revision,
+            "parameters": self.parameters,
+            "seed": self.parameters.get("seed"),
+            "data": data,
+            "scores": self.scores,
+            "device": str(self.compute) + (f", {world_size()} processes" if world_size() > 1 else ""),
+            "seconds": round(time.monotonic() - self._started, 1),
+            "finished": datetime.now(UTC).isoformat(timespec="seconds"),
+            "versions": {"wrlib": wrlib.__version__, "python": platform.python_version()}
+            | {name: metadata.version(name) for name in RECORDED_PACKAGES},
+            "commit": _commit(),
+            "details": self.details,
+        }
+        text = json.dumps(result, separators=(",", ":"), default=lambda value: value.tolist())
+        # The runner asks for another name, and renames the file once the executed notebook is saved.
+        write_text(self.folder / os.environ.get("WRLIB_RESULT_FILE", RESULT_FILE), text + "\n")
+        if "WRLIB_RESULT_FILE" not in os.environ and rank() == 0:
+            shutil.rmtree(self.checkpoints, ignore_errors=True)
+
+    def _temporary_folder(self) -> Path:
+        folder = tempfile.mkdtemp(prefix="wrlib-")
+        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        return Path(folder)
+
+    def _drop_foreign_checkpoints(self) -> None:
+        """The runner's folders are named after their runs, but one chosen by hand may have held another."""
+        if "WRLIB_RESULT_FILE" in os.environ:
+            return
+        owner, own = self.checkpoints / "parameters.json", json.dumps([self._notebook.name, self.parameters])
+        if owner.exists() and owner.read_text(encoding="utf-8") != own:
+            shutil.rmtree(self.checkpoints)
+        write_text(owner, own)
+
+
+def _commit() -> str | None:
+    if not (ROOT / ".git").exists() or not shutil.which("git"):
+        return os.environ.get("WRLIB_COMMIT")
+    described = subprocess.run(
+        ["git", "describe", "--always", "--dirty"], cwd=ROOT, capture_output=True, text=True
+    )
+    return described.stdout.strip() or os.environ.get("WRLIB_COMMIT")

@@ -1,0 +1,37 @@
+"""Find notebooks and parameter files: the user's own first, then those that come with wrlib."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from wrlib.data.choices import not_among
+
+_PACKAGE = Path(__file__).parents[1]
+# A wheel carries the two folders inside the package; a checkout has them beside it.
+ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
+
+
+def find_study(name: str, beside: Path = Path()) -> Path:
+    return _find("study", name, ".yml", [beside, Path("params"), ROOT / "params"])
+
+
+def find_notebook(name: str, beside: Path = Path()) -> Path:
+    folders = [beside, beside / ".." / "notebooks", Path("notebooks"), ROOT / "notebooks"]
+    return _find("notebook", name, ".ipynb", folders)
+
+
+def copy_shipped(folder: Path) -> None:
+    """Files that are already there may have been edited, and are left alone."""
+    for source in sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*.yml")]):
+        target = folder / source.relative_to(ROOT)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        print(f"kept {target}" if target.exists() else f"wrote {shutil.copyfile(source, target)}")
+
+
+def _find(what: str, name: str, suffix: str, folders: Sequence[Path]) -> Path:
+    own = [folder / file for folder in folders for file in (name, name + suffix)]
+    for path in (*own, ROOT / name):
+        if path.is_file():
+            return path
+    known = sorted({path.stem for folder in folders for path in folder.glob(f"*{suffix}")})
+    raise FileNotFoundError(f"the {what} {not_among(name, known)}")
