@@ -1,10 +1,12 @@
-"""A shallow network that runs once over a page and describes each 8 × 8 cell of it."""
+"""The first two stages of ResNet-18, which run once over a page and describe each 8 × 8 cell of it."""
 
-from collections.abc import Sequence
+import copy
+from collections.abc import Mapping
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
 
 STRIDE = 8
 LEAST_INK = 0.02  # the share of a cell that must be ink for the cell to count
@@ -15,38 +17,59 @@ def inked_cells(ink: Tensor) -> Tensor:
     return F.avg_pool2d(ink, STRIDE).flatten(1) > LEAST_INK
 
 
-def convolution(inputs: int, outputs: int, size: int, stride: int = 1) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Conv2d(inputs, outputs, size, stride, (size - stride + 1) // 2, bias=False),
-        nn.BatchNorm2d(outputs),
-    )
-
-
-class Block(nn.Module):
-    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
-        super().__init__()
-        self.first, self.second = convolution(inputs, outputs, 3, stride), convolution(outputs, outputs, 3)
-        self.shortcut = convolution(inputs, outputs, 1, stride) if stride > 1 else nn.Identity()
-
-    def forward(self, features: Tensor) -> Tensor:
-        return self.second(self.first(features).relu_()).add_(self.shortcut(features)).relu_()
-
-
 class DenseNetwork(nn.Module):
-    def __init__(self, widths: Sequence[int] = (64, 128), blocks: Sequence[int] = (2, 2)) -> None:
+    """ResNet-18 has a `width` of 64 and 2 `fine_blocks` in its first stage, which costs half of the time."""
+
+    def __init__(self, width: int = 64, channels: int = 128, fine_blocks: int = 2) -> None:
         super().__init__()
-        self.settings = {"widths": list(widths), "blocks": list(blocks)}
-        fine, self.channels = widths
-        self.layers = nn.Sequential(
-            convolution(1, fine, 7, 2),
-            nn.ReLU(inplace=True),
-            nn.MaxPool2d(3, 2, 1),
-            *(Block(fine, fine, 1) for _ in range(blocks[0])),
-            Block(fine, self.channels, 2),
-            *(Block(self.channels, self.channels, 1) for _ in range(blocks[1] - 1)),
-        )
+        self.settings = {"width": width, "channels": channels, "fine_blocks": fine_blocks}
+        self.channels = channels
+        self.conv1, self.bn1 = _convolution(1, width, 7, 2)
+        self.layer1 = nn.Sequential(*(_Block(width, width, 1) for _ in range(fine_blocks)))
+        self.layer2 = nn.Sequential(_Block(width, channels, 2), _Block(channels, channels, 1))
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, ink: Tensor) -> Tensor:
         """Ink (N, 1, H, W), with sides that are multiples of the stride -> (N, H / 8, W / 8, channels)."""
-        return self.layers(ink).permute(0, 2, 3, 1)
+        maps = F.max_pool2d(self.bn1(self.conv1(ink)), 3, 2, 1).relu()
+        return self.layer2(self.layer1(maps)).permute(0, 2, 3, 1)
+
+    def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
+        """Its three input channels become one. A narrower network takes the first channels of each layer."""
+        for name, target in self.state_dict().items():
+            if name.endswith("num_batches_tracked"):
+                continue
+            if (
+                name not in state
+                or state[name].shape[2:] != target.shape[2:]
+                or len(state[name]) < len(target)
+            ):
+                raise ValueError(f"weights do not fit a ResNet-18 with {self.settings}: see {name}")
+            source = state[name].sum(1, keepdim=True) if name == "conv1.weight" else state[name]
+            target.copy_(source[tuple(map(slice, target.shape))])
+
+    def folded(self) -> nn.Module:
+        """A copy for inference, with each batch normalisation folded into its convolution."""
+        network = copy.deepcopy(self).eval().requires_grad_(False)
+        for module in list(network.modules()):
+            children = list(module.named_children())
+            for (name, convolution), (norm_name, norm) in zip(children, children[1:], strict=False):
+                if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                    setattr(module, name, fuse_conv_bn_eval(convolution, norm))
+                    setattr(module, norm_name, nn.Identity())
+        return network
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride)
+        self.conv2, self.bn2 = _convolution(outputs, outputs, 3, 1)
+        self.downsample = nn.Sequential(*(_convolution(inputs, outputs, 1, stride) if stride > 1 else ()))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())).add_(self.downsample(maps)).relu_()
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)

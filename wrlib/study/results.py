@@ -119,13 +119,14 @@ def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
     return groups
 
 
-def best_by_validation(runs: Sequence[Result], parameter: str, score: str) -> list[Result]:
-    """The runs with that value of `parameter` whose mean `score` is highest on the seeds that all values have."""
+def best_by_validation(runs: Sequence[Result], parameter: str, *scores: str) -> list[Result]:
+    """The runs with that value of `parameter` whose mean score is highest, on the seeds that all values have."""
     groups = list(grouped(runs, parameter).values())
     seeds = set.intersection(*({run.parameters["seed"] for run in group} for group in groups))
 
     def mean(group: list[Result]) -> float:
-        return fmean(run.scores[score] for run in group if run.parameters["seed"] in seeds or not seeds)
+        shared = [run for run in group if run.parameters["seed"] in seeds or not seeds]
+        return fmean(run.scores[score] for run in shared for score in scores)
 
     return max(groups, key=mean)
 

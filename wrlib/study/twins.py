@@ -28,7 +28,7 @@ class Measure(NamedTuple):
 
 def measures(runs: Sequence[Result], scores: Sequence[str] = ("map", "top1")) -> list[Measure]:
     """What the runs were scored by. Fragments come first where there are any: they tell methods apart."""
-    fragments = runs and all("fragments_map" in run.scores for run in runs)
+    fragments = runs and all({"fragments_map", "val_fragments_map"} & run.scores.keys() for run in runs)
     return [Measure(prefix, score) for prefix in ["fragments_"] * bool(fragments) + [""] for score in scores]
 
 

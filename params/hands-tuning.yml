@@ -1,0 +1,11 @@
+title: Learning rates for the aggregator study
+about: >
+  Every aggregator and loss gets the same three learning rates and the budget of the main study. Only
+  validation writers are scored. The winners stand as rules in `hands.yml`.
+include: hands
+grids:
+  main:
+    learning_rate: [0.0005, 0.0015, 0.005]
+    seed: 0
+    score_test: false
+summaries: [summary_tuning]

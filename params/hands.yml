@@ -1,0 +1,23 @@
+title: Learned patch aggregators for writer retrieval
+about: >
+  Three ways to pool a page's patches, each trained with five losses, after Mattick et al. (2024).
+  The data are crops of real manuscripts from the 7th to the 20th century, and the budget is small: neither is
+  the paper's. A manuscript stands in for a hand, so these scores measure finding the same manuscript,
+  not one scribe across manuscripts.
+
+shared:
+  data: hands
+  width: 64
+  steps: 400
+  batch_size: 64
+  patches: 32
+  test_patches: 512
+  seed: [0, 1, 2]
+
+grids:
+  main:
+    notebook: aggregator_loss
+    aggregator: [mean, netvlad, transformer]
+    loss: [cross_entropy, vicreg, infonce, mixed_infonce, triplet]
+
+summaries: [summary_aggregators]
