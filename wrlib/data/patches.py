@@ -21,7 +21,7 @@ PATCH_SIDE = 32
 MIN_KEYPOINTS = 4
 HOST_MEMORY_BYTES = 256 << 20
 # Raise the first number with any change to ink or keypoints, so that cached pages are made again.
-_SETTINGS = (1, PATCH_SIDE, cv2.__version__)
+KEYPOINT_SETTINGS = (1, PATCH_SIDE, cv2.__version__)
 
 
 def create_sift() -> cv2.SIFT:
@@ -47,7 +47,7 @@ class PatchBank:
         if memory is None:
             on_gpu = self.device.type == "cuda"
             memory = torch.cuda.mem_get_info(self.device)[1] // 4 if on_gpu else HOST_MEMORY_BYTES
-        self.keys = [(content_hash(page.path), page.frame, _SETTINGS) for page in self.pages]
+        self.keys = [(content_hash(page.path), page.frame, KEYPOINT_SETTINGS) for page in self.pages]
         counts, held, size = [], [], 0
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             loaded = pool.map(self._load, range(len(self)))

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import nn
 
-from wrlib.models.netvlad import NetVLAD
+from wrlib.models.netvlad import NetRVLAD, NetVLAD
 from wrlib.models.pooling import Max, Mean, WeightedMean
 from wrlib.models.transformer import Transformer
 
@@ -17,6 +17,7 @@ AGGREGATORS: dict[str, type[nn.Module]] = {
     "mean": Mean,
     "max": Max,
     "netvlad": NetVLAD,
+    "netrvlad": NetRVLAD,
     "transformer": Transformer,
     "weighted_mean": WeightedMean,
 }

@@ -10,17 +10,13 @@ from torch.nn import functional as F
 class NetVLAD(nn.Module):
     """Features (B, P, D) to (B, `clusters` × D).
 
-    With `normalise`, the features and the result are unit vectors. Without, this is the layer of NetRVLAD.
     The centres come from `fit` or a checkpoint; random ones must be asked for.
     """
 
-    def __init__(
-        self, features: int, clusters: int = 100, normalise: bool = True, random_centres: bool = False
-    ):
+    def __init__(self, features: int, clusters: int = 100, random_centres: bool = False) -> None:
         super().__init__()
         self.centres = nn.Parameter(F.normalize(torch.randn(clusters, features), dim=1))
         self.assign = nn.Linear(features, clusters)
-        self.normalise = normalise
         self.ready = random_centres
         self.register_load_state_dict_post_hook(_mark_ready)
 
@@ -29,7 +25,7 @@ class NetVLAD(nn.Module):
         """Start from hard VLAD: k-means on training features (N, D), and nearly one-hot assignments."""
         from sklearn.cluster import KMeans
 
-        points = self._prepare(features).cpu()
+        points = F.normalize(features.float(), dim=1).cpu()
         means = KMeans(len(self.centres), n_init=1, max_iter=30, random_state=seed).fit(points.numpy())
         centres = torch.from_numpy(means.cluster_centers_)
         alpha = sharpness(points, centres)
@@ -45,13 +41,35 @@ class NetVLAD(nn.Module):
             )
         # In fp32: sharp assignments and small residuals are differences of nearly equal numbers.
         with torch.autocast(features.device.type, enabled=False):
-            features = self._prepare(features)
+            features = F.normalize(features.float(), dim=2)
             shares = self.assign(features).softmax(2) * mask[..., None]
-            residuals = (shares.mT @ features - shares.sum(1)[..., None] * self.centres).flatten(1)
-        return F.normalize(residuals, dim=1) if self.normalise else residuals
+            return F.normalize(_residual_sums(shares, features, self.centres), dim=1)
 
-    def _prepare(self, features: Tensor) -> Tensor:
-        return F.normalize(features.float(), dim=-1) if self.normalise else features.float()
+
+class NetRVLAD(nn.Module):
+    """NetVLAD without its normalisations and k-means (Peer et al. 2023), which trains on single patches.
+
+    Each patch's encoding is scaled to unit length. A page is their sum, power-normalised outside training.
+    """
+
+    def __init__(self, features: int, clusters: int = 100) -> None:
+        super().__init__()
+        self.centres = nn.Parameter(torch.randn(clusters, features) / features**0.5)
+        self.assign = nn.Linear(features, clusters)
+
+    def forward(self, features: Tensor, mask: Tensor) -> Tensor:
+        with torch.autocast(features.device.type, enabled=False):
+            features = features.float()
+            shares = self.assign(features).softmax(2)
+            distances = features.square().sum(2, True) - 2 * features @ self.centres.T + self.centres.square().sum(1)
+            lengths = (shares.square() * distances).sum(2, keepdim=True).clamp(min=1e-12).sqrt()
+            summed = _residual_sums(shares / lengths * mask[..., None], features, self.centres)
+        return summed if self.training else F.normalize(summed.sign() * summed.abs() ** 0.4, dim=1)
+
+
+def _residual_sums(shares: Tensor, features: Tensor, centres: Tensor) -> Tensor:
+    """By matrix products, so that no residual is held for each pair of patch and centre."""
+    return (shares.mT @ features - shares.sum(1)[..., None] * centres).flatten(1)
 
 
 def sharpness(points: Tensor, centres: Tensor) -> float:

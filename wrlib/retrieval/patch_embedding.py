@@ -1,7 +1,7 @@
 """Page descriptors from a patch model: draw patches, encode, aggregate, whiten."""
 
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -94,7 +94,7 @@ class PatchRetriever:
         return self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask), mask
 
 
-def load_patch_retriever(path: Path, compute: Compute) -> Callable[[Sequence[Page]], np.ndarray]:
+def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
     tensors, description = load_model(path)
     name = description["aggregator"]
     module = name.partition(":")[0]

@@ -22,6 +22,14 @@ def save_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[s
         temporary.write_bytes(save(plain, {"wrlib": header}))
 
 
+def find_model(place: Path) -> Path:
+    """A model's file, given as itself or as the folder of its run."""
+    path = place / MODEL_FILE if place.is_dir() else place
+    if not path.is_file():
+        raise FileNotFoundError(f"{place} holds no model: give the folder of one finished run, with a {MODEL_FILE}")
+    return path
+
+
 def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
     try:
         with safe_open(path, "pt") as file:
