@@ -21,6 +21,9 @@ class InkWindows:
         )
         self._ink = torch.from_numpy(np.concatenate([ink.ravel() for ink in inks])).to(device)
 
+    def __len__(self) -> int:
+        return len(self._shapes)
+
     def cut(
         self,
         pages: np.ndarray,

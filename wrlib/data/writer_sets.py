@@ -72,17 +72,17 @@ def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> li
         return []
     used = [*taken, *(page for pages in (beside.validation | beside.tests).values() for page in pages)]
     known = {content_hash(page.path) for page in used}
-    pages = [page for page in _page_set(name) if content_hash(page.path) not in known]
+    pages = [page for page in page_set(name) if content_hash(page.path) not in known]
     if not pages:
         raise ValueError(f"unlabelled = {name!r} adds no page that is not already in use or held out")
     return pages
 
 
 def page_set_fingerprint(name: str) -> str:
-    return writer_set_fingerprint(name) if name in WRITER_SETS else _fingerprint([_page_set(name)])
+    return writer_set_fingerprint(name) if name in WRITER_SETS else _fingerprint([page_set(name)])
 
 
-def _page_set(name: str) -> list[Page]:
+def page_set(name: str) -> list[Page]:
     if name in WRITER_SETS:
         return load_writer_set(name).train
     return read_collection(find_folder(name, WRITER_SETS), writers_required=False)

@@ -61,7 +61,9 @@ class NetRVLAD(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             features = features.float()
             shares = self.assign(features).softmax(2)
-            distances = features.square().sum(2, True) - 2 * features @ self.centres.T + self.centres.square().sum(1)
+            distances = (
+                features.square().sum(2, True) - 2 * features @ self.centres.T + self.centres.square().sum(1)
+            )
             lengths = (shares.square() * distances).sum(2, keepdim=True).clamp(min=1e-12).sqrt()
             summed = _residual_sums(shares / lengths * mask[..., None], features, self.centres)
         return summed if self.training else F.normalize(summed.sign() * summed.abs() ** 0.4, dim=1)

@@ -9,57 +9,60 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
-from wrlib.data.ink import read_ink
-from wrlib.data.scans import Page
 from wrlib.models.dense import STRIDE, DenseNetwork, inked_cells
-from wrlib.models.dense_pooling import root_descriptors, second_moments
+from wrlib.models.dense_pooling import descriptors, pooled_sums
 from wrlib.retrieval.strangers import Strangers
 from wrlib.retrieval.whitening import Whitening
-from wrlib.training.checkpoints import load_model, prefixed, save_model, under
+from wrlib.training.checkpoints import find_model, load_model, prefixed, save_model, under
 from wrlib.training.compute import Compute, choose_compute
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "dense.safetensors"
-TILE = 1024  # pixels: a page is encoded in squares of this side, which bounds the memory
+TILE = 768  # pixels: a page is encoded in squares of this side, which bounds the memory
 MARGIN = 56  # pixels around a tile: more than a cell sees beyond itself, so that tiles leave no seams
 
 
 @dataclass
 class DenseRetriever:
-    """Writing is expected at a line spacing of about 48 pixels."""
+    """Takes ink at a line spacing of about 48 pixels. `fit_dense` fills in the whitenings."""
 
     network: DenseNetwork
-    cell_whitening: Whitening
-    whitening: Whitening
-    strangers: Strangers
     compute: Compute
-    stride = STRIDE
+    second_order: bool = True
+    cell_whitening: Whitening | None = None
+    whitening: Whitening | None = None
+    strangers: Strangers | None = None
 
-    def __call__(self, pages: Sequence[Page]) -> np.ndarray:
-        """Unit rows (N, D) in float32, of pages at their own scale."""
-        return np.stack([self.embed_ink(read_ink(page)) for page in pages])
+    def embed(self, inks: Sequence[np.ndarray] | Iterator[np.ndarray]) -> np.ndarray:
+        """Pages as bool (H, W) -> unit rows (N, D) in float32."""
+        return self.whiten(torch.cat([descriptors(self._sums(ink)) for ink in inks]))
 
-    def embed_ink(self, ink: np.ndarray) -> np.ndarray:
-        """bool (H, W) -> a unit vector (D,)."""
-        moments = [second_moments(cells.flatten(1, 2), inked) for _, _, cells, inked in self._tiles(ink)]
-        if not any(moment.any() for moment in moments):
-            raise ValueError("there is no ink to describe")
-        return self.whitening(root_descriptors(torch.stack(moments).sum(0)))[0]
+    def embed_together(self, inks: Sequence[np.ndarray]) -> np.ndarray:
+        """Several pages of one hand -> one unit vector, as if they were one page."""
+        return self.whiten(descriptors(torch.stack([self._sums(ink) for ink in inks]).sum(0)))[0]
 
-    def cell_features(self, ink: np.ndarray) -> np.ndarray:
-        """bool (H, W) -> (⌈H / stride⌉, ⌈W / stride⌉, C): unit vectors, and zeros where a cell has no ink."""
-        shape = [-(-side // STRIDE) for side in ink.shape]
-        features = np.zeros((*shape, len(self.cell_whitening.scales)), np.float32)
-        for row, column, cells, inked in self._tiles(ink):
+    def whiten(self, described: Tensor) -> np.ndarray:
+        return self.whitening(described) if self.whitening else described.cpu().numpy()
+
+    def describe_windows(self, windows: Tensor) -> Tensor:
+        """Ink (N, 1, H, W) on the device -> descriptors (N, D), not yet whitened."""
+        cells = self.cells(windows).flatten(1, 2)
+        return descriptors(pooled_sums(cells, inked_cells(windows), self.second_order))
+
+    @torch.no_grad()
+    def cells(self, windows: Tensor) -> Tensor:
+        """Ink (N, 1, H, W) on the device -> features (N, H / 8, W / 8, C)."""
+        cells = self._folded(windows.to(self._precision)).float()
+        return self.cell_whitening.apply(cells) if self.cell_whitening else cells
+
+    def cell_map(self, ink: np.ndarray) -> Tensor:
+        """bool (H, W) -> features (⌈H / 8⌉, ⌈W / 8⌉, C), with zeros where a cell has no ink."""
+        tiles = list(self._tiles(ink))
+        features = torch.zeros(*(-(-side // STRIDE) for side in ink.shape), tiles[0][2].shape[3])
+        for row, column, cells, inked in tiles:
             _, rows, columns, _ = cells.shape
-            tile = cells[0] * inked.view(rows, columns, 1)
-            features[row : row + rows, column : column + columns] = tile.cpu().numpy()
+            features[row : row + rows, column : column + columns] = cells[0] * inked.view(rows, columns, 1)
         return features
-
-    def chance_of_stranger(self, similarity: float, ink_pixels: int) -> float:
-        """The chance that one page by another hand is this similar to a query with so much ink."""
-        return self.strangers.chance(similarity, ink_pixels)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -70,13 +73,34 @@ class DenseRetriever:
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
-        save_model(path, self._tensors(), {"kind": "dense", "network": self.network.settings})
+        description = {"kind": "dense", "network": self.network.settings, "second_order": self.second_order}
+        save_model(path, self._tensors(), description)
 
     def _tensors(self) -> dict[str, Tensor]:
-        tensors = prefixed("network", self.network.state_dict()) | self.strangers.tensors()
-        return tensors | prefixed("cells", self.cell_whitening.tensors()) | self.whitening.tensors()
+        tensors = prefixed("network", self.network.state_dict())
+        for name in ("cell_whitening", "whitening", "strangers"):
+            if part := getattr(self, name):
+                tensors |= prefixed(name, part.tensors())
+        # Half precision halves the file, and moves no score.
+        return {name: tensor.half() if tensor.numel() > 2**14 else tensor for name, tensor in tensors.items()}
 
-    @torch.no_grad()
+    @property
+    def _precision(self) -> torch.dtype:
+        return torch.bfloat16 if self.compute.bf16 else torch.float32
+
+    @cached_property
+    def _folded(self) -> torch.nn.Module:
+        return self.network.folded().to(self.compute.device, self._precision)
+
+    def _sums(self, ink: np.ndarray) -> Tensor:
+        parts = [
+            pooled_sums(cells.flatten(1, 2), inked, self.second_order)
+            for *_, cells, inked in self._tiles(ink)
+        ]
+        if not any(part.any() for part in parts):
+            raise ValueError("there is no ink to describe")
+        return torch.stack(parts).sum(0)
+
     def _tiles(self, ink: np.ndarray) -> Iterator[tuple[int, int, Tensor, Tensor]]:
         """Of each tile with ink: its first row and column of cells, its cells, and which of them count."""
         for top in range(0, ink.shape[0], TILE):
@@ -85,27 +109,28 @@ class DenseRetriever:
                     continue
                 above, before = min(top, MARGIN), min(left, MARGIN)
                 piece = ink[top - above : top + TILE + MARGIN, left - before : left + TILE + MARGIN]
-                tile = torch.tensor(np.ascontiguousarray(piece), device=self.compute.device)[None, None]
-                tile = F.pad(tile.float(), (0, -piece.shape[1] % STRIDE, 0, -piece.shape[0] % STRIDE))
-                with self.compute.autocast():
-                    cells = self.network(tile)
-                cells = cells[:, above // STRIDE :, before // STRIDE :][:, : TILE // STRIDE, : TILE // STRIDE]
+                piece = np.pad(piece, [(0, -side % STRIDE) for side in piece.shape])
+                tile = torch.from_numpy(piece).to(self.compute.device)[None, None].float()
+                cells = self.cells(tile)[:, above // STRIDE :, before // STRIDE :]
                 inked = inked_cells(tile[..., above : above + TILE, before : before + TILE])
-                yield top // STRIDE, left // STRIDE, torch.as_tensor(self.cell_whitening(cells)), inked.cpu()
+                yield top // STRIDE, left // STRIDE, cells[:, : TILE // STRIDE, : TILE // STRIDE], inked
 
 
 def load_dense(path: Path | None = None, compute: Compute | None = None) -> DenseRetriever:
-    """The model in a file, by default the one that comes with wrlib."""
-    path, compute = Path(path or SHIPPED), compute or choose_compute()
-    tensors, description = load_model(path)
+    """The model in a file or a run's folder, by default the one that comes with wrlib."""
+    path, compute = find_model(Path(path or SHIPPED)), compute or choose_compute()
+    stored, description = load_model(path)
     if description.get("kind") != "dense":
         raise ValueError(f"{path} holds a model of kind {description.get('kind')!r}, not a dense retriever")
+    tensors = {name: tensor.to(compute.device) for name, tensor in stored.items()}
     network = DenseNetwork(**description["network"])
     network.load_state_dict(under("network", tensors))
+    cells, pages, strangers = (under(name, tensors) for name in ("cell_whitening", "whitening", "strangers"))
     return DenseRetriever(
-        network.to(compute.device).eval(),
-        Whitening.from_tensors(under("cells", tensors)),
-        Whitening.from_tensors(tensors),
-        Strangers.from_tensors(tensors),
+        network.eval(),
         compute,
+        description["second_order"],
+        Whitening.from_tensors(cells) if cells else None,
+        Whitening.from_tensors(pages) if pages else None,
+        Strangers.from_tensors(strangers) if strangers else None,
     )

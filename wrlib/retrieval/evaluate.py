@@ -18,7 +18,11 @@ METHODS = ("dense", "sift-vlad")
 
 
 def evaluate_folder(
-    folder: Path, method: str = "dense", train: Path | None = None, labels: Path | None = None, rerank: bool = False
+    folder: Path,
+    method: str = "dense",
+    train: Path | None = None,
+    labels: Path | None = None,
+    rerank: bool = False,
 ) -> dict[str, float]:
     """With `rerank`, `top1` and `map` are the re-ranked scores, and the plain ones start with `plain_`."""
     if method.lower() not in METHODS and not Path(method).exists():
@@ -35,7 +39,9 @@ def evaluate_folder(
     if training and {content_hash(p.path) for p in training} & {content_hash(p.path) for p in pages}:
         _say(f"{train} holds pages of the gallery itself, which flatters the scores")
     elif shared := sorted(set(writers_of(training)) & set(writers)):
-        _say(f"these writers are in both {train} and {folder}, which flatters the scores: {', '.join(shared[:10])}")
+        _say(
+            f"these writers are in both {train} and {folder}, which flatters the scores: {', '.join(shared[:10])}"
+        )
     embeddings = embed_pages(pages, method, training)
     scores = retrieval_scores(embeddings, writers, [page.name for page in pages])
     if not rerank:
@@ -60,14 +66,20 @@ def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence
             sample = sift_vlad.sample_descriptors(training or pages, sift_vlad.VOCABULARY_SAMPLE, 0)
             return sift_vlad.encode_pages(pages, sift_vlad.fit_centres(sample, 100))
         encoded = sift_vlad.encode_pages(pages, tensors["centres"].numpy(), description["pooling"])
-        return exemplar_svm.exemplar_svms(encoded, tensors["negatives"].numpy()) if "negatives" in tensors else encoded
+        return (
+            exemplar_svm.exemplar_svms(encoded, tensors["negatives"].numpy())
+            if "negatives" in tensors
+            else encoded
+        )
     if kind == "patch" and path:
         from wrlib.data.patches import PatchBank
         from wrlib.retrieval.patch_embedding import load_patch_retriever
 
         retriever = load_patch_retriever(path, choose_compute())
         if training and retriever.whitening:
-            retriever.fit_whitening(PatchBank(training, retriever.compute.device), len(retriever.whitening.scales))
+            retriever.fit_whitening(
+                PatchBank(training, retriever.compute.device), len(retriever.whitening.scales)
+            )
         return retriever(pages)
     if training:
         _say(f"--train is not used: {method} comes with all that it needs")

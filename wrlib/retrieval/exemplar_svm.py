@@ -28,7 +28,9 @@ def exemplar_svms(pages: np.ndarray, negatives: np.ndarray, cost: float = 1000.0
     return F.normalize(alphas[:, None] * positives - duals @ others).numpy()
 
 
-def _solve(inverse: Tensor, constant: Tensor, linear: Tensor, cross: Tensor, own: Tensor) -> tuple[Tensor, Tensor]:
+def _solve(
+    inverse: Tensor, constant: Tensor, linear: Tensor, cross: Tensor, own: Tensor
+) -> tuple[Tensor, Tensor]:
     """A primal-dual active set method. The few negatives beyond the margin are taken out of the shared inverse."""
     free = torch.stack([constant, linear], 1)
     outside = torch.zeros(len(constant), dtype=torch.bool)

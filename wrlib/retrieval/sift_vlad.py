@@ -40,8 +40,12 @@ def sample_descriptors(pages: Sequence[Page], count: int, seed: int) -> np.ndarr
 
 def fit_centres(points: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
     if len(points) < clusters:
-        raise ValueError(f"the training pages give {len(points)} descriptors, too few for {clusters} clusters")
-    return MiniBatchKMeans(clusters, batch_size=4096, n_init=1, random_state=seed).fit(points).cluster_centers_
+        raise ValueError(
+            f"the training pages give {len(points)} descriptors, too few for {clusters} clusters"
+        )
+    return (
+        MiniBatchKMeans(clusters, batch_size=4096, n_init=1, random_state=seed).fit(points).cluster_centers_
+    )
 
 
 def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> np.ndarray:
@@ -57,7 +61,9 @@ def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> 
     if pooling == "sum":
         pooled = pooled.sign() * pooled.abs().sqrt()
     else:
-        groups = residuals[nearest.argsort(stable=True)].split(nearest.bincount(minlength=len(means)).tolist())
+        groups = residuals[nearest.argsort(stable=True)].split(
+            nearest.bincount(minlength=len(means)).tolist()
+        )
         grams = torch.stack([group.T @ group for group in groups]) + RIDGE * torch.eye(means.shape[1])
         pooled = torch.cholesky_solve(pooled[..., None], torch.linalg.cholesky(grams))
     return F.normalize(pooled.flatten(), dim=0).numpy()

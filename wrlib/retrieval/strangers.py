@@ -13,12 +13,12 @@ TAIL = 6  # the last so many chances give the slope with which the table is cont
 
 @dataclass(frozen=True)
 class Strangers:
-    """Similarities between held-out writers, for queries with several amounts of writing."""
+    """Similarities between held-out writers, for pairs of pages with several amounts of writing."""
 
-    ink: np.ndarray  # (sizes,), rising: a query's ink pixels
+    ink: np.ndarray  # (sizes,), rising: the ink pixels of a page
     similarities: np.ndarray  # (sizes, CHANCES): the similarity that this share of strangers reaches
 
-    def chance(self, similarity: float, ink_pixels: int) -> float:
+    def chance(self, similarity: float, ink_pixels: float) -> float:
         """Beyond the table the chance is taken to go on falling exponentially: a guess, not a measurement."""
         size = np.log(max(ink_pixels, 1))
         levels = np.array([np.interp(size, np.log(self.ink), column) for column in self.similarities.T])
@@ -27,11 +27,11 @@ class Strangers:
         return float(np.exp(np.interp(similarity, levels, logs) + slope * max(similarity - levels[-1], 0)))
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"strangers.{name}": torch.as_tensor(value) for name, value in vars(self).items()}
+        return {name: torch.as_tensor(value) for name, value in vars(self).items()}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Strangers":
-        return cls(tensors["strangers.ink"].numpy(), tensors["strangers.similarities"].numpy())
+        return cls(tensors["ink"].cpu().numpy(), tensors["similarities"].cpu().numpy())
 
 
 def tabulate_strangers(samples: Sequence[tuple[float, np.ndarray]]) -> Strangers:

@@ -22,24 +22,25 @@ class Whitening:
 
     def __call__(self, descriptors: np.ndarray | Tensor) -> np.ndarray:
         """(N, D) -> unit rows in float32: (N, D) if the rest is kept, else (N, K)."""
-        centred = torch.as_tensor(descriptors).to(self.mean) - self.mean
+        return self.apply(torch.as_tensor(descriptors).to(self.mean)).cpu().numpy()
+
+    def apply(self, descriptors: Tensor) -> Tensor:
+        """The same for a tensor (..., D) that is, and stays, on the whitening's device."""
+        centred = descriptors - self.mean
         along = centred @ self.directions.T
         if self.keeps_rest:
             whitened = centred + (along * (self.scales - 1)) @ self.directions
         else:
             whitened = along * self.scales
-        return normalize(whitened, dim=-1).cpu().numpy()
+        return normalize(whitened, dim=-1)
 
     def tensors(self) -> dict[str, Tensor]:
-        return {f"whitening.{name}": torch.as_tensor(value).cpu() for name, value in vars(self).items()}
+        return {name: torch.as_tensor(value).cpu() for name, value in vars(self).items()}
 
     @classmethod
     def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Whitening":
-        """Read what `tensors()` gave; entries that belong to the rest of a model are ignored."""
-        mean, directions, scales = (
-            tensors[f"whitening.{n}"].float() for n in ("mean", "directions", "scales")
-        )
-        return cls(mean, directions, scales, bool(tensors["whitening.keeps_rest"]))
+        mean, directions, scales = (tensors[name].float() for name in ("mean", "directions", "scales"))
+        return cls(mean, directions, scales, bool(tensors["keeps_rest"]))
 
 
 def fit_pca_whitening(descriptors: np.ndarray | Tensor, dimensions: int) -> Whitening:

@@ -24,7 +24,8 @@ def _fingerprint(function: str) -> Content:
 
 
 def _file_or_name(value: str) -> str:
-    return content_hash(Path(value)) if Path(value).is_file() else value
+    files = (Path(value), Path(value, "model.safetensors"))
+    return next((content_hash(path) for path in files if path.is_file()), value)
 
 
 def _plugin(table: str) -> tuple[AfterValidator, Content]:

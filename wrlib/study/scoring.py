@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,16 +40,30 @@ def record_retrieval(
         run.details[f"{prefix}scaling"] = scaling_summary(scaling_curves(embeddings, writers))
         with atomic_write(run.folder / f"{prefix}embeddings.npz") as temporary:
             np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)
+    _record_per_writer(run, prefix, rankings, writers)
+    return scores
+
+
+def record_mean_retrieval(run: Run, prefix: str, draws: Sequence[np.ndarray], pages: Sequence[Page]) -> None:
+    """Score several embeddings of the same pages, and keep each query's mean."""
+    writers = [page.writer for page in pages]
+    scored = [retrieval_scores(embeddings, writers) for embeddings in draws]
+    means = {name: np.mean([one.per_query[name] for one in scored], axis=0) for name in ("top1", "map")}
+    _record_per_writer(run, prefix, {"": replace(scored[0], per_query=means)}, writers)
+
+
+def _record_per_writer(
+    run: Run, prefix: str, rankings: dict[str, RetrievalScores], writers: list[str]
+) -> None:
     per_writer: dict[str, Any] = {
         "writers": hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12],
-        "queries": scores.writer_sums("map")[1].tolist(),
+        "queries": rankings[""].writer_sums("map")[1].tolist(),
     }
     for kind, ranking in rankings.items():
         for score in ("top1", "map"):
             run.scores[prefix + kind + score] = ranking.mean(score)
             per_writer[kind + score] = ranking.writer_sums(score)[0].round(4).tolist()
     run.details[f"{prefix}per_writer"] = per_writer
-    return scores
 
 
 def score_table(run: Run) -> pd.DataFrame:

@@ -26,8 +26,18 @@ def find_model(place: Path) -> Path:
     """A model's file, given as itself or as the folder of its run."""
     path = place / MODEL_FILE if place.is_dir() else place
     if not path.is_file():
-        raise FileNotFoundError(f"{place} holds no model: give the folder of one finished run, with a {MODEL_FILE}")
+        raise FileNotFoundError(
+            f"{place} holds no model: give the folder of one finished run, with a {MODEL_FILE}"
+        )
     return path
+
+
+def is_own_model(path: Path) -> bool:
+    """Whether wrlib wrote this file or run folder, unlike the weights of another library."""
+    if path.suffix != ".safetensors" or not path.is_file():
+        return (path / MODEL_FILE).is_file()
+    with safe_open(path, "pt") as file:
+        return "wrlib" in (file.metadata() or {})
 
 
 def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:

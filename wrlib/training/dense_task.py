@@ -63,6 +63,10 @@ class DenseTask(nn.Module):
         ink = self.windows.cut(pages[..., 0].ravel(), WINDOW, rng, self.jitter, self.warps[hands.repeat(2)])
         return ink, torch.as_tensor((writers * len(self.warps) + hands).repeat(2), device=ink.device)
 
+    def example(self, count: int) -> Tensor:
+        """The first windows (count, H, W) of a batch, to look at."""
+        return self.batch(0, np.random.default_rng(0))[0][:count, 0]
+
     def forward(self, batch: tuple[Tensor, Tensor]) -> Terms:
         ink, labels = batch
         cells = self.reduce(self.network(ink).flatten(1, 2)).float()

@@ -1,0 +1,84 @@
+"""What the dense retriever learns without gradients: its two whitenings, and how close strangers come."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from wrlib.data.windows import InkWindows
+from wrlib.models.dense import inked_cells
+from wrlib.retrieval.dense import DenseRetriever
+from wrlib.retrieval.strangers import Strangers, tabulate_strangers
+from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
+
+WINDOW = 96, 256  # two lines of a few words
+
+
+def fit_cell_whitening(retriever: DenseRetriever, windows: InkWindows, dimensions: int, seed: int) -> None:
+    rng = np.random.default_rng([seed, 1])
+    retriever.cell_whitening = None
+    batches = (windows.cut(pages, WINDOW, rng) for pages in rng.integers(len(windows), size=(16, 16)))
+    cells = [retriever.cells(ink).flatten(1, 2)[inked_cells(ink)] for ink in batches]
+    retriever.cell_whitening = fit_pca_whitening(torch.cat(cells), dimensions)
+
+
+def fit_page_whitening(
+    retriever: DenseRetriever,
+    windows: InkWindows,
+    writers: Sequence[str],
+    kind: str,
+    count: int,
+    rank: int,
+    ridge: float,
+    seed: int,
+) -> None:
+    """On `count` windows, distorted as in training. "within" shrinks what varies within a writer."""
+    rng = np.random.default_rng([seed, 2])
+    pages = np.resize(rng.permutation(len(windows)), count)
+    described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0)
+    if kind == "within":
+        retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
+    else:
+        retriever.whitening = fit_pca_whitening(described, rank)
+
+
+def embed_windows(
+    retriever: DenseRetriever, windows: InkWindows, size: tuple[int, int], draw: int
+) -> np.ndarray:
+    """One random window of each page. The same `draw` gives every retriever the same windows."""
+    rng = np.random.default_rng([draw, 3])
+    return retriever.whiten(_describe(retriever, windows, np.arange(len(windows)), size, rng, jitter=0.0))
+
+
+def fit_strangers(retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]) -> Strangers:
+    """From pages of held-out writers: words, lines, the pages, and each writer's pages together."""
+    windows, labels = InkWindows(inks, retriever.compute.device), np.asarray(writers)
+    density, names = np.median([ink.mean() for ink in inks]), sorted(set(writers))
+    by_writer = [[ink for ink, writer in zip(inks, writers, strict=True) if writer == name] for name in names]
+
+    def apart(embeddings: np.ndarray, owners: np.ndarray) -> np.ndarray:
+        return (embeddings @ embeddings.T)[owners[:, None] != owners]
+
+    samples = [
+        (density * size[0] * size[1], apart(embed_windows(retriever, windows, size, 0), labels))
+        for size in ((48, 128), WINDOW)
+    ]
+    samples.append((np.median([ink.sum() for ink in inks]), apart(retriever.embed(inks), labels)))
+    together = np.stack([retriever.embed_together(pages) for pages in by_writer])
+    samples.append(
+        (np.median([sum(map(np.sum, pages)) for pages in by_writer]), apart(together, np.array(names)))
+    )
+    return tabulate_strangers(samples)
+
+
+def _describe(
+    retriever: DenseRetriever,
+    windows: InkWindows,
+    pages: np.ndarray,
+    size: tuple[int, int],
+    rng: np.random.Generator,
+    jitter: float,
+) -> Tensor:
+    batches = (pages[start : start + 32] for start in range(0, len(pages), 32))
+    return torch.cat([retriever.describe_windows(windows.cut(batch, size, rng, jitter)) for batch in batches])
