@@ -1,0 +1,21 @@
+"""Timing that the benchmarks share."""
+
+import time
+from collections.abc import Callable, Mapping
+from statistics import median
+
+import torch
+
+
+def seconds(work: Callable[[], object]) -> float:
+    started = time.perf_counter()
+    work()
+    if torch.cuda.is_available():
+        torch.cuda.synchronize()
+    return time.perf_counter() - started
+
+
+def in_turns(rivals: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> dict[str, float]:
+    """Median seconds. Rivals take turns, so that a machine that slows down slows them all."""
+    times = [{name: seconds(work) for name, work in rivals.items()} for _ in range(warm_up + rounds)]
+    return {name: median(turn[name] for turn in times[warm_up:]) for name in rivals}
