@@ -29,7 +29,13 @@ def read_collection(
     name, else the file name up to its first "-". Without `writers_required` the label file needs no writer
     column. An unreadable file raises, or is passed to `on_error(name, cause)` and left out.
     """
-    folder = Path(folder)
+    pages = list_pages(Path(folder), on_error)
+    labels = labels or find_label_file(Path(folder))
+    return _apply_labels(pages, Path(labels), writers_required) if labels and pages else pages
+
+
+def list_pages(folder: Path, on_error: Callable[[str, str], None] | None = None) -> list[Page]:
+    """The same without any label file."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
     names = sorted(path.relative_to(folder).as_posix() for path in _scan_files(folder, ()))
@@ -47,8 +53,7 @@ def read_collection(
             continue
         writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
         pages += [Page(path, n, f"{name}#{n + 1}" if frames > 1 else name, writer) for n in range(frames)]
-    labels = labels or find_label_file(folder)
-    return _apply_labels(pages, Path(labels), writers_required) if labels and pages else pages
+    return pages
 
 
 def find_label_file(folder: Path) -> Path | None:
@@ -96,12 +101,7 @@ def _scan_files(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
 
 def _apply_labels(pages: list[Page], path: Path, writers_required: bool) -> list[Page]:
     labels = read_labels(path, required=writers_required)
-    rows = _match_rows(pages, list(labels), path)
-    if not rows:
-        raise ValueError(
-            f"{path}: no row names a file of the collection: it has {next(iter(labels))!r}, "
-            f"and the folder has {pages[0].name!r}"
-        )
+    rows = match_rows(pages, list(labels), path)
     unlabelled = [page.name for page in pages if page not in rows or not labels[rows[page]].value]
     if unlabelled and writers_required:
         warnings.warn(
@@ -116,7 +116,7 @@ def _apply_labels(pages: list[Page], path: Path, writers_required: bool) -> list
     ]
 
 
-def _match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
+def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
     """The row that names each page most fully: by any end of its path, with or without the extension."""
     whole = {_endings(name)[0]: name for name in names}
     # A row may start with folders of another machine; then the page's path in the collection is its end.
@@ -137,6 +137,11 @@ def _match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, s
         if other.path.parent != page.path.parent:
             raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its subfolder")
         rows[page] = row
+    if not rows:
+        raise ValueError(
+            f"{path}: no row names a file of the collection: it has {names[0]!r}, "
+            f"and the folder has {pages[0].name!r}"
+        )
     return rows
 
 

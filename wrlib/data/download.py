@@ -36,7 +36,7 @@ def download(url: str, target: Path, md5: str | None = None, progress: bool = Tr
     import requests
 
     if target.exists():
-        if md5 and _md5(target) != md5:
+        if md5 and md5_of(target) != md5:
             raise ValueError(f"{target}: its md5 is not {md5}; delete it to download it again")
         return target
     target.parent.mkdir(parents=True, exist_ok=True)
@@ -56,7 +56,7 @@ def download(url: str, target: Path, md5: str | None = None, progress: bool = Tr
                         f"could not download {url} ({cause}). Run the command again to resume, "
                         f"or save a copy of the file as {target}"
                     ) from error
-        if md5 and (found := _md5(part)) != md5:
+        if md5 and (found := md5_of(part)) != md5:
             part.unlink()
             raise ValueError(f"{url}: the download has md5 {found}, not {md5}, and was discarded")
         part.replace(target)
@@ -103,6 +103,6 @@ def _append_rest(url: str, part: Path, progress: bool) -> None:
                 bar.update(file.write(chunk))
 
 
-def _md5(path: Path) -> str:
+def md5_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()

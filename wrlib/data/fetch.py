@@ -4,15 +4,21 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from wrlib.data.clamm import fetch_clamm
 from wrlib.data.download import data_root
 from wrlib.data.hands import fetch_hands
+from wrlib.data.hisdb import fetch_hisdb
 from wrlib.data.historical_wi import fetch_historical_wi
+from wrlib.data.kmnist import fetch_kmnist
 
 # name -> a function that takes the folder of data sets, and returns the set's own folder
 FETCHERS: dict[str, Callable[[Path], Path]] = {
     "hands": fetch_hands,
     "historical-wi": fetch_historical_wi,
     "historical-wi-colour": partial(fetch_historical_wi, colour=True),
+    "kmnist": fetch_kmnist,
+    "clamm": fetch_clamm,
+    "hisdb": fetch_hisdb,
 }
 
 

@@ -12,12 +12,15 @@ from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
+from wrlib.data.collections import split_by_writer
 from wrlib.data.download import download
 from wrlib.data.files import atomic_write
-from wrlib.data.scans import read_scan
+from wrlib.data.scans import Page, read_scan
 
 CROP_LIST = Path(__file__).with_name("hands_pages.csv")
 FRAGMENT_WIDTH, FRAGMENT_HEIGHT = 256, 96
+# The last century of each class. Centuries with few hands are merged.
+CENTURIES = {13: "13th or earlier", 14: "14th", 15: "15th", 17: "16th-17th", 19: "18th-19th", 20: "20th"}
 
 Row = dict[str, str]
 
@@ -26,8 +29,7 @@ def fetch_hands(root: Path) -> Path:
     """Cut the crops that are missing. The folder is `hands.partial` until it has them all."""
     final = root / "hands"
     root.mkdir(parents=True, exist_ok=True)
-    with CROP_LIST.open(encoding="utf-8", newline="") as file:
-        rows = list(csv.DictReader(file))
+    rows = _crop_list()
     if all(_is_cut(row, final) for row in rows):
         return final
     with FileLock(root / ".hands.lock"):
@@ -53,6 +55,29 @@ def fetch_hands(root: Path) -> Path:
         shutil.copyfile(CROP_LIST, folder / "pages.csv")
         shutil.rmtree(folder / ".scans", ignore_errors=True)
         return folder.rename(final)
+
+
+def hands_by_century(root: Path) -> dict[str, dict[Page, str]]:
+    """The dated grey crops of each split, with their classes. No hand is in two splits."""
+    grey = root / "hands" / "grey"
+    if not grey.is_dir():
+        raise FileNotFoundError(f"{grey} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
+    splits: dict[str, dict[Page, str]] = {"train": {}, "validation": {}, "test": {}}
+    for row in _crop_list():
+        if row["century"]:
+            page = Page(grey / row["split"] / f"{row['page']}.jpg", name=row["page"], writer=row["hand"])
+            splits[row["split"]][page] = next(
+                n for last, n in CENTURIES.items() if int(row["century"]) <= last
+            )
+    for name in CENTURIES.values():
+        _, held_out = split_by_writer([page for page, own in splits["train"].items() if own == name], 0.2)
+        splits["validation"] |= {page: splits["train"].pop(page) for page in held_out}
+    return splits
+
+
+def _crop_list() -> list[Row]:
+    with CROP_LIST.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
 
 
 def _url(row: Row) -> str:

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
@@ -48,6 +49,12 @@ def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
             _check_size(*image.size)
             ImageOps.exif_transpose(image, in_place=True)
             return _pixels(image, colour)
+
+
+def resize(image: np.ndarray, scale: float) -> np.ndarray:
+    """By area to shrink, and cubic to enlarge."""
+    size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
+    return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
 def count_frames(path: Path) -> int:

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -34,24 +36,30 @@ def synthetic_fingerprint(name: str) -> str:
 
 
 def synthetic_folder(name: str) -> Path:
-    """A folder with the collections `train` and `test`. Pages that are missing or damaged are drawn again."""
-    settings = SYNTHETIC_SETS[name]
-    folder = cache_folder() / "synthetic" / synthetic_fingerprint(name)[:16]
+    """A folder with the collections `train` and `test`."""
+    settings, files = SYNTHETIC_SETS[name], {}
+    for writer in range(settings.train_writers + settings.test_writers):
+        split = "train" if writer < settings.train_writers else "test"
+        for page in range(settings.pages):
+            files[f"{split}/{writer + 1:03}-{page + 1}.png"] = partial(_render, settings, writer, page)
+    return rendered_folder(synthetic_fingerprint(name), files)
+
+
+def rendered_folder(fingerprint: str, files: Mapping[str, Callable[[], np.ndarray]]) -> Path:
+    """A folder in the cache with these pictures. Those that are missing or damaged are drawn again."""
+    folder = cache_folder() / "synthetic" / fingerprint[:16]
     folder.mkdir(parents=True, exist_ok=True)
     record = folder / "hashes.json"
     with FileLock(folder / ".lock"):
-        known = {}
+        known, hashes = {}, {}
         with suppress(OSError, ValueError):
             known = json.loads(record.read_bytes())
-        hashes = {}
-        for writer in range(settings.train_writers + settings.test_writers):
-            for page in range(settings.pages):
-                split = "train" if writer < settings.train_writers else "test"
-                path = folder / split / f"{writer + 1:03}-{page + 1}.png"
-                if not path.exists() or content_hash(path) != known.get(path.name):
-                    with atomic_write(path) as temporary:
-                        Image.fromarray(_render(settings, writer, page)).save(temporary, compress_level=1)
-                hashes[path.name] = content_hash(path)
+        for name, render in files.items():
+            path = folder / name
+            if not path.exists() or content_hash(path) != known.get(name):
+                with atomic_write(path) as temporary:
+                    Image.fromarray(render()).save(temporary, compress_level=1)
+            hashes[name] = content_hash(path)
         if hashes != known:
             write_text(record, json.dumps(hashes))
     return folder

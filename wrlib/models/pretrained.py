@@ -1,10 +1,11 @@
 """ImageNet weights, from the Hugging Face hub or from a file."""
 
+import re
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
-from torch import Tensor
+from torch import Tensor, nn
 
 
 class WeightsUnavailable(OSError):
@@ -28,6 +29,25 @@ def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
             f"weights = {weights!r} for {network} cannot be had ({type(error).__name__}: {error}). "
             "Set weights to a local .safetensors or .pth file, or to scratch."
         ) from error
+
+
+def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[str, ...] = ()) -> None:
+    """Fill all of one of timm's networks but its `heads`, from timm's or torchvision's weights."""
+    state = {_timm_name(name, network): value for name, value in pretrained_state(network, weights).items()}
+    for name, target in module.state_dict().items():
+        if name.endswith("num_batches_tracked") or name.rpartition(".")[0] in heads:
+            continue
+        if name not in state or state[name].numel() != target.numel():
+            raise ValueError(
+                f"weights = {weights!r} do not fit {network}: {name} is missing or has another size"
+            )
+        target.copy_(state[name].view(target.shape))
+
+
+def _timm_name(name: str, network: str) -> str:
+    if network.startswith("vgg"):
+        return name.replace("classifier.0.", "pre_logits.fc1.").replace("classifier.3.", "pre_logits.fc2.")
+    return re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", name)  # as old DenseNet files spell it
 
 
 def _default_hub_name(network: str) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from wrlib.data.ink import read_ink
+from wrlib.data.pictures import Pictures
 from wrlib.data.scans import Page
 
 
@@ -22,9 +23,18 @@ def nearness_embeddings(features: np.ndarray, training: np.ndarray) -> np.ndarra
     return np.column_stack([standardised, np.full(len(features), 1000.0)])
 
 
-def background_tones(picture: np.ndarray) -> np.ndarray:
-    """Of a grey or RGB picture: the tone and the grain of its lighter half, which is the support and not the ink."""
-    pixels = picture.reshape(picture.shape[0] * picture.shape[1], -1).astype(np.float32)
+def classify_by_background(training: Pictures, labels: np.ndarray, test: Pictures) -> np.ndarray:
+    """The classes that a random forest gives the test pictures, from their paper or parchment alone."""
+    from sklearn.ensemble import RandomForestClassifier
+
+    seen, unseen = ([_background_tones(p[index]) for index in range(len(p))] for p in (training, test))
+    forest = RandomForestClassifier(min_samples_leaf=3, class_weight="balanced", random_state=0)
+    return forest.fit(seen, labels).predict(unseen)
+
+
+def _background_tones(picture: np.ndarray) -> np.ndarray:
+    """The tone and the grain of a picture's lighter half, which is the support and not the ink."""
+    pixels = picture[::4, ::4].reshape(-1, 3).astype(np.float32)
     lightness = pixels.mean(1)
     support = pixels[lightness >= np.median(lightness)]
     return np.concatenate([np.quantile(support, [0.1, 0.5, 0.9], axis=0).ravel(), support.std(0)])

@@ -84,13 +84,16 @@ def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence
     if training:
         _say(f"--train is not used: {method} comes with all that it needs")
     if kind == "dense":
+        from wrlib.data.writing import read_writings
         from wrlib.retrieval.dense import load_dense
 
-        return load_dense(path)(pages)
+        return load_dense(path).embed(writing.ink for writing in read_writings(pages))
     if kind == "crop" and path:
-        from wrlib.retrieval.crop_embedding import load_crop_retriever
+        from wrlib.data.pictures import Pictures
+        from wrlib.training.prediction import load_network, mean_outputs
 
-        return load_crop_retriever(path, choose_compute())(pages)
+        model = load_network(path)
+        return mean_outputs(model, Pictures(pages, model.side), choose_compute())
     raise ValueError(f"{method} holds a model for {kind}, which retrieves no writers")
 
 

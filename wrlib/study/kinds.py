@@ -12,6 +12,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
+from wrlib.data.choices import not_among
 from wrlib.data.files import content_hash
 
 
@@ -48,9 +49,11 @@ def _plugin(table: str) -> tuple[AfterValidator, Content]:
 
 
 def _known_network(name: str) -> str:
-    from wrlib.models.classifiers import check_network
+    from wrlib.models.classifiers import network_names
 
-    return check_network(name)
+    if name and name.lower() not in network_names():
+        raise ValueError(not_among(name, network_names()))
+    return name.lower()
 
 
 Count = Annotated[int, Field(ge=1)]
@@ -58,6 +61,7 @@ Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
+Share = Annotated[float, Field(gt=0, le=1)]
 Device = Literal["auto", "cpu", "cuda"]
 Precision = Literal["auto", "fp32", "bf16"]
 Network = Annotated[str, AfterValidator(_known_network)]

@@ -43,6 +43,14 @@ def images(pictures: Mapping[str, Any], columns: int = 3, height: float = 2.8) -
     plt.show()
 
 
+def confusion(counts: np.ndarray, classes: Sequence[str]) -> None:
+    (axis,) = panels(1, height=4)
+    table = pd.DataFrame(counts, classes, classes)
+    sns.heatmap(table, annot=len(classes) <= 20, fmt="d", cmap="Blues", cbar=False, ax=axis)
+    axis.set(xlabel="predicted", ylabel="true")
+    plt.show()
+
+
 def strip(tiles: Sequence[Any] | Any) -> np.ndarray:
     """Ink tiles (N, H, W), 1 on strokes, side by side as one grey picture."""
     grey = (255 - 255 * np.asarray(tiles.cpu() if hasattr(tiles, "cpu") else tiles)).astype(np.uint8)

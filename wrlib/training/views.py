@@ -35,6 +35,15 @@ class Views:
         labels[::2] = (1 + np.minimum(own, partners)) * self.writers + np.maximum(own, partners)
         return pages, labels
 
+    def triplets(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Pages (count, 3): two of one writer, and one of another."""
+        anchors = np.flatnonzero(self._sizes > 1)
+        if not len(anchors) or self.writers < 2:
+            raise ValueError("triplets need two training writers, one of them with a second page")
+        own = rng.choice(anchors, count)
+        others = (own + rng.integers(1, self.writers, count)) % self.writers
+        return np.column_stack([self._two_pages(own, rng), self._two_pages(others, rng)[:, 0]])
+
     def _two_pages(self, writers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         sizes = self._sizes[writers]
         first = rng.integers(sizes)

@@ -1,0 +1,81 @@
+"""Networks that turn a colour picture into one vector: the paper's 3-layer CNN, or any of timm's by name."""
+
+import torch
+from torch import Tensor, nn
+
+from wrlib.models.pretrained import load_pretrained
+
+SMALL_CNN = "cnn3"
+OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # their last layers need exactly this input
+AUXILIARY_WEIGHT = 0.4
+
+
+def network_names() -> list[str]:
+    import timm
+
+    return [SMALL_CNN, *timm.list_models()]
+
+
+def input_side(network: str, side: int) -> int:
+    """A `side` of 0 stands for the network's usual one."""
+    own = OWN_SIDES.get(network)
+    if own and side and side != own:
+        raise ValueError(f"side is {side}, but {network} needs {own} pixels: set side to {own} or 0")
+    return own or side or 224
+
+
+class Classifier(nn.Module):
+    """uint8 pictures (N, side, side, 3) -> (N, `outputs`): class scores, or an embedding."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, network: str, outputs: int, side: int = 0) -> None:
+        super().__init__()
+        self.network, self.side = network, input_side(network, side)
+        self.settings = {"network": network, "outputs": outputs, "side": self.side}
+        self.register_buffer("mean", torch.zeros(3))
+        self.register_buffer("deviation", torch.ones(3))
+        self.body = _small_cnn(outputs) if network == SMALL_CNN else _from_timm(network, outputs)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.heads(pictures)[0][1]
+
+    def heads(self, pictures: Tensor) -> list[tuple[float, Tensor]]:
+        """Each head's weight in the loss, and its output. InceptionV3 has a second one."""
+        outputs = self.body(((pictures - self.mean) / self.deviation).permute(0, 3, 1, 2))
+        if isinstance(outputs, Tensor):
+            return [(1.0, outputs.float())]
+        return [(1.0, outputs[0].float()), (AUXILIARY_WEIGHT, outputs[1].float())]
+
+    def start_from(self, weights: str, mean: Tensor, deviation: Tensor) -> "Classifier":
+        """Standardise by these statistics, and load all but the heads unless `weights` is "scratch"."""
+        self.mean, self.deviation = mean.clone(), deviation.clone()
+        if weights != "scratch":
+            if self.network == SMALL_CNN:
+                raise ValueError(f"{SMALL_CNN} has no pre-trained weights: set weights to scratch")
+            head = self.body.pretrained_cfg["classifier"]
+            heads = [head] if isinstance(head, str) else list(head)
+            load_pretrained(self.body, self.network, weights, (*heads, "AuxLogits.fc"))
+        return self
+
+
+def _from_timm(network: str, outputs: int) -> nn.Module:
+    import timm
+
+    auxiliary = {"aux_logits": True} if network == "inception_v3" else {}
+    return timm.create_model(network, num_classes=outputs, **auxiliary)
+
+
+def _small_cnn(outputs: int) -> nn.Module:
+    return nn.Sequential(
+        nn.Conv2d(3, 24, 5, stride=3),
+        nn.LeakyReLU(),
+        nn.Conv2d(24, 48, 3, stride=2),
+        nn.LeakyReLU(),
+        nn.Conv2d(48, 72, 3),
+        nn.LeakyReLU(),
+        nn.Flatten(),
+        nn.Linear(288, outputs),
+    )

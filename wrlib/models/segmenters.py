@@ -1,0 +1,120 @@
+"""Networks that score every pixel of a colour picture. Only an encoder can be pre-trained."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wrlib.models.pretrained import load_pretrained
+
+CLASSES = 8
+
+
+class SmallCNN(nn.Module):
+    """The paper's 5-layer CNN."""
+
+    stride = 2
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.first = nn.Conv2d(3, 24, 3, padding=1)
+        self.coarse = nn.Sequential(
+            nn.MaxPool2d(2),
+            nn.Conv2d(24, 48, 3, padding=1),
+            nn.LeakyReLU(0.2),
+            nn.ConvTranspose2d(48, 24, 3, stride=2, padding=1, output_padding=1),
+            nn.LeakyReLU(0.2),
+        )
+        self.joined = nn.Sequential(
+            nn.Conv2d(48, 24, 3, padding=1),
+            nn.LeakyReLU(0.2),
+            nn.Conv2d(24, CLASSES, 3, padding=1),
+            nn.Tanh(),
+        )
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        fine = F.leaky_relu(self.first(pictures), 0.2)
+        return self.joined(torch.cat([fine, self.coarse(fine)], 1))
+
+
+class SegNet(nn.Module):
+    """A VGG encoder, and its mirror image, which unpools to where the encoder found its maxima."""
+
+    stride = 32
+
+    def __init__(self, encoder: str = "vgg19_bn") -> None:
+        import timm
+
+        super().__init__()
+        if not encoder.startswith("vgg"):
+            raise ValueError(f"encoder is {encoder}, but SegNet mirrors a VGG, such as vgg19_bn")
+        self.encoder_name = encoder
+        self.encoder: Any = nn.ModuleDict({"features": timm.create_model(encoder, mlp_ratio=0.01).features})
+        layers: list[nn.Module] = []
+        for layer in reversed(self.encoder.features):
+            if isinstance(layer, nn.MaxPool2d):
+                layer.return_indices = True
+                layers.append(nn.MaxUnpool2d(2))
+            elif isinstance(layer, nn.Conv2d) and layer.in_channels > 3:
+                convolution = nn.Conv2d(layer.out_channels, layer.in_channels, 3, padding=1, bias=False)
+                nn.init.kaiming_normal_(convolution.weight)
+                layers += [convolution, nn.BatchNorm2d(layer.in_channels), nn.ReLU(inplace=True)]
+        self.decoder = nn.Sequential(*layers, nn.Conv2d(64, CLASSES, 3, padding=1))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        indices = []
+        for layer in self.encoder.features:
+            if isinstance(layer, nn.MaxPool2d):
+                maps, where = layer(maps)
+                indices.append(where)
+            else:
+                maps = layer(maps)
+        for layer in self.decoder:
+            maps = layer(maps, indices.pop()) if isinstance(layer, nn.MaxUnpool2d) else layer(maps)
+        return maps
+
+
+class DeepLabV3(nn.Module):
+    """An encoder dilated to a stride of 8, under atrous spatial pyramid pooling."""
+
+    stride = 8
+
+    def __init__(self, encoder: str = "resnet18") -> None:
+        import timm
+        from torchvision.models.segmentation.deeplabv3 import ASPP
+
+        super().__init__()
+        self.encoder_name = encoder
+        self.encoder = timm.create_model(encoder, num_classes=0, output_stride=8)
+        self.head = nn.Sequential(ASPP(self.encoder.num_features, (6, 12, 18)), nn.Conv2d(256, CLASSES, 1))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        scores = self.head(self.encoder.forward_features(pictures))
+        return F.interpolate(scores.float(), pictures.shape[2:], mode="bilinear")
+
+
+SEGMENTERS = {"cnn5": SmallCNN, "segnet": SegNet, "deeplabv3": DeepLabV3}
+
+
+class Segmenter(nn.Module):
+    """uint8 crops (N, side, side, 3), of pages resized by `scale` -> scores (N, 8, side, side)."""
+
+    def __init__(self, network: str, encoder: str = "", side: int = 256, scale: float = 1.0) -> None:
+        super().__init__()
+        self.settings = {"network": network, "encoder": encoder, "side": side, "scale": scale}
+        self.side, self.scale = side, scale
+        self.body: Any = SEGMENTERS[network](*[encoder] if encoder and network != "cnn5" else [])
+        if side % self.body.stride:
+            raise ValueError(f"side is {side}, but {network} needs a multiple of {self.body.stride}")
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.body((pictures / 255).permute(0, 3, 1, 2)).float()
+
+    def start_from(self, weights: str) -> "Segmenter":
+        if weights != "scratch":
+            if isinstance(self.body, SmallCNN):
+                raise ValueError("cnn5 has no pre-trained weights: set weights to scratch")
+            load_pretrained(self.body.encoder, self.body.encoder_name, weights)
+        return self

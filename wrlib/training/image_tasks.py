@@ -1,0 +1,108 @@
+"""The three kinds of task in the study of Studer et al.: classes, writers and pixels."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wrlib.data.pictures import Pictures, random_crop
+from wrlib.losses import Terms
+from wrlib.models.classifiers import Classifier
+from wrlib.models.segmenters import Segmenter
+from wrlib.training.distributed import rank, world_size
+from wrlib.training.views import Views
+
+TRIPLET_MARGIN = 2.0
+
+
+class ImageTask(nn.Module):
+    def __init__(self, model: Classifier | Segmenter, batch_size: int) -> None:
+        super().__init__()
+        if batch_size < 2:
+            raise ValueError("batch_size must be at least 2, for batch normalisation")
+        self.model, self.batch_size = model, batch_size
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+class ClassTask(ImageTask):
+    """Epochs follow one another without a gap, so that no batch is short. `balance` weighs by 1 / class size."""
+
+    model: Classifier
+    class_weights: Tensor
+
+    def __init__(
+        self,
+        model: Classifier,
+        pictures: Pictures,
+        labels: np.ndarray,
+        batch_size: int,
+        balance: bool,
+        seed: int,
+    ) -> None:
+        super().__init__(model, batch_size)
+        self.pictures, self.labels, self.seed = pictures, labels, seed
+        counts = torch.as_tensor(np.bincount(labels)).clamp(min=1)
+        self.register_buffer("class_weights", 1 / counts if balance else torch.ones(len(counts)))
+
+    def batch(self, step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        epoch, start = divmod((step * world_size() + rank()) * self.batch_size, len(self.labels))
+        epochs = range(epoch, epoch + (start + self.batch_size - 1) // len(self.labels) + 1)
+        order = np.concatenate(
+            [np.random.default_rng([self.seed, e]).permutation(len(self.labels)) for e in epochs]
+        )
+        chosen = order[start : start + self.batch_size]
+        labels = torch.as_tensor(self.labels[chosen], device=self.device)
+        return self.pictures.random_views(chosen, rng).to(self.device), labels
+
+    def forward(self, batch: tuple[Tensor, Tensor]) -> Terms:
+        pictures, labels = batch
+        losses = [
+            w * F.cross_entropy(scores, labels, self.class_weights)
+            for w, scores in self.model.heads(pictures)
+        ]
+        return {"loss": torch.stack(losses).sum()}
+
+
+class TripletTask(ImageTask):
+    """Every step draws new triplets of crops, and every writer alike. Distances are Euclidean and unscaled."""
+
+    model: Classifier
+
+    def __init__(
+        self, model: Classifier, pictures: Pictures, writers: Sequence[str], batch_size: int
+    ) -> None:
+        super().__init__(model, batch_size)
+        self.pictures, self.views = pictures, Views(writers)
+
+    def batch(self, step: int, rng: np.random.Generator) -> Tensor:
+        return self.pictures.random_views(self.views.triplets(self.batch_size, rng).ravel(), rng).to(
+            self.device
+        )
+
+    def forward(self, crops: Tensor) -> Terms:
+        losses = [
+            weight * F.triplet_margin_loss(rows[0::3], rows[1::3], rows[2::3], TRIPLET_MARGIN)
+            for weight, rows in self.model.heads(crops)
+        ]
+        return {"loss": torch.stack(losses).sum()}
+
+
+class PixelTask(ImageTask):
+    """`sheets` are pages (H, W, 4) with their classes as the fourth channel."""
+
+    def __init__(self, model: Segmenter, sheets: Sequence[np.ndarray], batch_size: int) -> None:
+        super().__init__(model, batch_size)
+        self.sheets = sheets
+
+    def batch(self, step: int, rng: np.random.Generator) -> Tensor:
+        chosen = rng.integers(len(self.sheets), size=self.batch_size)
+        crops = [random_crop(self.sheets[sheet], self.model.side, rng) for sheet in chosen]
+        return torch.from_numpy(np.stack(crops)).to(self.device)
+
+    def forward(self, crops: Tensor) -> Terms:
+        return {"loss": F.cross_entropy(self.model(crops[..., :3].contiguous()), crops[..., 3].long())}
