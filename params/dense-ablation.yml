@@ -1,17 +1,19 @@
 title: What matters in the dense retriever
 about: >
-  Each run changes one thing in the first, and is scored on validation writers alone. A manuscript stands in for
-  a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts.
+  Each run changes one thing in the first, at a short budget, and is scored on validation writers alone.
+  A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
+  manuscripts.
 
 shared:
   data: hands
+  find_writing: true
   weights: imagenet
   width: 64
   channels: 128
-  fine_blocks: 2
-  steps: 800
-  batch_size: 128
-  whitening_windows: 4096
+  fine_blocks: 1
+  steps: 200
+  batch_size: 32
+  whitening_windows: 2048
   score_test: false
 
 grids:
@@ -19,17 +21,16 @@ grids:
   changed:
     notebook: dense
     cases:
-      - {steps: [0, 2400]}
+      - {steps: 0}
       - {weights: scratch}
-      - {fine_blocks: 1}
+      - {fine_blocks: 2}
       - {reshaped: false, mirrored: false}
       - {mirrored: false}
       - {jitter: 0}
       - {train_pooling: mean}
       - {pooling: mean, ridge: 0.01}
       - {page_whitening: pca}
-      - {ridge: [0.3, 3]}
-      - {cell_dimensions: 64}
+      - {ridge: 0.3}
       - {learning_rate: 0.003}
       - {temperature: 0.05}
 
