@@ -1,8 +1,10 @@
 """The `wrlib` command: flags to calls. Each command imports what it needs, so that --help is instant."""
 
 import argparse
+import io
 import json
 import sys
+import warnings
 from collections.abc import Callable
 from pathlib import Path
 
@@ -56,6 +58,48 @@ def evaluate(arguments: argparse.Namespace) -> None:
         )
 
 
+def index(arguments: argparse.Namespace) -> int:
+    from wrlib.search import export_embeddings, open_index, update_index
+
+    update = update_index(arguments.folder, arguments.out, arguments.model, arguments.labels)
+    for name, cause in update.left_out.items():
+        print(f"wrlib: left out {name}: {cause}", file=sys.stderr)
+    print(f"{arguments.out}: {update}")
+    if arguments.export:
+        export_embeddings(open_index(arguments.out), arguments.export)
+    return int(not update.pages)
+
+
+def search(arguments: argparse.Namespace) -> int:
+    from wrlib.search import find_matches, open_index, query_pages, read_query, results
+
+    opened, answers, failed = open_index(arguments.index, arguments.model), [], False
+    pages = [page for image in arguments.images for page in query_pages(image)]
+    for group in [pages] if arguments.together else [[page] for page in pages]:
+        try:
+            query = read_query(opened, group, arguments.region)
+        except ValueError as error:
+            print(f"wrlib: {error}", file=sys.stderr)
+            failed = True
+            continue
+        for caution in query.cautions:
+            print(f"wrlib: warning: {query.name}: {caution}", file=sys.stderr)
+        answers.append(find_matches(opened, query, arguments.top, arguments.other_folders))
+        print(results.as_text(answers[-1]))
+    if answers and arguments.csv:
+        results.write_table(arguments.csv, answers)
+    if answers and arguments.html:
+        results.write_page(arguments.html, opened, answers)
+    return int(failed)
+
+
+def rectangle(text: str) -> tuple[int, ...]:
+    numbers = text.replace(",", " ").split()
+    if len(numbers) != 4 or not all(number.isdecimal() for number in numbers):
+        raise argparse.ArgumentTypeError(f"expected LEFT,TOP,WIDTH,HEIGHT in whole pixels, not {text!r}")
+    return tuple(map(int, numbers))
+
+
 def count(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"expected a whole number from 1 up, not {text!r}")
@@ -103,11 +147,37 @@ def build_parser() -> argparse.ArgumentParser:
     add("--labels", type=Path, metavar="FILE", help="a table of file names and writers")
     add("--rerank", action="store_true", help="re-rank by the similarity graph")
     add("--json", action="store_true", help="print the scores as one JSON object")
+
+    add = command(index, "make a folder of scans searchable, or bring its index up to date")
+    add("folder", type=Path, metavar="FOLDER", help="the scans, in any subfolders")
+    add("--out", type=Path, required=True, metavar="INDEX", help="the index, which is a folder")
+    add("--labels", type=Path, metavar="FILE", help="a table of file names, and columns to show in results")
+    add(
+        "--model",
+        type=Path,
+        metavar="RUN",
+        help="a dense run's folder or file, in place of the shipped model",
+    )
+    add("--export", type=Path, metavar="FILE", help="also write the names and embeddings to this .npz file")
+
+    add = command(search, "find the pages whose writing is most like a query's")
+    add("index", type=Path, metavar="INDEX", help="what `wrlib index` made")
+    add("images", nargs="+", metavar="IMAGE", help="a scan; FILE#3 is the third page of a TIFF or PDF")
+    add("--top", type=count, default=10, metavar="K", help="matches for each query (default 10)")
+    add("--csv", type=Path, metavar="FILE", help="write the ranking as a table")
+    add("--html", type=Path, metavar="FILE", help="write a page that shows the evidence")
+    add("--region", type=rectangle, metavar="LEFT,TOP,WIDTH,HEIGHT", help="use this rectangle, in pixels")
+    add("--together", action="store_true", help="the images are one hand: make one query of them")
+    add("--other-folders", action="store_true", help="leave out matches from the query's own folder")
+    add("--model", type=Path, metavar="RUN", help="stop unless the index was made with this model")
     return parser
 
 
 def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    warnings.formatwarning = lambda message, *_, **__: f"wrlib: warning: {message}\n"
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be one that the terminal cannot spell
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         return arguments.call(arguments) or 0
     except (ValueError, OSError) as error:

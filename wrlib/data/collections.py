@@ -6,7 +6,7 @@ import posixpath
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -17,43 +17,40 @@ LABEL_FILES = ("labels.csv", "labels.tsv", "labels.txt")
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
 
 
-def read_collection(
-    folder: Path,
-    labels: Path | None = None,
-    writers_required: bool = True,
-    on_error: Callable[[str, str], None] | None = None,
-) -> list[Page]:
+def read_collection(folder: Path, labels: Path | None = None, writers_required: bool = True) -> list[Page]:
     """Every page under `folder`, in order of name. Only the headers of the files are read.
 
     The writer is the label file's (by default the folder's own `labels.csv`), else the top subfolder's
     name, else the file name up to its first "-". Without `writers_required` the label file needs no writer
-    column. An unreadable file raises, or is passed to `on_error(name, cause)` and left out.
+    column.
     """
-    pages = list_pages(Path(folder), on_error)
+    pages = list_pages(Path(folder))
     labels = labels or find_label_file(Path(folder))
-    return _apply_labels(pages, Path(labels), writers_required) if labels and pages else pages
+    return apply_labels(pages, Path(labels), writers_required) if labels else pages
 
 
-def list_pages(folder: Path, on_error: Callable[[str, str], None] | None = None) -> list[Page]:
+def list_pages(folder: Path) -> list[Page]:
     """The same without any label file."""
+    pages = []
+    for name in list_files(folder):
+        path, frames = folder / name, count_frames(folder / name)
+        writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
+        pages += [Page(path, frame, page_name(name, frame, frames), writer) for frame in range(frames)]
+    return pages
+
+
+def page_name(file: str, frame: int, frames: int) -> str:
+    return f"{file}#{frame + 1}" if frames > 1 else file
+
+
+def list_files(folder: Path) -> list[str]:
+    """The paths of the scans within `folder`, sorted. No file is opened."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
     names = sorted(path.relative_to(folder).as_posix() for path in _scan_files(folder, ()))
     if not names:
         raise ValueError(f"{folder}: the folder holds no images (JPEG, PNG, JPEG 2000, TIFF or PDF)")
-    pages = []
-    for name in names:
-        path = folder / name
-        try:
-            frames = count_frames(path)
-        except (ValueError, OSError) as error:
-            if on_error is None:
-                raise
-            on_error(name, str(error).removeprefix(f"{path}: "))
-            continue
-        writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
-        pages += [Page(path, n, f"{name}#{n + 1}" if frames > 1 else name, writer) for n in range(frames)]
-    return pages
+    return names
 
 
 def find_label_file(folder: Path) -> Path | None:
@@ -99,7 +96,7 @@ def _scan_files(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
             yield path
 
 
-def _apply_labels(pages: list[Page], path: Path, writers_required: bool) -> list[Page]:
+def apply_labels(pages: list[Page], path: Path, writers_required: bool) -> list[Page]:
     labels = read_labels(path, required=writers_required)
     rows = match_rows(pages, list(labels), path)
     unlabelled = [page.name for page in pages if page not in rows or not labels[rows[page]].value]

@@ -13,7 +13,6 @@ from wrlib.study.claims import (
     Claim,
     all_of,
     better,
-    describe,
     no_better,
 )
 from wrlib.study.results import Result, Study
