@@ -1,5 +1,7 @@
-"""95% intervals for retrieval scores. A writer's pages are not independent, so writers are resampled."""
+"""95% intervals. A writer's pages are not independent, so for retrieval scores writers are resampled."""
 
+import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,6 +45,19 @@ def paired_difference(sums_a: np.ndarray, sums_b: np.ndarray, queries: np.ndarra
         draws += rng.standard_t(seeds - 1, RESAMPLES) * by_seed.std(ddof=1) / np.sqrt(seeds)
     low, high = np.quantile(draws, [0.025, 0.975])
     return Difference(float(by_seed.mean()), float(low), float(high), seeds)
+
+
+def welch(a: Sequence[float], b: Sequence[float]) -> tuple[Difference, float]:
+    """A minus B from one score a seed, and the two-sided p of Welch's t-test. One seed bounds nothing."""
+    from scipy import stats
+
+    mean, seeds = float(np.mean(a) - np.mean(b)), min(len(a), len(b))
+    if seeds < 2:
+        return Difference(mean, -np.inf, np.inf, seeds), np.nan
+    with warnings.catch_warnings(action="ignore"):  # about seeds that all score the same
+        test = stats.ttest_ind(a, b, equal_var=False)
+    low, high = np.nan_to_num(test.confidence_interval(), nan=mean)
+    return Difference(mean, float(low), float(high), seeds), float(test.pvalue)
 
 
 def _resampled_means(sums: np.ndarray, queries: np.ndarray, rng: np.random.Generator) -> np.ndarray:

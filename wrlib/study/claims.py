@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from math import isfinite
 
 from wrlib.metrics.intervals import Difference
 
@@ -52,5 +53,9 @@ def all_of(paper_says: str, parts: Sequence[Claim]) -> Claim:
 def describe(difference: Difference) -> str:
     """In points, with what the interval covers."""
     covers = f"{difference.seeds} seeds" if difference.seeds > 1 else "one seed"
-    mean, low, high = (100 * value for value in (difference.mean, difference.low, difference.high))
-    return f"{mean:+.1f} [{low:+.1f}, {high:+.1f}], {covers}".replace("-", "−")
+    interval = f" [{points(difference.low)}, {points(difference.high)}]" if isfinite(difference.low) else ""
+    return f"{points(difference.mean)}{interval}, {covers}"
+
+
+def points(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}".replace("-", "−")

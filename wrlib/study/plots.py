@@ -22,6 +22,24 @@ def panels(count: int, columns: int = 3, height: float = 2.8, **settings: Any) -
     return list(axes.flat[:count])
 
 
+def one_legend() -> None:
+    """Replace the legends of the current figure's panels by one above them all."""
+    figure, entries = plt.gcf(), {}
+    for axis in figure.axes:
+        handles, labels = axis.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if legend := axis.get_legend():
+            legend.remove()
+    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=5, frameon=False)
+
+
+def scaling(axis: plt.Axes, curves: Sequence[dict], score: str, label: str, colour: Any) -> None:
+    """The mean over runs of the canonical curve, within the range of the shuffled ones."""
+    line, low, high = (100 * np.mean([c[score + part] for c in curves], 0) for part in ("", "_low", "_high"))
+    axis.plot(curves[0]["writers"], line, label=label, color=colour, marker="." if len(line) < 4 else None)
+    axis.fill_between(curves[0]["writers"], low, high, color=colour, alpha=0.12, linewidth=0)
+
+
 def learning_curves(history: pd.DataFrame) -> None:
     terms = [name for name in history if name not in ("step", "seconds")]
     if history.empty:

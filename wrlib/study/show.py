@@ -1,13 +1,15 @@
 """Prose, tables and captions for summary notebooks. What they display goes into the report."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from html import escape
 from statistics import fmean, stdev
 
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
+from wrlib.study.claims import NOT_RUN, Claim, describe
 from wrlib.study.results import Result
+from wrlib.study.twins import Measure, Pair, gain
 
 # The parameters that make up a run's budget, and how a caption names them.
 BUDGET = {
@@ -22,9 +24,7 @@ def text(markdown: str) -> None:
     display(Markdown(markdown))
 
 
-def table(
-    rows: pd.DataFrame | Sequence[dict], runs: Sequence[Result] = (), note: str = "", folded: str = ""
-) -> None:
+def table(rows: dict | Sequence[dict], runs: Sequence[Result] = (), note: str = "", folded: str = "") -> None:
     """`runs` and `note` make the caption. With `folded`, the table opens on a click on those words."""
     frame = pd.DataFrame(rows)
     if frame.empty:
@@ -34,6 +34,30 @@ def table(
     display(HTML(f"<details><summary>{escape(folded)}</summary>{html}</details>" if folded else html))
     if runs or note:
         caption(runs, note)
+
+
+def claims(judged: Sequence[Claim], runs: Sequence[Result] = (), note: str = "") -> None:
+    def row(claim: Claim) -> dict[str, str]:
+        return {"the paper says": claim.paper_says, "measured": claim.measured, "verdict": claim.verdict}
+
+    numbered = list(enumerate(judged, 1))
+    table([{"": number} | row(claim) for number, claim in numbered], runs, note)
+    parts = [{"": n} | row(part) for n, claim in numbered for part in claim.parts if claim.verdict != NOT_RUN]
+    if parts:
+        table(parts, folded="Every part of each claim")
+
+
+def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> None:
+    """A row for each change that ran: its score, its twin's, and the difference."""
+    rows = []
+    for name, pairs in pairs_by_name.items():
+        if difference := gain(pairs, measure):
+            changed, plain = (mean_sd(map(measure.of, side)) for side in zip(*pairs, strict=True))
+            rows.append(
+                {"change": name, "with": changed, "without": plain, "difference": describe(difference)}
+            )
+    runs = [run for pairs in pairs_by_name.values() for pair in pairs for run in pair]
+    table(rows, runs, f"{measure} in percent, with paired 95% intervals")
 
 
 def caption(runs: Sequence[Result], note: str = "") -> None:
