@@ -1,8 +1,14 @@
 import os
+import threading
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+import numpy as np
 import pytest
 from hypothesis import settings
+
+from wrlib.data.synthetic import Style, random_text, render_page
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -11,6 +17,7 @@ settings.load_profile("quick")
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
         yield
 
@@ -20,3 +27,50 @@ def real_data():
     if not os.environ.get("WRLIB_DATA"):
         pytest.skip("needs real manuscripts: set WRLIB_DATA")
     return Path(os.environ["WRLIB_DATA"])
+
+
+@pytest.fixture(scope="session")
+def handwriting():
+    def page(writer=0, text=0, size=(288, 384)):
+        rng = np.random.default_rng([writer, text + 1])
+        return render_page(Style.random(np.random.default_rng(writer)), random_text(rng), size, rng)
+
+    return page
+
+
+@pytest.fixture(scope="session")
+def bank(private_cache):
+    from wrlib.data.patches import PatchBank
+    from wrlib.data.writer_sets import load_writer_set
+
+    return PatchBank(load_writer_set("synthetic-tiny").train)
+
+
+class RangeHandler(SimpleHTTPRequestHandler):
+    def do_GET(self):
+        path = Path(self.translate_path(self.path))
+        if not path.is_file():
+            return self.send_error(404)
+        start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        self.server.starts.append(start)
+        content = path.read_bytes()[start:]
+        self.send_response(206 if start else 200)
+        self.send_header("Content-Length", str(len(content)))
+        self.end_headers()
+        self.wfile.write(content[: self.server.breaks_after])
+
+    def log_message(self, *_):
+        pass
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """Serves `server.folder` at `server.url` on loopback, and hangs up after `breaks_after` bytes."""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (folder := tmp_path / "served").mkdir()
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(RangeHandler, directory=folder)) as http:
+        http.folder, http.url = folder, f"http://127.0.0.1:{http.server_port}"
+        http.starts, http.breaks_after = [], None
+        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
+        yield http
+        http.shutdown()

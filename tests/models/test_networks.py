@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import torch
+import torchvision
+
+from wrlib.data.layout_labels import BLUES
+from wrlib.data.pictures import Pictures
+from wrlib.models.classifiers import Classifier
+from wrlib.models.pretrained import WeightsUnavailable
+from wrlib.models.segmenters import Segmenter
+from wrlib.training.compute import choose_compute
+from wrlib.training.image_tasks import ClassTask, PixelTask
+from wrlib.training.loop import train
+from wrlib.training.prediction import label_page, load_network, mean_outputs, save_network
+
+CPU = choose_compute("cpu", "fp32")
+PLAIN = torch.zeros(3), torch.full((3,), 255.0)
+IMAGES = np.random.default_rng(0).integers(256, size=(3, 28, 28), dtype=np.uint8)
+
+
+def first_weights(model):
+    return next(model.parameters()).detach().clone()
+
+
+@pytest.mark.parametrize("network", ["cnn3", "vgg19_bn", "inception_v3", "resnet152", "densenet121"])
+def test_each_classifier_takes_torchvisions_weights_trains_and_predicts(network, tmp_path):
+    model = Classifier(network, 3, {"cnn3": 0, "inception_v3": 0}.get(network, 32))
+    if network != "cnn3":
+        quick = {"init_weights": False} if network in ("vgg19_bn", "inception_v3") else {}
+        stock = torchvision.models.get_model(network, **quick)
+        torch.save(stock.state_dict(), tmp_path / "w.pth")
+        model.start_from(str(tmp_path / "w.pth"), *PLAIN)
+        assert torch.equal(first_weights(model), first_weights(stock))
+        (tmp_path / "w.pth").unlink()
+    before, pictures = first_weights(model), Pictures(IMAGES, model.side, whole=True)
+    # Three images in batches of two would leave a last batch of one.
+    task = ClassTask(model, pictures, np.arange(3), 2, True, 0)
+    train(task, CPU, steps=2, learning_rate=1e-6, optimiser="sgd", momentum=0)
+    assert not torch.equal(first_weights(model), before)
+    outputs = mean_outputs(model, pictures, CPU)
+    assert outputs.shape == (3, 3) and np.isfinite(outputs).all()
+
+
+@pytest.mark.parametrize(
+    ("network", "encoder"), [("cnn5", ""), ("segnet", "vgg19_bn"), ("deeplabv3", "resnet18")]
+)
+def test_each_segmenter_trains_and_labels_a_page_smaller_than_its_crop(network, encoder, tmp_path):
+    model = Segmenter(network, side=32)
+    if encoder:
+        stock = torchvision.models.get_model(encoder, **({"init_weights": False} if "vgg" in encoder else {}))
+        torch.save({k: v for k, v in stock.state_dict().items() if "classifier" not in k}, tmp_path / "w.pth")
+        assert torch.equal(first_weights(model.start_from(str(tmp_path / "w.pth"))), first_weights(stock))
+    sheet, before = np.dstack([IMAGES[0]] * 3 + [IMAGES[0] // 32]), first_weights(model)
+    train(PixelTask(model, [sheet], 2), CPU, steps=1, learning_rate=0.001)
+    assert not torch.equal(first_weights(model), before)
+    labels = label_page(model, sheet[..., :3], CPU)
+    assert labels.shape == (28, 28, 3) and np.isin(labels[..., 2], BLUES).all()
+    save_network(tmp_path / "m.safetensors", model, "segmentation")
+    assert np.array_equal(
+        label_page(load_network(tmp_path / "m.safetensors", CPU), sheet[..., :3], CPU), labels
+    )
+
+
+def test_the_small_networks_have_the_papers_sizes():
+    sizes = [
+        sum(p.numel() for p in model.parameters()) for model in (Classifier("cnn3", 10), Segmenter("cnn5"))
+    ]
+    assert sizes == [46_306, 33_608]
+
+
+def test_the_sliding_window_reaches_every_pixel():
+    class ByRed(Segmenter):
+        def forward(self, pictures):
+            return torch.nn.functional.one_hot(pictures[..., 0].long() % 8, 8).permute(0, 3, 1, 2).float()
+
+    page = np.random.default_rng(0).integers(256, size=(75, 101, 3), dtype=np.uint8)
+    assert np.array_equal(label_page(ByRed("cnn5", side=32), page, CPU)[..., 2], BLUES[page[..., 0] % 8])
+
+
+def test_training_never_goes_on_from_random_weights(tmp_path):
+    with pytest.raises(WeightsUnavailable, match=r"gone\.pth"):
+        Classifier("resnet18", 2).start_from(str(tmp_path / "gone.pth"), *PLAIN)
+    torch.save({"conv1.weight": torch.zeros(64, 3, 7, 7)}, tmp_path / "part.pth")
+    with pytest.raises(ValueError, match=r"bn1\.weight is missing"):
+        Classifier("resnet18", 2).start_from(str(tmp_path / "part.pth"), *PLAIN)
+    with pytest.raises(ValueError, match="299"):
+        Classifier("inception_v3", 2, 224)

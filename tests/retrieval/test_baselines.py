@@ -1,0 +1,41 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import Ridge
+from sklearn.preprocessing import normalize
+from sklearn.svm import LinearSVC
+
+from wrlib.data.patches import PatchBank
+from wrlib.models.patch_model import PatchModel
+from wrlib.models.transformer import Transformer
+from wrlib.retrieval.exemplar_svm import exemplar_svms
+from wrlib.retrieval.patch_embedding import PatchRetriever, load_patch_retriever
+from wrlib.retrieval.sift_vlad import vlad
+from wrlib.training.compute import choose_compute
+
+
+@pytest.mark.parametrize("dimensions", [20, 300])
+def test_exemplar_svms_are_scikit_learns(dimensions):
+    rows = normalize(np.random.default_rng(0).normal(0.3, 1, (64, dimensions)))
+    for page, ours in zip(rows[:4], exemplar_svms(rows[:4], rows[4:]), strict=True):
+        svm = LinearSVC(C=1000, class_weight="balanced", tol=1e-8, max_iter=10**5)
+        theirs = svm.fit(np.vstack([page, rows[4:]]), [1] + [0] * 60).coef_
+        assert ours == pytest.approx(normalize(theirs)[0], abs=1e-3)
+
+
+def test_generalised_max_pooling_is_a_ridge_regression_for_each_centre():
+    rng = np.random.default_rng(0)
+    points, centres = rng.random((80, 6), np.float32), rng.random((3, 6), np.float32)
+    nearest = np.linalg.norm(points[:, None] - centres, axis=2).argmin(1)
+    residuals = [points[nearest == number] - centre for number, centre in enumerate(centres)]
+    weights = np.concatenate([Ridge(fit_intercept=False).fit(r, np.ones(len(r))).coef_ for r in residuals])
+    assert vlad(points, centres) == pytest.approx(weights / np.linalg.norm(weights), abs=1e-4)
+
+
+@pytest.mark.parametrize("patches", [16, 5000])
+def test_a_pages_embedding_depends_on_no_other_page_and_survives_saving(bank, patches, tmp_path):
+    compute = choose_compute("cpu", "fp32")
+    retriever = PatchRetriever(PatchModel(Transformer, width=4), compute, patches, ensemble=2)
+    together = retriever.fit_whitening(PatchBank(bank.pages[:3]), 4)(bank.pages[3:6])
+    retriever.save(tmp_path / "m.safetensors")
+    alone = load_patch_retriever(tmp_path / "m.safetensors", compute)(bank.pages[5:6])
+    assert alone[0] == pytest.approx(together[2], abs=1e-3)

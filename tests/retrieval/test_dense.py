@@ -1,0 +1,54 @@
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from wrlib.cli import main
+from wrlib.data.ink import find_ink
+from wrlib.data.writing import Writing
+from wrlib.retrieval import dense
+from wrlib.retrieval.strangers import tabulate_strangers
+from wrlib.search.evidence import cells_of, similar_pieces
+from wrlib.training.compute import choose_compute
+
+
+@pytest.fixture(scope="module")
+def retriever():
+    return dense.load_dense(compute=choose_compute("cpu", "fp32"))
+
+
+def test_the_shipped_model_is_small():
+    assert dense.SHIPPED.stat().st_size < 10_000_000
+
+
+def test_tiles_leave_no_seams_and_bf16_changes_little(retriever, handwriting, monkeypatch):
+    ink = find_ink(handwriting(size=(203, 301)))
+    (whole,) = retriever.embed([ink])
+    assert dense.load_dense(compute=choose_compute("cpu", "bf16")).embed([ink])[0] @ whole > 0.99
+    monkeypatch.setattr(dense, "TILE", 96)
+    assert retriever.embed([ink])[0] == pytest.approx(whole, abs=1e-4)
+
+
+def test_the_evidence_finds_a_copied_piece(retriever, handwriting):
+    query, match = handwriting(0), handwriting(1)
+    match[96:240, 160:360] = query[48:192, 40:240]
+    cells = [cells_of(retriever, Writing(grey < 150, grey, 48)) for grey in (query, match)]
+    own, other = similar_pieces(*cells)[0]
+    assert np.array_equal(own[12:-12, 12:-12], other[12:-12, 12:-12])
+
+
+def test_the_chance_of_a_stranger_follows_the_sample_and_the_amount_of_writing():
+    rng = np.random.default_rng(0)
+    strangers = tabulate_strangers([(100, rng.normal(0, 0.1, 10**5)), (10_000, rng.normal(0, 0.2, 10**5))])
+    assert strangers.chance(0.2, 100) == pytest.approx(0.0228, rel=0.1)
+    assert strangers.chance(0.2, 10_000) == pytest.approx(0.1587, rel=0.1)
+
+
+@pytest.mark.parametrize("flags", [[], ["--rerank"], ["--method", "sift-vlad"]])
+def test_evaluate_prints_one_json_object(tmp_path, handwriting, capsys, flags):
+    for writer, text in [(w, t) for w in range(3) for t in range(3)] + [(3, 0)]:
+        Image.fromarray(handwriting(writer, text)).save(tmp_path / f"{writer}-{text}.png")
+    assert main(["evaluate", str(tmp_path), "--json", *flags]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["pages"], scores["queries"]) == (10, 9) and scores["map"] > 0.8

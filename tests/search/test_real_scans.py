@@ -1,0 +1,38 @@
+import shutil
+
+import pytest
+from PIL import Image
+
+from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
+
+HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}
+
+
+@pytest.fixture(scope="module")
+def collection(real_data, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real") / "pages"
+    folder.mkdir()
+    for crop in (real_data / "hands/grey/test").iterdir():
+        if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS:
+            shutil.copy(crop, folder)
+    return folder
+
+
+@pytest.mark.parametrize("altered", [None, 0, 1, 2])
+def test_whole_scans_find_their_manuscript_first(real_data, collection, altered):
+    """With `altered`, that page of each manuscript is halved in size, and the next is made grey."""
+    queries = []
+    for manuscript in (real_data / "scans").iterdir():
+        (collection / manuscript.name).mkdir(exist_ok=True)
+        for number, scan in enumerate(sorted(manuscript.glob("*.jp*g"))):
+            queries.append(shutil.copyfile(scan, collection / manuscript.name / scan.name))
+            if number == altered:
+                Image.open(scan).reduce(2).save(queries[-1])
+            elif altered is not None and number == (altered + 1) % 3:
+                Image.open(scan).convert("L").save(queries[-1])
+    update_index(collection, collection.with_name("index"))
+    index = open_index(collection.with_name("index"))
+    assert len(queries) == 12 and len(index.pages) > 300
+    for query in queries:
+        matches = find_matches(index, read_query(index, query_pages(query)), top=2).matches
+        assert [match.page.path.parent.name for match in matches] == [query.parent.name] * 2, query

@@ -1,0 +1,167 @@
+"""Real studies of a small notebook, run as a user would and disturbed for real."""
+
+import json
+import os
+import random
+import re
+import signal
+import subprocess
+import sys
+import time
+
+import nbformat
+import pandas as pd
+import psutil
+import pytest
+
+SET_UP = """
+import os, time, torch
+from wrlib.models.pretrained import pretrained_state
+from wrlib.study.runs import Run
+from wrlib.training.loop import train
+"""
+WORK = """
+run = Run("toy", globals())
+if trouble == "raise":
+    raise ValueError("<b>broken</b>")
+if trouble == "exit":
+    raise SystemExit(0)
+if trouble == "weights":
+    pretrained_state("resnet18", "/no/such/file.pth")
+
+class Task(torch.nn.Linear):
+    def batch(self, step, rng):
+        with open(os.environ["STEP_LOG"], "a") as log:
+            print(seed, step, file=log)
+        time.sleep(0.05)
+        return torch.randn(4, 200)
+
+    def forward(self, batch):
+        return {"loss": super().forward(batch).square().mean()}
+
+task = Task(200, 200)
+train(task, run.compute, steps=30, learning_rate=0.01, seed=seed, folder=run.checkpoints)
+run.scores["map"] = float(task.weight.detach().abs().mean())
+run.finish("synthetic")
+"""
+
+
+class Lab:
+    def __init__(self, folder, grids="{a: {notebook: toy}}"):
+        self.folder, self.log = folder, folder / "steps.log"
+        cells = [
+            nbformat.v4.new_code_cell(code) for code in (SET_UP, 'seed = 0\ntrouble = ""\nout = ""', WORK)
+        ]
+        cells[1].metadata.tags = ["parameters"]
+        kernel = {"name": "my-laptop-env", "display_name": "mine", "language": "python"}
+        nbformat.write(
+            nbformat.v4.new_notebook(cells=cells, metadata={"kernelspec": kernel}), folder / "toy.ipynb"
+        )
+        (folder / "study.yml").write_text(f"grids: {grids}")
+        self.log.touch()
+
+    def start(self, *flags, study="study.yml", **settings):
+        environment = os.environ | {"STEP_LOG": str(self.log), "WRLIB_CHECKPOINT_SECONDS": "0"}
+        command = [sys.executable, "-m", "wrlib", "run", study, *flags]
+        return subprocess.Popen(
+            command, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True, **settings
+        )
+
+    def run(self, *flags, **settings):
+        process = self.start(*flags, **settings)
+        self.errors = process.communicate(timeout=600)[1]
+        return process.returncode
+
+    def steps(self):
+        return self.log.read_text().splitlines()
+
+    def scores(self):
+        return pd.read_csv(self.folder / "runs/study/results.csv")["map"].tolist()
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 300
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.fixture(scope="module")
+def undisturbed(tmp_path_factory):
+    lab = Lab(tmp_path_factory.mktemp("undisturbed"))
+    assert lab.run() == 0, lab.errors
+    return lab
+
+
+def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
+    (undisturbed.folder / "other.yml").write_text("include: study")
+    assert undisturbed.run(study="other.yml") == 0
+    assert "1 runs, 0 to do" in undisturbed.errors and len(undisturbed.steps()) == 30
+    (result,) = undisturbed.folder.glob("runs/store/*/result.json")
+    assert {"format_version", "parameters", "seed", "versions", "commit", "device"} <= json.loads(
+        result.read_text()
+    ).keys()
+    report = (undisturbed.folder / "runs/other/report.html").read_text()
+    (link,) = re.findall(r'(?:href|src)="([^"]+)"', report)
+    assert (undisturbed.folder / "runs/other" / link).samefile(result.with_name("run.ipynb"))
+
+
+def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path):
+    grids = "{a: {notebook: toy, trouble: [raise, exit, '']}, b: {notebook: toy, trouble: weights, optional: true}}"
+    lab = Lab(tmp_path, grids)
+    assert lab.run("--jobs", "2") == 1
+    assert "2 of 4 runs failed" in lab.errors and len(lab.scores()) == 1
+    report = (tmp_path / "runs/study/report.html").read_text()
+    assert (
+        "&lt;b&gt;broken" in report and "<b>skipped</b>" in report and "without calling run.finish" in report
+    )
+
+
+def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed):
+    lab, moments = Lab(tmp_path), sorted(random.Random(0).sample(range(3, 25), 3))
+    for moment, sent in zip(moments, (signal.SIGKILL, signal.SIGINT, signal.SIGKILL), strict=True):
+        runner, before = lab.start(), len(lab.steps())
+        wait_for(lambda: len(lab.steps()) > max(moment, before))  # noqa: B023
+        children = psutil.Process(runner.pid).children(recursive=True)
+        (children[-1] if moment == moments[-1] else runner).send_signal(sent)  # the last kill hits the kernel
+        runner.communicate(timeout=120)
+        assert runner.returncode and len(children) >= 2
+        wait_for(lambda: all(map(is_gone, children)))  # noqa: B023
+    assert lab.run() == 0, lab.errors
+    assert lab.scores() == undisturbed.scores()
+    assert len(lab.steps()) <= 30 + len(moments)
+
+
+def test_a_write_that_fails_half_way_loses_nothing(tmp_path, undisturbed):
+    resource = pytest.importorskip("resource")
+    lab = Lab(tmp_path)
+    assert lab.run(preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (200_000, 200_000))) == 1
+    assert "training.safetensors" in lab.errors and "File too large" in lab.errors
+    assert lab.run() == 0 and lab.scores() == undisturbed.scores()
+
+
+def test_two_runners_on_one_folder_compute_each_run_once(tmp_path, undisturbed):
+    lab = Lab(tmp_path, "{a: {notebook: toy, seed: [0, 1]}}")
+    other = lab.start()
+    assert lab.run() == 0 and other.communicate(timeout=600) and other.returncode == 0
+    assert len(lab.steps()) == 60 and lab.scores()[:1] == undisturbed.scores()
+
+
+def test_submitit_runs_the_same_study(tmp_path, undisturbed):
+    lab = Lab(tmp_path)
+    assert lab.run("--slurm", "cluster=local") == 0, lab.errors
+    assert lab.scores() == undisturbed.scores()
+
+
+def test_one_run_as_a_notebook_for_each_rank(tmp_path):
+    lab = Lab(tmp_path)
+    assert lab.run("--gpus-per-run", "2") == 0, lab.errors
+    (result,) = tmp_path.glob("runs/store/*/result.json")
+    assert len(lab.steps()) == 60 and "2 processes" in json.loads(result.read_text())["device"]
