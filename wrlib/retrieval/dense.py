@@ -12,6 +12,7 @@ from torch import Tensor
 
 from wrlib.models.dense import STRIDE, DenseNetwork, inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
+from wrlib.retrieval.passes import affordable_passes, changed
 from wrlib.retrieval.strangers import Strangers
 from wrlib.retrieval.whitening import Whitening
 from wrlib.training.checkpoints import find_model, load_model, prefixed, save_model, under
@@ -24,7 +25,7 @@ MARGIN = 56  # pixels around a tile: more than a cell sees beyond itself, so tha
 
 @dataclass
 class DenseRetriever:
-    """Takes ink at a line spacing of about 48 pixels. `fit_dense` fills in the whitenings."""
+    """Takes ink at a line spacing of about 48 pixels. Small pieces of writing get up to `passes` passes."""
 
     network: DenseNetwork
     compute: Compute
@@ -32,6 +33,7 @@ class DenseRetriever:
     cell_whitening: Whitening | None = None
     whitening: Whitening | None = None
     strangers: Strangers | None = None
+    passes: int = 1
 
     def embed(self, inks: Sequence[np.ndarray] | Iterator[np.ndarray]) -> np.ndarray:
         """Pages as bool (H, W) -> unit rows (N, D) in float32."""
@@ -44,10 +46,13 @@ class DenseRetriever:
     def whiten(self, described: Tensor) -> np.ndarray:
         return self.whitening(described) if self.whitening else described.cpu().numpy()
 
-    def describe_windows(self, windows: Tensor) -> Tensor:
-        """Ink (N, 1, H, W) on the device -> descriptors (N, D), not yet whitened."""
-        cells = self.cells(windows).flatten(1, 2)
-        return descriptors(pooled_sums(cells, inked_cells(windows), self.second_order))
+    def window_sums(self, windows: Tensor, passes: int) -> Tensor:
+        """Ink (N, 1, H, W) on the device -> the pooled sums of each window, as the mean over the passes."""
+        seen = (changed(windows, n) for n in range(affordable_passes(windows[0].numel(), passes)))
+        sums = [
+            pooled_sums(self.cells(ink).flatten(1, 2), inked_cells(ink), self.second_order) for ink in seen
+        ]
+        return torch.stack(sums).mean(0)
 
     @torch.no_grad()
     def cells(self, windows: Tensor) -> Tensor:
@@ -67,14 +72,14 @@ class DenseRetriever:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of all that the model's file holds."""
-        digest = hashlib.sha256()
+        digest = hashlib.sha256(str(self.passes).encode())
         for name, tensor in sorted(self._tensors().items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
         description = {"kind": "dense", "network": self.network.settings, "second_order": self.second_order}
-        save_model(path, self._tensors(), description)
+        save_model(path, self._tensors(), description | {"passes": self.passes})
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = prefixed("network", self.network.state_dict())
@@ -93,10 +98,12 @@ class DenseRetriever:
         return self.network.folded().to(self.compute.device, self._precision)
 
     def _sums(self, ink: np.ndarray) -> Tensor:
-        parts = [
-            pooled_sums(cells.flatten(1, 2), inked, self.second_order)
-            for *_, cells, inked in self._tiles(ink)
-        ]
+        if affordable_passes(ink.size, self.passes) > 1:
+            whole = torch.from_numpy(ink.copy()).to(self.compute.device)[None, None].float()
+            parts = [self.window_sums(whole, self.passes)]
+        else:
+            tiles = self._tiles(ink)
+            parts = [pooled_sums(cells.flatten(1, 2), inked, self.second_order) for *_, cells, inked in tiles]
         if not any(part.any() for part in parts):
             raise ValueError("there is no ink to describe")
         return torch.stack(parts).sum(0)
@@ -133,4 +140,5 @@ def load_dense(path: Path | None = None, compute: Compute | None = None) -> Dens
         Whitening.from_tensors(cells) if cells else None,
         Whitening.from_tensors(pages) if pages else None,
         Strangers.from_tensors(strangers) if strangers else None,
+        description["passes"],
     )

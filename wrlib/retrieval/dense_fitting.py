@@ -8,6 +8,7 @@ from torch import Tensor
 
 from wrlib.data.windows import InkWindows
 from wrlib.models.dense import inked_cells
+from wrlib.models.dense_pooling import descriptors
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.retrieval.strangers import Strangers, tabulate_strangers
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
@@ -36,7 +37,7 @@ def fit_page_whitening(
     """On `count` windows, distorted as in training. "within" shrinks what varies within a writer."""
     rng = np.random.default_rng([seed, 2])
     pages = np.resize(rng.permutation(len(windows)), count)
-    described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0)
+    described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0, passes=1)
     if kind == "within":
         retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
     else:
@@ -48,7 +49,8 @@ def embed_windows(
 ) -> np.ndarray:
     """One random window of each page. The same `draw` gives every retriever the same windows."""
     rng = np.random.default_rng([draw, 3])
-    return retriever.whiten(_describe(retriever, windows, np.arange(len(windows)), size, rng, jitter=0.0))
+    pages = np.arange(len(windows))
+    return retriever.whiten(_describe(retriever, windows, pages, size, rng, 0.0, retriever.passes))
 
 
 def fit_strangers(retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]) -> Strangers:
@@ -79,6 +81,8 @@ def _describe(
     size: tuple[int, int],
     rng: np.random.Generator,
     jitter: float,
+    passes: int,
 ) -> Tensor:
     batches = (pages[start : start + 32] for start in range(0, len(pages), 32))
-    return torch.cat([retriever.describe_windows(windows.cut(batch, size, rng, jitter)) for batch in batches])
+    cut = (windows.cut(batch, size, rng, jitter) for batch in batches)
+    return torch.cat([descriptors(retriever.window_sums(ink, passes)) for ink in cut])
