@@ -31,6 +31,8 @@ grids:
       - {pooling: mean, ridge: 0.01}
       - {page_whitening: pca}
       - {ridge: 0.3}
+      - {ridge: 3}
+      - {passes: 10, ridge: 3}
       - {learning_rate: 0.003}
       - {temperature: 0.05}
 

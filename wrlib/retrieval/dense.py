@@ -46,9 +46,9 @@ class DenseRetriever:
     def whiten(self, described: Tensor) -> np.ndarray:
         return self.whitening(described) if self.whitening else described.cpu().numpy()
 
-    def window_sums(self, windows: Tensor, passes: int) -> Tensor:
+    def window_sums(self, windows: Tensor) -> Tensor:
         """Ink (N, 1, H, W) on the device -> the pooled sums of each window, as the mean over the passes."""
-        seen = (changed(windows, n) for n in range(affordable_passes(windows[0].numel(), passes)))
+        seen = (changed(windows, n) for n in range(affordable_passes(windows[0].numel(), self.passes)))
         sums = [
             pooled_sums(self.cells(ink).flatten(1, 2), inked_cells(ink), self.second_order) for ink in seen
         ]
@@ -100,7 +100,7 @@ class DenseRetriever:
     def _sums(self, ink: np.ndarray) -> Tensor:
         if affordable_passes(ink.size, self.passes) > 1:
             whole = torch.from_numpy(ink.copy()).to(self.compute.device)[None, None].float()
-            parts = [self.window_sums(whole, self.passes)]
+            parts = [self.window_sums(whole)]
         else:
             tiles = self._tiles(ink)
             parts = [pooled_sums(cells.flatten(1, 2), inked, self.second_order) for *_, cells, inked in tiles]

@@ -37,7 +37,7 @@ def fit_page_whitening(
     """On `count` windows, distorted as in training. "within" shrinks what varies within a writer."""
     rng = np.random.default_rng([seed, 2])
     pages = np.resize(rng.permutation(len(windows)), count)
-    described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0, passes=1)
+    described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0)
     if kind == "within":
         retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
     else:
@@ -50,7 +50,7 @@ def embed_windows(
     """One random window of each page. The same `draw` gives every retriever the same windows."""
     rng = np.random.default_rng([draw, 3])
     pages = np.arange(len(windows))
-    return retriever.whiten(_describe(retriever, windows, pages, size, rng, 0.0, retriever.passes))
+    return retriever.whiten(_describe(retriever, windows, pages, size, rng, jitter=0.0))
 
 
 def fit_strangers(retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]) -> Strangers:
@@ -81,8 +81,7 @@ def _describe(
     size: tuple[int, int],
     rng: np.random.Generator,
     jitter: float,
-    passes: int,
 ) -> Tensor:
     batches = (pages[start : start + 32] for start in range(0, len(pages), 32))
     cut = (windows.cut(batch, size, rng, jitter) for batch in batches)
-    return torch.cat([descriptors(retriever.window_sums(ink, passes)) for ink in cut])
+    return torch.cat([descriptors(retriever.window_sums(ink)) for ink in cut])
