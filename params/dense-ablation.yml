@@ -1,6 +1,7 @@
 title: What matters in the dense retriever
 about: >
-  Each run changes one thing in the first, at a short budget, and is scored on validation writers alone.
+  Each run changes one thing in the first, and is scored on validation writers alone. The two settings that act
+  after training, a larger `ridge` and `passes`, are tried on the untrained network.
   A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
   manuscripts.
 
@@ -11,9 +12,9 @@ shared:
   width: 64
   channels: 128
   fine_blocks: 1
-  steps: 200
-  batch_size: 32
-  whitening_windows: 2048
+  steps: 800
+  batch_size: 128
+  whitening_windows: 4096
   score_test: false
 
 grids:
@@ -21,7 +22,6 @@ grids:
   changed:
     notebook: dense
     cases:
-      - {steps: 0}
       - {weights: scratch}
       - {fine_blocks: 2}
       - {reshaped: false, mirrored: false}
@@ -31,9 +31,10 @@ grids:
       - {pooling: mean, ridge: 0.01}
       - {page_whitening: pca}
       - {ridge: 0.3}
-      - {ridge: 3}
-      - {passes: 10, ridge: 3}
       - {learning_rate: 0.003}
       - {temperature: 0.05}
+      - {steps: 0}
+      - {steps: 0, ridge: 3}
+      - {steps: 0, ridge: 3, passes: 10}
 
 summaries: [summary_dense]

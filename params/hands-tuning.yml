@@ -1,6 +1,6 @@
 title: Learning rates for the aggregator study
 about: >
-  Every aggregator and loss gets the same three learning rates and the budget of the main study. Only
+  Three learning rates for every aggregator and loss, at the budget of the main study. Only
   validation writers are scored. The winners stand as rules in `hands.yml`.
 include: hands
 grids:
