@@ -1,0 +1,101 @@
+"""Time and peak memory at the usual size and at ten times it, on synthetic input. Each case is its own process."""
+
+import multiprocessing
+import os
+import resource
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+from timing import in_turns, seconds
+
+
+def scoring(pages: int, _: Path) -> str:
+    from wrlib.metrics import retrieval_scores
+    from wrlib.metrics.scaling import scaling_curves
+    from wrlib.retrieval.rerank import rerank
+
+    rng, writers = np.random.default_rng(0), np.arange(pages) // 5
+    rows = rng.standard_normal((pages // 5, 512), np.float32)[writers] + 2 * rng.standard_normal(
+        (pages, 512), np.float32
+    )
+    plain = seconds(lambda: retrieval_scores(rows, writers))
+    reranked = seconds(lambda: retrieval_scores(rerank(rows), writers))
+    curves = (
+        f", scaling curves {seconds(lambda: scaling_curves(rows, writers)):.1f} s" if pages <= 3600 else ""
+    )
+    return f"scoring {plain:.1f} s, re-ranking and scoring {reranked:.1f} s{curves}"
+
+
+def search(pages: int, folder: Path) -> str:
+    from wrlib.data.synthetic_sets import synthetic_folder
+    from wrlib.search import find_matches, open_index, read_query, store, update_index
+
+    update_index(synthetic_folder("synthetic") / "test", folder)
+    first = open_index(folder)
+    rng, size = np.random.default_rng(0), first.embeddings.shape[1]
+    rows = (
+        (b"%d" % n, (rng.standard_normal(size) / size**0.5).astype("<f2").tobytes())
+        for n in range(len(first.pages), pages)
+    )
+    with store.connect(folder) as (database, _):
+        database.executemany("INSERT INTO pages VALUES (?, 0, 1, '', '', '{}', 9000, ?)", rows)
+    opened = []
+    loading = seconds(lambda: opened.append(open_index(folder)))
+    query = in_turns({"": lambda: find_matches(opened[0], read_query(opened[0], first.pages[:1]))}, 5)[""]
+    return f"loading {loading:.1f} s, a query {query:.2f} s"
+
+
+def training(pages: int, folder: Path) -> str:
+    """Pages of 1,000 × 1,400 pixels. Their keypoints are found once, and written to the cache for all."""
+    os.environ["XDG_CACHE_HOME"] = str(folder)
+    from wrlib.data import patches, synthetic
+    from wrlib.data.scans import Page
+    from wrlib.models.patch_model import PatchModel
+    from wrlib.models.transformer import Transformer
+    from wrlib.training.compute import choose_compute
+    from wrlib.training.loop import train
+    from wrlib.training.patch_task import PatchTask
+
+    rng = np.random.default_rng(0)
+    grey = synthetic.render_page(synthetic.Style.random(rng), synthetic.random_text(rng), (1400, 1000), rng)
+    Image.fromarray(grey).save(folder / "page.png")
+    extracted = patches._extract(Page(folder / "page.png"))
+    patches._extract = lambda _: {name: array.copy() for name, array in extracted.items()}
+    collection, banks = [Page(folder / "page.png", n, writer=str(n // 3)) for n in range(pages)], []
+    loading = seconds(lambda: banks.append(patches.PatchBank(collection)))
+    task = PatchTask(PatchModel(Transformer), banks[0], "infonce", 16, 32)
+    step = train(task, choose_compute("cpu"), steps=12, learning_rate=0.001)["seconds"].median()
+    return f"filling the cache {loading:.0f} s, a step {step:.2f} s"
+
+
+def segmentation(rows: int, folder: Path) -> str:
+    from wrlib.data.layout_labels import save_label_image
+    from wrlib.metrics import mean_iu
+    from wrlib.models.segmenters import Segmenter
+    from wrlib.training.prediction import label_page
+
+    page, labels = np.random.default_rng(0).integers(256, size=(rows, rows * 3 // 4, 3), dtype=np.uint8), []
+    time = seconds(lambda: labels.append(label_page(Segmenter("cnn5"), page)))
+    save_label_image(folder / "labels.png", labels[0])
+    mean_iu(labels[0], labels[0])
+    return f"labelling {page.shape[1]} × {rows} pixels with cnn5 {time:.0f} s"
+
+
+CASES = {scoring: (3600, 36_000), search: (10_000, 100_000), training: (1200, 12_000), segmentation: (6496,)}
+
+
+def measure(name: str, size: int) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        times = globals()[name](size, Path(folder))
+    return f"{name}, {size:,}: {times}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
+
+
+if __name__ == "__main__":
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        for case, sizes in CASES.items():
+            for size in sizes if case.__name__ in sys.argv[1:] or not sys.argv[1:] else ():
+                print(pool.submit(measure, case.__name__, size).result(), flush=True)
