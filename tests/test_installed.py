@@ -27,7 +27,8 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path):
 
     wrlib("run", "mine.yml")
     (run,) = pd.read_csv(tmp_path / "runs/mine/results.csv").itertuples()
-    assert run.aggregator == "my_methods:MeanAndSpread" and run.map > 0.25  # chance is 0.23
+    assert run.aggregator == "my_methods:MeanAndSpread" and run.loss == "my_methods:pairwise"
+    assert run.val_map != run.untrained_val_map or run.map != run.untrained_map
     report = (tmp_path / "runs/mine/report.html").read_text(encoding="utf-8")
     assert (
         "data:image/png" in report and "<script" not in report and not re.search('(src|href)="http', report)

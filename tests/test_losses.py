@@ -23,8 +23,8 @@ def test_infonce_and_triplet_match_loops(seed):
     unit, rows = F.normalize(embeddings), range(len(labels))
     odds = (unit @ unit.T / 0.1).exp().fill_diagonal_(0)
     likelihoods = [odds[row, labels == labels[row]].sum() / odds[row].sum() for row in rows]
-    assert infonce(embeddings, labels)["loss"] == pytest.approx(
-        -torch.stack(likelihoods).log().mean(), abs=1e-4
+    assert infonce(embeddings, labels)["loss"].item() == pytest.approx(
+        -torch.stack(likelihoods).log().mean().item(), abs=1e-4
     )
     squared = torch.cdist(unit, unit).square()
     hinges = [
@@ -33,7 +33,7 @@ def test_infonce_and_triplet_match_loops(seed):
         if labels[a] == labels[p] != labels[n]
     ]
     violated = [hinge for hinge in hinges if hinge > 0]
-    assert triplet(embeddings, labels)["loss"] == pytest.approx(
+    assert triplet(embeddings, labels)["loss"].item() == pytest.approx(
         sum(violated) / max(len(violated), 1), abs=1e-4
     )
 

@@ -9,6 +9,7 @@ from torch import nn
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
 from wrlib.training.compute import choose_compute
+from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import train
 from wrlib.training.patch_task import PatchTask, is_collapsed
 from wrlib.training.views import Views
@@ -92,8 +93,6 @@ class Share(nn.Module):
         return super().train(False)
 
     def batch(self, step, rng):
-        from wrlib.training.distributed import rank, world_size
-
         torch.manual_seed(1)
         whole = self.task.batch(0, np.random.default_rng(0))
         return type(whole)(*(part.chunk(world_size())[rank()] for part in whole))
@@ -115,13 +114,12 @@ def test_two_processes_give_the_gradients_of_one(bank, tmp_path):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node=2"]
     subprocess.run([*torchrun, __file__, tmp_path], check=True, timeout=300)
     alone = gradients(bank)
-    for rank in (0, 1):
-        torch.testing.assert_close(torch.load(tmp_path / f"{rank}.pt"), alone, rtol=1e-3, atol=1e-4)
+    for name in ("0.pt", "1.pt"):
+        torch.testing.assert_close(torch.load(tmp_path / name), alone, rtol=1e-3, atol=1e-4)
 
 
 if __name__ == "__main__":
     from wrlib.data.patches import PatchBank
     from wrlib.data.writer_sets import load_writer_set
-    from wrlib.training.distributed import rank
 
     torch.save(gradients(PatchBank(load_writer_set("synthetic-tiny").train)), f"{sys.argv[1]}/{rank()}.pt")

@@ -44,7 +44,8 @@ def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
     with _naming_errors(page):
         if page.path.suffix.lower() == ".pdf":
             return _pixels(_render_pdf(page), colour)
-        with Image.open(page.path) as image:
+        # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles one that is tagged as turned.
+        with page.path.open("rb") as file, Image.open(file) as image:
             image.seek(_page_frames(image)[page.frame])
             _check_size(*image.size)
             ImageOps.exif_transpose(image, in_place=True)

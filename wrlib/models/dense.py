@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
@@ -52,8 +53,7 @@ class DenseNetwork(nn.Module):
         """A copy for inference, with each batch normalisation folded into its convolution."""
         network = copy.deepcopy(self).eval().requires_grad_(False)
         for module in list(network.modules()):
-            children = list(module.named_children())
-            for (name, convolution), (norm_name, norm) in zip(children, children[1:], strict=False):
+            for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
                 if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
                     setattr(module, name, fuse_conv_bn_eval(convolution, norm))
                     setattr(module, norm_name, nn.Identity())
