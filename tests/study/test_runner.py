@@ -33,7 +33,8 @@ class Task(torch.nn.Linear):
     def batch(self, step, rng):
         with open(os.environ["STEP_LOG"], "a") as log:
             print(seed, step, file=log)
-        time.sleep(0.05)
+        if os.environ["WAIT_AT"] == str(step):
+            time.sleep(600)
         return torch.randn(4, 200)
 
     def forward(self, batch):
@@ -60,8 +61,9 @@ class Lab:
         (folder / "study.yml").write_text(f"grids: {grids}")
         self.log.touch()
 
-    def start(self, *flags, study="study.yml", **settings):
+    def start(self, *flags, study="study.yml", wait_at=None, **settings):
         environment = os.environ | {"STEP_LOG": str(self.log), "WRLIB_CHECKPOINT_SECONDS": "0"}
+        environment["WAIT_AT"] = str(wait_at)
         command = [sys.executable, "-m", "wrlib", "run", study, *flags]
         return subprocess.Popen(
             command, cwd=self.folder, env=environment, stderr=subprocess.PIPE, text=True, **settings
@@ -80,7 +82,7 @@ class Lab:
 
 
 def wait_for(condition):
-    deadline = time.monotonic() + 300
+    deadline = time.monotonic() + 180
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.01)
@@ -127,8 +129,9 @@ def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path):
 def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed):
     lab, moments = Lab(tmp_path), sorted(random.Random(0).sample(range(3, 25), 3))
     for moment, sent in zip(moments, (signal.SIGKILL, signal.SIGINT, signal.SIGKILL), strict=True):
-        runner, before = lab.start(), len(lab.steps())
-        wait_for(lambda: len(lab.steps()) > max(moment, before))  # noqa: B023
+        # A test that runs in the background would pass on that it ignores Ctrl-C.
+        runner = lab.start(wait_at=moment, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+        wait_for(lambda: f"0 {moment}" in lab.steps())  # noqa: B023
         children = psutil.Process(runner.pid).children(recursive=True)
         (children[-1] if moment == moments[-1] else runner).send_signal(sent)  # the last kill hits the kernel
         runner.communicate(timeout=120)
@@ -136,7 +139,7 @@ def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed
         wait_for(lambda: all(map(is_gone, children)))  # noqa: B023
     assert lab.run() == 0, lab.errors
     assert lab.scores() == undisturbed.scores()
-    assert len(lab.steps()) <= 30 + len(moments)
+    assert len(lab.steps()) == 30 + len(moments)
 
 
 def test_a_write_that_fails_half_way_loses_nothing(tmp_path, undisturbed):

@@ -17,7 +17,9 @@ Labelled = dict[Page, str]
 def read_class_folder(folder: Path) -> dict[str, Labelled]:
     """By split, if there are subfolders `train`, `test` and perhaps `validation`; else everything as "all"."""
     subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
-    splits = {name: subfolders[name] for name in ("train", "validation", "test") if name in subfolders}
+    splits: dict[str, Path] = {
+        name: subfolders[name] for name in ("train", "validation", "test") if name in subfolders
+    }
     if splits and not {"train", "test"} <= splits.keys():
         raise ValueError(
             f"{folder}: has a subfolder {next(iter(splits))!r}, but needs both 'train' and 'test'"

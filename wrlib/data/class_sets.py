@@ -36,7 +36,7 @@ class Split(NamedTuple):
     def take(self, chosen: np.ndarray) -> "Split":
         if isinstance(self.images, np.ndarray):
             return Split(self.images[chosen], self.labels[chosen])
-        return Split([self.images[index] for index in np.flatnonzero(chosen)], self.labels[chosen])
+        return Split([self.images[index] for index in np.flatnonzero(chosen).tolist()], self.labels[chosen])
 
     def divide(self, share: float, seed: int = 42) -> tuple["Split", "Split"]:
         """(rest, `share` of each class). A smaller share lies within a larger one, and empties no class."""

@@ -26,7 +26,9 @@ def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | No
     if within is not None:
         strokes *= cv2.resize(within, strokes.shape[::-1], interpolation=cv2.INTER_NEAREST)
     height, width = strokes.shape
-    strips = cv2.resize(np.float32(strokes), (max(1, width // STRIP), height), interpolation=cv2.INTER_AREA)
+    strips = cv2.resize(
+        strokes.astype(np.float32), (max(1, width // STRIP), height), interpolation=cv2.INTER_AREA
+    )
     profiles = np.sqrt(strips)  # so that one bold picture does not outweigh the text
     profiles -= profiles.mean(axis=0)
     power = (np.abs(np.fft.rfft(profiles, 2 * height, axis=0)) ** 2).sum(axis=1)

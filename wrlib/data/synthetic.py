@@ -84,7 +84,7 @@ def render_page(style: Style, text: str, size: tuple[int, int], rng: np.random.G
         paths = [((stroke + across * nib) * _OVERSAMPLING).round().astype(np.int32) for stroke in strokes]
         cv2.polylines(canvas, paths, False, 255, max(1, round(pen * _OVERSAMPLING) - 1))
     ink = cv2.resize(canvas, (width, height), interpolation=cv2.INTER_AREA) / np.float32(255)
-    ink = cv2.GaussianBlur(ink, (0, 0), rng.uniform(0.4, 0.7))
+    ink = cv2.GaussianBlur(ink, (0, 0), rng.uniform(0.4, 0.7)).astype(ink.dtype)
     flow = (rng.uniform(0.7, 0.85) + 0.09 * _blotches(size, 12, rng)).clip(0.3, 0.95)
     paper = rng.uniform(205, 235) + 4 * _blotches(size, 64, rng)
     return (paper * (1 - ink * flow) + rng.normal(0, 4, size)).clip(0, 255).astype(np.uint8)

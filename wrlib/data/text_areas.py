@@ -18,7 +18,7 @@ def text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
     # Frames, rulers and colour charts have straight edges, and next to no slanting ones.
     slanting = cv2.addWeighted(cv2.min(across, down), 1, cv2.max(across, down), -0.25, 0)
     strokes, minims = (
-        cv2.resize(np.float32(e), size, interpolation=cv2.INTER_AREA) for e in (slanting, across)
+        cv2.resize(e.astype(np.float32), size, interpolation=cv2.INTER_AREA) for e in (slanting, across)
     )
     strength = _blur(strokes, 0.7, 0.7)
     if not strength.any():
@@ -31,7 +31,7 @@ def text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
     ripple = wave / (_blur(minims, 0.7, 0.7) + 1e-3)
     weights = (wave * ripple) ** 2
     strong = strength > LEAST_STRENGTH * _typical(strength, weights)
-    text = np.uint8(strong & (ripple > LEAST_RIPPLE * _typical(ripple, weights)))
+    text = (strong & (ripple > LEAST_RIPPLE * _typical(ripple, weights))).astype(np.uint8)
     # Narrower than a few words, it is an ornament, an edge or a row of marks.
     blocks = cv2.morphologyEx(text, cv2.MORPH_OPEN, np.ones((LINE + 1, 3 * LINE + 1), np.uint8))
     count, labels, stats, _ = cv2.connectedComponentsWithStats(blocks if blocks.any() else text)

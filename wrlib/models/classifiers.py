@@ -1,5 +1,7 @@
 """Networks that turn a colour picture into one vector: the paper's 3-layer CNN, or any of timm's by name."""
 
+from typing import Any
+
 import torch
 from torch import Tensor, nn
 
@@ -36,7 +38,7 @@ class Classifier(nn.Module):
         self.settings = {"network": network, "outputs": outputs, "side": self.side}
         self.register_buffer("mean", torch.zeros(3))
         self.register_buffer("deviation", torch.ones(3))
-        self.body = _small_cnn(outputs) if network == SMALL_CNN else _from_timm(network, outputs)
+        self.body: Any = _small_cnn(outputs) if network == SMALL_CNN else _from_timm(network, outputs)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pictures: Tensor) -> Tensor:
@@ -64,7 +66,7 @@ class Classifier(nn.Module):
 def _from_timm(network: str, outputs: int) -> nn.Module:
     import timm
 
-    auxiliary = {"aux_logits": True} if network == "inception_v3" else {}
+    auxiliary: dict[str, Any] = {"aux_logits": True} if network == "inception_v3" else {}
     return timm.create_model(network, num_classes=outputs, **auxiliary)
 
 

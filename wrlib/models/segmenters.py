@@ -50,9 +50,10 @@ class SegNet(nn.Module):
         if not encoder.startswith("vgg"):
             raise ValueError(f"encoder is {encoder}, but SegNet mirrors a VGG, such as vgg19_bn")
         self.encoder_name = encoder
-        self.encoder: Any = nn.ModuleDict({"features": timm.create_model(encoder, mlp_ratio=0.01).features})
+        vgg: Any = timm.create_model(encoder, mlp_ratio=0.01)  # its large linear layers are not needed
+        self.encoder: Any = nn.ModuleDict({"features": vgg.features})
         layers: list[nn.Module] = []
-        for layer in reversed(self.encoder.features):
+        for layer in reversed(vgg.features):
             if isinstance(layer, nn.MaxPool2d):
                 layer.return_indices = True
                 layers.append(nn.MaxUnpool2d(2))
@@ -86,7 +87,7 @@ class DeepLabV3(nn.Module):
 
         super().__init__()
         self.encoder_name = encoder
-        self.encoder = timm.create_model(encoder, num_classes=0, output_stride=8)
+        self.encoder: Any = timm.create_model(encoder, num_classes=0, output_stride=8)
         self.head = nn.Sequential(ASPP(self.encoder.num_features, (6, 12, 18)), nn.Conv2d(256, CLASSES, 1))
 
     def forward(self, pictures: Tensor) -> Tensor:

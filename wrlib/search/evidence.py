@@ -34,7 +34,7 @@ def similar_pieces(query: Cells, match: Cells, count: int = 4) -> list[tuple[np.
     pieces = torch.stack([query.features[:, y : y + PIECE[0], x : x + PIECE[1]] for y, x in corners])
     norms = F.avg_pool2d(match.features.square().sum(0)[None], PIECE, 1, divisor_override=1).sqrt()
     cosines = F.conv2d(match.features, F.normalize(pieces, dim=(1, 2, 3))) / norms.clamp(min=1e-6)  # type: ignore[arg-type]
-    pairs = []
+    pairs: list[tuple[np.ndarray, np.ndarray]] = []
     while len(pairs) < count and cosines.max() > 0:
         piece, y, x = map(int, torch.unravel_index(cosines.argmax(), cosines.shape))
         pairs.append((_cut(query.grey, *corners[piece]), _cut(match.grey, y, x)))

@@ -8,7 +8,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 from filelock import FileLock
 from tqdm import tqdm
 
@@ -126,14 +125,14 @@ def _add(
 ) -> None:
     ink, embedding = 0, None
     if isinstance(writing, Writing):
-        ink, embedding = np.count_nonzero(writing.ink), retriever.embed([writing.ink]).astype("<f2").tobytes()
+        ink, embedding = int(writing.ink.sum()), retriever.embed([writing.ink]).astype("<f2").tobytes()
         update.encoded += 1
         if writing.note:
             warnings.warn(f"{page.name}: {writing.note}", stacklevel=3)
     elif writing != BLANK:  # not stored, so tried again next time: the cause may pass
         update.left_out[page.name] = writing
         return
-    database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", [*row, int(ink), embedding])
+    database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", [*row, ink, embedding])
     database.commit()
 
 

@@ -48,7 +48,9 @@ def morphology_does_not_help(study: Study, measure: Measure) -> Claim:
     pairs = twins(study.select(grid="dilation"), study.select(grid="erosion"), "erosion", "dilation")
     parts.append(better("erosion harms more", f"dilation − erosion, {_losses(pairs)}", gain(pairs, measure)))
     for loss in ("infonce", "triplet"):
-        matched = twin_pairs(*(ablated(study, "erosion", loss=name) for name in (loss, "vicreg")), "loss")
+        matched = twin_pairs(
+            ablated(study, "erosion", loss=loss), ablated(study, "erosion", loss="vicreg"), "loss"
+        )
         what = f"harm of erosion to vicreg − to {loss}"
         parts.append(better(f"erosion harms vicreg more than {loss}", what, extra_gain(matched, measure)))
     return all_of(
@@ -77,7 +79,7 @@ def triplet_is_stable(study: Study, measure: Measure) -> list[Claim]:
 
 def triplet_is_cheap(study: Study) -> Claim:
     says = "triplet takes half of VICReg's time an epoch"
-    pairs = twins(*(study.select(grid="main", loss=loss) for loss in ("triplet", "vicreg")), "loss")
+    pairs = twins(study.select(grid="main", loss="triplet"), study.select(grid="main", loss="vicreg"), "loss")
     if not pairs:
         return Claim(says)
     ratio = np.median([a.scores["train_seconds"] / b.scores["train_seconds"] for a, b in pairs])

@@ -136,7 +136,7 @@ def _apply_rules(rules: Sequence[Rule], notebook: Notebook, point: dict, fixed: 
         choices = wanted if isinstance(wanted, list) else [wanted]
         return name in point and point[name] in [notebook.checked(name, choice) for choice in choices]
 
-    changes = {}
+    changes: dict[str, Any] = {}
     for rule in rules:
         if all(matches(name, wanted) for name, wanted in rule.when.items()):
             changes |= _declared(notebook, rule.set)

@@ -24,13 +24,14 @@ def panels(count: int, columns: int = 3, height: float = 2.8, **settings: Any) -
 
 def one_legend() -> None:
     """Replace the legends of the current figure's panels by one above them all."""
-    figure, entries = plt.gcf(), {}
+    figure = plt.gcf()
+    entries: dict[str, Any] = {}
     for axis in figure.axes:
         handles, labels = axis.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
         if legend := axis.get_legend():
             legend.remove()
-    figure.legend(entries.values(), entries.keys(), loc="outside upper center", ncols=5, frameon=False)
+    figure.legend(list(entries.values()), list(entries), loc="outside upper center", ncols=5, frameon=False)
 
 
 def scaling(axis: plt.Axes, curves: Sequence[dict], score: str, label: str, colour: Any) -> None:
@@ -78,7 +79,7 @@ def strip(tiles: Sequence[Any] | Any) -> np.ndarray:
 def page_with_keypoints(scan: np.ndarray, keypoints: np.ndarray) -> None:
     (axis,) = panels(1, height=3.6)
     axis.imshow(scan, cmap="gray", vmin=0, vmax=255)
-    axis.scatter(*keypoints.T, s=2, color="tab:red")
+    axis.scatter(keypoints[:, 0], keypoints[:, 1], s=2, color="tab:red")
     axis.set_title(f"{len(keypoints):,} keypoints")
     axis.set_axis_off()
     plt.show()

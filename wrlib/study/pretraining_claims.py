@@ -43,10 +43,10 @@ def gains_by_network(full: list[Arms], task: str, says: str, loser: str = "") ->
     for network in DEEP:
         arms = _find(full, task, network)
         if network == loser:
-            loss = arms and difference(arms.scratch, arms.pretrained)
+            loss = difference(arms.scratch, arms.pretrained) if arms else None
             parts.append(better(f"{network} loses", f"{network}, scratch − pre-trained", loss))
         else:
-            parts.append(better(f"{network} gains", network, arms and arms.gain))
+            parts.append(better(f"{network} gains", network, arms.gain if arms else None))
     return all_of(says, parts)
 
 
@@ -104,7 +104,7 @@ def resnet_is_best(full: list[Arms]) -> Claim:
         for network in (network for network in DEEP if network != "resnet152"):
             other = _find(full, task, network)
             for arm in ("scratch", "pretrained"):
-                lead = best and other and difference(best.pretrained, getattr(other, arm))
+                lead = difference(best.pretrained, getattr(other, arm)) if best and other else None
                 parts.append(
                     better(f"{task}: it beats {network}, {arm}", f"{task}: − {network}, {arm}", lead)
                 )

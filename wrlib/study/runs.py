@@ -42,7 +42,7 @@ class Run:
         self._notebook = notebook = read_notebook(find_notebook(os.environ.get("WRLIB_NOTEBOOK", name)))
         values = {key: notebook.checked(key, namespace[key]) for key in notebook.kinds if key in namespace}
         namespace.update(values)
-        self.parameters = {
+        self.parameters: dict[str, Any] = {
             key: name_of(value, {}) if callable(value) else value
             for key, value in values.items()
             if key not in NOT_IN_IDENTITY

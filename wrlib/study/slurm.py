@@ -60,8 +60,8 @@ def run_on_slurm(
             time.sleep(1)
             for job, submitted in [pair for pair in running if pair[1].done()]:
                 running.remove((job, submitted))
-                error = submitted.exception()
-                yield job, Outcome("failed", f"{error} See {logs}.") if error else submitted.result()
+                cause = submitted.exception()
+                yield job, Outcome("failed", f"{cause} See {logs}.") if cause else submitted.result()
     finally:
         for _, submitted in running:
             submitted.cancel(check=False)
