@@ -32,6 +32,7 @@ def test_the_writer_is_the_labels_then_the_subfolders_then_the_file_names(tmp_pa
         "My hands;;\r\n\r\nWriter ID;File_Name;\r\nJörg;a.png;\r\n;;\r\nNA;b.png;\r\n",
         'sep=\t\nFILE\tSCRIBE\n"a.png"\t Jörg \nb.png\tNA',
         "a.png Jörg\nb.png NA\n",
+        "file\xa0name,writer\na.png\xa0,Jörg\nb.png,NA\n",
     ],
 )
 def test_label_files_as_they_are_saved(tmp_path, text, encoding):

@@ -144,5 +144,5 @@ def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, st
 
 def _endings(name: str) -> list[str]:
     """A\\b.png -> [a/b.png, b.png]: spelt alike whichever system wrote the name."""
-    parts = posixpath.normpath(unicodedata.normalize("NFC", name).casefold().replace("\\", "/")).split("/")
+    parts = posixpath.normpath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")).split("/")
     return ["/".join(parts[start:]) for start in range(len(parts))]

@@ -94,7 +94,7 @@ def _split(path: Path, text: str, separator: str) -> Rows:
     rows = []
     try:
         for row in reader:
-            cells = [cell.strip() for cell in row]
+            cells = [cell.replace("\xa0", " ").strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()
             if cells:

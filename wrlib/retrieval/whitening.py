@@ -29,10 +29,8 @@ class Whitening:
         centred = descriptors - self.mean
         along = centred @ self.directions.T
         if self.keeps_rest:
-            whitened = centred + (along * (self.scales - 1)) @ self.directions
-        else:
-            whitened = along * self.scales
-        return normalize(whitened, dim=-1)
+            return normalize(centred + (along * (self.scales - 1)) @ self.directions, dim=-1)
+        return normalize(along * self.scales, dim=-1)
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.as_tensor(value).cpu() for name, value in vars(self).items()}
