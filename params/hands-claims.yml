@@ -3,8 +3,8 @@ about: >
   Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and
   the budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred.
   A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
-  manuscripts. The Transformer's learning rate is untuned with InfoNCE, mixed InfoNCE and triplet, which may cost
-  it a point or two there.
+  manuscripts. The Transformer's learning rate is untuned with InfoNCE, mixed InfoNCE and triplet; in the
+  other cells, the rate moves validation mAP by up to ten points.
 include: hands
 
 grids:

@@ -4,7 +4,8 @@ about: >
   The data are crops of real manuscripts from the 7th to the 20th century, and the budget is small: neither is
   the paper's. A manuscript stands in for a hand, so these scores measure finding the same manuscript,
   not one scribe across manuscripts. Each learning rate is the best of three on validation writers, except for the
-  Transformer with InfoNCE, mixed InfoNCE and triplet: these are untuned, which may cost them a point or two.
+  Transformer with InfoNCE, mixed InfoNCE and triplet: these are untuned. In the other cells, the rate moves
+  validation mAP by up to ten points.
 
 shared:
   data: hands

@@ -5,7 +5,8 @@ import io
 import json
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 
@@ -54,7 +55,7 @@ def evaluate(arguments: argparse.Namespace) -> None:
     else:
         print(
             f"Top-1 {scores['top1']:.1%}, mAP {scores['map']:.1%} "
-            f"({scores['queries']} queries among {scores['pages']} pages)"
+            f"({scores['queries']} queries among {scores['pages']} pages{', re-ranked' * arguments.rerank})"
         )
 
 
@@ -73,24 +74,33 @@ def index(arguments: argparse.Namespace) -> int:
 def search(arguments: argparse.Namespace) -> int:
     from wrlib.search import find_matches, open_index, query_pages, read_query, results
 
-    opened, answers, failed = open_index(arguments.index, arguments.model), [], False
-    pages = [page for image in arguments.images for page in query_pages(image)]
-    for group in [pages] if arguments.together else [[page] for page in pages]:
+    opened, answers, pages, errors = open_index(arguments.index, arguments.model), [], [], []
+
+    @contextmanager
+    def going_on() -> Iterator[None]:
         try:
-            query = read_query(opened, group, arguments.region)
-        except ValueError as error:
+            yield
+        except (ValueError, OSError) as error:
+            if arguments.together:
+                raise
             print(f"wrlib: {error}", file=sys.stderr)
-            failed = True
-            continue
-        for caution in query.cautions:
-            print(f"wrlib: warning: {query.name}: {caution}", file=sys.stderr)
-        answers.append(find_matches(opened, query, arguments.top, arguments.other_folders))
-        print(results.as_text(answers[-1]))
+            errors.append(error)
+
+    for image in arguments.images:
+        with going_on():
+            pages += query_pages(image)
+    for group in [pages] if arguments.together else [[page] for page in pages]:
+        with going_on():
+            query = read_query(opened, group, arguments.region)
+            for caution in query.cautions:
+                print(f"wrlib: warning: {query.name}: {caution}", file=sys.stderr)
+            answers.append(find_matches(opened, query, arguments.top, arguments.other_folders))
+            print(results.as_text(answers[-1]))
     if answers and arguments.csv:
         results.write_table(arguments.csv, answers)
     if answers and arguments.html:
         results.write_page(arguments.html, opened, answers)
-    return int(failed)
+    return int(bool(errors))
 
 
 def rectangle(text: str) -> tuple[int, ...]:

@@ -45,6 +45,7 @@ def test_label_files_as_they_are_saved(tmp_path, text, encoding):
     ("text", "cause"),
     [
         ("file,writer\na.png,1\na.png,2\n", "line 3: a.png is both"),
+        ('file,writer\na.png,"1\nb.png,2\n', "is a quote left open"),
         ("file,colour,size\na.png,red,1\n", "found no header"),
         ("file,writer\nother.png,1\n", "no row names a file"),
         ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),

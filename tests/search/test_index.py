@@ -52,6 +52,27 @@ def test_a_small_rectangle_draws_a_warning(scans, index):
     assert search(index, scans / "w1/0.png")["warning"][0] == ""
 
 
+def test_a_bad_query_does_not_stop_the_others(scans, index, capsys):
+    arguments = ["search", index, scans / "gone.png", scans / "w0/0.png", "--region", "0,30,380,7"]
+    assert main(list(map(str, arguments))) == 1
+    printed = capsys.readouterr()
+    assert "gone.png: no such file" in printed.err and "w0/1.png" in printed.out
+
+
+def test_a_sheet_without_lines_gets_no_estimate(scans, index):
+    sheet = np.full((1200, 900), 220, np.uint8)
+    sheet[np.random.default_rng(0).random(sheet.shape) < 0.01] = 0
+    Image.fromarray(sheet).save(scans / "specks.png")
+    first = search(index, scans / "specks.png").iloc[0]
+    assert "no even lines" in first["warning"] and first["expected_strangers"] == ""
+
+
+def test_a_stray_label_file_only_draws_a_warning(scans, index):
+    (scans / "labels.txt").write_text("notes on the boxes")
+    with pytest.warns(match="keeps the labels"):
+        assert update_index(scans, index).pages == 6
+
+
 def test_indexing_again_reads_only_what_changed(scans, index, handwriting, monkeypatch):
     moved = scans.rename(scans.with_name("moved"))
     (moved / "w0/0.png").unlink()
@@ -115,7 +136,7 @@ def test_what_would_spoil_an_index_is_refused(scans, index, tmp_path):
     other.save(tmp_path / "other.safetensors")
     with pytest.raises(ValueError, match="another model"):
         update_index(scans, index, tmp_path / "other.safetensors")
-    with pytest.raises(ValueError, match="has none of its files"):
+    with pytest.raises(ValueError, match="lacks most of its files"):
         update_index(scans / "w0", index)
     with pytest.raises(FileExistsError, match="is not an index"):
         update_index(scans, scans)

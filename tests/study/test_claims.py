@@ -3,13 +3,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from wrlib.metrics.intervals import welch
+from wrlib.metrics.intervals import Difference, welch
 from wrlib.metrics.top4 import top4_map
 from wrlib.study.aggregator_claims import LOSSES, aggregator_claims
-from wrlib.study.claims import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
+from wrlib.study.claims import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE, no_better
 from wrlib.study.pretraining_claims import pretraining_claims
 from wrlib.study.published import DEEP
-from wrlib.study.results import Result, Study
+from wrlib.study.results import Result, Study, told_apart
 from wrlib.study.twins import Measure
 
 PLAIN = {"aggregator": "transformer", "layers": 3, "erosion": 0, "dilation": 0, "data": "hands", "seed": 0}
@@ -92,6 +92,15 @@ def test_other_networks_cannot_answer_for_the_papers_and_one_seed_decides_nothin
     verdicts = pretraining_verdicts(1, ["resnet18"])
     assert verdicts[:3] == [HOLDS] * 3 and set(verdicts[7:]) == {NOT_RUN}
     assert set(pretraining_verdicts(1, seeds=1)) == {UNDECIDED, NOT_RUN}
+
+
+def test_a_gain_that_may_lie_under_the_margin_contradicts_nothing():
+    assert no_better("", "", Difference(0.005, 0.001, 0.025, 1)).verdict == UNDECIDED
+
+
+def test_other_settings_are_not_taken_for_seeds():
+    runs = [Result("", "", [], {"loss": "a", "steps": steps, "seed": 0}, {}, {}) for steps in (1, 2)]
+    assert [run.parameters["loss"] for run in told_apart(runs, "loss")] == ["a, steps 1", "a, steps 2"]
 
 
 def test_welch_by_hand():

@@ -14,7 +14,7 @@ from wrlib.data.labels import read_labels
 from wrlib.data.scans import IMAGE_SUFFIXES, Page, count_frames
 
 LABEL_FILES = ("labels.csv", "labels.tsv", "labels.txt")
-SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN")
+SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
 def read_collection(folder: Path, labels: Path | None = None, writers_required: bool = True) -> list[Page]:

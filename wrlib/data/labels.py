@@ -10,7 +10,7 @@ from typing import NamedTuple
 import charset_normalizer
 
 FILE_COLUMNS = ("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name")
-WRITER_COLUMNS = ("writer", "writer id", "hand", "scribe", "author", "label")
+WRITER_COLUMNS = ("writer", "writer id", "hand", "scribe", "writer name", "scribe name", "author", "label")
 MAX_BYTES = 50_000_000
 
 Rows = list[tuple[int, list[str]]]  # the line number and the cells of each row that is not empty
@@ -70,6 +70,13 @@ def _find_table(path: Path, column_names: Sequence[str], required: bool) -> tupl
             first = rows[0][1]
             if _is_header(first, column_names):
                 return first, rows[1:]
+            if (
+                "." not in first[0]
+                and rows[1:]
+                and all("." in cells[0] for _, cells in rows[1:])
+                and not required
+            ):
+                return [FILE_COLUMNS[0], first[1]], rows[1:]  # a header in words that we do not know
             if _find_column(first, [*FILE_COLUMNS, *column_names]) is None:
                 return [FILE_COLUMNS[0], column_names[0]], rows
     raise ValueError(
@@ -91,9 +98,11 @@ def _read_text(path: Path) -> str:
 
 def _split(path: Path, text: str, separator: str) -> Rows:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows = []
+    rows, lines = [], len(io.StringIO(text, newline=None).readlines())
     try:
         for row in reader:
+            if row and "\n" in row[-1] and reader.line_num >= lines and not text.rstrip().endswith('"'):
+                raise csv.Error("the last cell runs to the end of the file")
             cells = [cell.replace("\xa0", " ").strip() for cell in row]
             while cells and not cells[-1]:
                 cells.pop()

@@ -15,7 +15,8 @@ from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
 
 IMAGE_SUFFIXES = frozenset(
     {".jpg", ".jpeg", ".png", ".jp2", ".j2k", ".jpx", ".jpf", ".tif", ".tiff", ".pdf"}
-    | {".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm"}
+    | {".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".jfif", ".avif"}
+    | {".heic", ".djvu"}  # cannot be read, but should be named as such and not passed over
 )
 MAX_PIXELS = int(float(os.environ.get("WRLIB_MAX_MEGAPIXELS", "250")) * 1e6)
 PDF_DPI = 300  # for a PDF page that is not one scanned picture

@@ -9,6 +9,7 @@ from wrlib.data.collections import find_label_file, read_collection, split_by_wr
 from wrlib.data.download import data_root, find_folder
 from wrlib.data.files import content_hash
 from wrlib.data.historical_wi import PARTS, historical_wi_folders
+from wrlib.data.regions import find_layout_file
 from wrlib.data.scans import Page
 from wrlib.data.synthetic_sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
 
@@ -38,7 +39,8 @@ def load_writer_set(name: str, validation_share: float = 0.2, fold: int = 0) -> 
     train, held_out = split_by_writer(splits[""][0], validation_share, fold)
     if validation_share and not _has_queries(held_out):
         raise ValueError(
-            f"{name}: too few training writers with two or more pages to hold some out for validation"
+            f"{name}: validation needs four training writers with two or more pages, so eight in a folder "
+            "without `train` and `test`. The dense retriever can do without: set labels to false"
         )
     writers = set(writers_of(held_out))
     validation = {
@@ -89,7 +91,8 @@ def page_set(name: str) -> list[Page]:
 
 
 def _fingerprint(collections: Sequence[Sequence[Page]]) -> str:
-    hashes = {path: content_hash(path) for path in {page.path for pages in collections for page in pages}}
+    paths = {page.path for pages in collections for page in pages}
+    hashes = {p: "".join(content_hash(part) for part in (p, find_layout_file(p)) if part) for p in paths}
     content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 

@@ -64,7 +64,8 @@ def read_writing(page: Page, rectangle: Rectangle | None = None) -> Writing:
     try:
         return find_writing(grey, regions, rectangle)._replace(note=note)
     except ValueError as error:
-        raise ValueError(f"{page}: {error}") from None
+        within = f" within the regions of {layout}" if regions is not None and not rectangle else ""
+        raise ValueError(f"{page}: {error}{within}") from None
 
 
 def read_writings(pages: Iterable[Page]) -> Iterator[Writing]:

@@ -17,6 +17,7 @@ class Difference:
     low: float
     high: float
     seeds: int
+    against_one: bool = False  # one side has a single seed, whose luck the interval leaves out
 
 
 def writer_interval(sums: np.ndarray, queries: np.ndarray) -> tuple[float, float]:
@@ -44,7 +45,7 @@ def paired_difference(sums_a: np.ndarray, sums_b: np.ndarray, queries: np.ndarra
     if seeds > 1:
         draws += rng.standard_t(seeds - 1, RESAMPLES) * by_seed.std(ddof=1) / np.sqrt(seeds)
     low, high = np.quantile(draws, [0.025, 0.975])
-    return Difference(float(by_seed.mean()), float(low), float(high), seeds)
+    return Difference(float(by_seed.mean()), float(low), float(high), seeds, len(a) != len(b))
 
 
 def welch(a: Sequence[float], b: Sequence[float]) -> tuple[Difference, float]:

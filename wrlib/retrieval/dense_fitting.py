@@ -14,6 +14,7 @@ from wrlib.retrieval.strangers import Strangers, tabulate_strangers
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
 
 WINDOW = 96, 256  # two lines of a few words
+LEAST_STRANGERS = 20  # writers: fewer make too few pairs to say how rare a close one is
 
 
 def fit_cell_whitening(retriever: DenseRetriever, windows: InkWindows, dimensions: int, seed: int) -> None:
@@ -53,8 +54,12 @@ def embed_windows(
     return retriever.whiten(_describe(retriever, windows, pages, size, rng, jitter=0.0))
 
 
-def fit_strangers(retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]) -> Strangers:
+def fit_strangers(
+    retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]
+) -> Strangers | None:
     """From pages of held-out writers: words, lines, the pages, and each writer's pages together."""
+    if len(set(writers)) < LEAST_STRANGERS:
+        return None
     windows, labels = InkWindows(inks, retriever.compute.device), np.asarray(writers)
     density, names = np.median([ink.mean() for ink in inks]), sorted(set(writers))
     by_writer = [[ink for ink, writer in zip(inks, writers, strict=True) if writer == name] for name in names]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -55,6 +56,10 @@ def open_index(index: Path, model: Path | None = None) -> Index:
             )
             inks.append(ink)
             embeddings[row] = np.frombuffer(embedding, "<f2")
+    if not folder.is_dir():
+        warnings.warn(
+            f"the scans are no longer in {folder}: run `wrlib index` on their new place", stacklevel=2
+        )
     return Index(folder, retriever, pages, inks, torch.from_numpy(embeddings))
 
 

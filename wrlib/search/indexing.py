@@ -61,7 +61,12 @@ def update_index(folder: Path, index: Path, model: Path | None = None, labels: P
             update.left_out |= {page_name(os.fsdecode(file), *place): BLANK for file, *place in blank}
             (update.pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
             database.commit()
-            _label(database, folder, labels)
+            try:
+                _label(database, folder, labels)
+            except (ValueError, FileNotFoundError) as error:
+                if labels:
+                    raise
+                warnings.warn(f"{error}. The index keeps the labels that it had", stacklevel=2)
     return update
 
 
@@ -78,9 +83,9 @@ def _drop_deleted(database: sqlite3.Connection, index: Path, folder: Path, files
         known - set(map(os.fsencode, files)),
         database.execute("SELECT folder FROM about").fetchone(),
     )
-    if known and gone == known and before != os.fsencode(folder):
+    if len(gone) > len(known) / 2 and before != os.fsencode(folder):
         raise ValueError(
-            f"{index} is the index of {os.fsdecode(before)}, and {folder} has none of its files: "
+            f"{index} is the index of {os.fsdecode(before)}, and {folder} lacks most of its files: "
             "give --out a new name"
         )
     database.executemany("DELETE FROM pages WHERE file = ?", [(file,) for file in gone])
@@ -138,8 +143,7 @@ def _add(
 
 def _label(database: sqlite3.Connection, folder: Path, given: Path | None) -> None:
     (kept,) = database.execute("SELECT labels FROM about").fetchone()
-    earlier = Path(os.fsdecode(kept)) if kept else None
-    labels = given or (earlier if earlier and earlier.is_file() else find_label_file(folder))
+    labels = given or (Path(os.fsdecode(kept)) if kept else find_label_file(folder))
     rows = database.execute("SELECT file, frame, frames FROM pages").fetchall()
     if not labels or not rows:
         return

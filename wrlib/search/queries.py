@@ -14,9 +14,12 @@ from wrlib.data.collections import page_name
 from wrlib.data.scans import Page, count_frames
 from wrlib.data.writing import Rectangle, read_writing
 from wrlib.models.dense import inked_cells
+from wrlib.retrieval.passes import changed
 from wrlib.search.index import Index
 
 ENOUGH_CELLS = 400  # inked cells: about ten words
+SHEET_SIDE = 700  # pixels: an image this large should show lines
+NO_LINES = "no even lines of writing were found, so the matches may only share its edges, stains or pictures"
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ class Query:
 class Match(NamedTuple):
     page: Page
     similarity: float
-    strangers: float  # how many pages would come as close if the whole index were by other hands
+    strangers: float  # how many pages would come as close if the whole index were by other hands; or NaN
 
 
 class Answer(NamedTuple):
@@ -61,9 +64,15 @@ def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None 
     """Several pages make one query, as if they were one page."""
     writings = [read_writing(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
-    if sum(inked_cells(torch.from_numpy(ink)[None, None].float()).sum() for ink in inks) < ENOUGH_CELLS:
+    if (
+        sum(inked_cells(changed(torch.from_numpy(ink)[None, None].float(), 0)).sum() for ink in inks)
+        < ENOUGH_CELLS
+    ):
         cautions.append("too little writing (less than about ten words), so the ranking is unreliable")
-    if any(writing.pitch is None for writing in writings):
+    unlined = [max(writing.ink.shape) for writing in writings if writing.pitch is None]
+    if max(unlined, default=0) > SHEET_SIDE:
+        cautions.append(NO_LINES)
+    elif unlined:
         cautions.append("too few lines to measure their spacing, so the script may not be at the right size")
     embedding = index.retriever.embed_together(inks)
     return Query(pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions)
@@ -79,7 +88,7 @@ def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool 
         path, frame = index.pages[row].path, index.pages[row].frame
         return (path.resolve(), frame) not in own_pages and path.parent.resolve() not in own_folders
 
-    matches, strangers = [], index.retriever.strangers
+    matches, strangers = [], None if NO_LINES in query.cautions else index.retriever.strangers
     for row in islice(filter(is_other, np.argsort(-similarities, kind="stable").tolist()), top):
         similarity, ink = float(similarities[row]), math.sqrt(query.ink * index.ink[row])
         chance = strangers.chance(similarity, ink) if strangers else math.nan

@@ -86,4 +86,6 @@ def _embedded(pixels: np.ndarray) -> str:
 
 
 def _rounded(strangers: float) -> str:
+    if np.isnan(strangers):
+        return "unknown"
     return "under 0.01" if strangers < 0.01 else f"{strangers:.2f}" if strangers < 1 else f"{strangers:,.0f}"

@@ -19,7 +19,7 @@ from wrlib.study.results import Result, Study
 from wrlib.study.scoring import compare
 from wrlib.study.twins import Measure, Pair, extra_gain, gain, twin_pairs, twins
 
-# An α below the first is near zero; one above the second has left it.
+# An α that never reaches the first has stayed near zero; one that ends above the second has left it.
 ALPHA_NEAR_ZERO, ALPHA_AWAY = 0.01, 0.05
 PAPER_PATCHES = 2000
 DIP_WRITERS = 50
@@ -100,9 +100,12 @@ def alpha_leaves_zero(study: Study) -> Claim:
             parts.append(Claim(says))
             continue
         low, high = min(sizes), max(sizes)
-        verdict = HOLDS if low > ALPHA_AWAY else CONTRADICTED if high < ALPHA_NEAR_ZERO else UNDECIDED
+        peak = max(abs(alpha) for run in runs for curve in alpha_curves(run).values() for alpha in curve)
+        verdict = HOLDS if low > ALPHA_AWAY else CONTRADICTED if peak < ALPHA_NEAR_ZERO else UNDECIDED
         spread = f"{low:.3f} to {high:.3f} in {len(sizes)} runs" if len(sizes) > 1 else "one run"
-        parts.append(Claim(says, f"mean final |α| {name}: {fmean(sizes):.3f}, {spread}", verdict))
+        parts.append(
+            Claim(says, f"mean final |α| {name}: {fmean(sizes):.3f} (peak {peak:.3f}), {spread}", verdict)
+        )
     return all_of("ReZero's α does not stay near zero, even under weight decay.", parts[::-1])
 
 

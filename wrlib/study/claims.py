@@ -35,7 +35,7 @@ def no_better(paper_says: str, what: str, difference: Difference | None, margin:
     """The claim of no gain. Including zero does not show that: the interval must end below `margin`."""
     if difference is None:
         return Claim(paper_says)
-    verdict = HOLDS if difference.high < margin else CONTRADICTED if difference.low > 0 else UNDECIDED
+    verdict = HOLDS if difference.high < margin else CONTRADICTED if difference.low > margin else UNDECIDED
     return Claim(paper_says, f"{what}: {describe(difference)}", verdict)
 
 
@@ -54,7 +54,7 @@ def describe(difference: Difference) -> str:
     """In points, with what the interval covers."""
     covers = f"{difference.seeds} seeds" if difference.seeds > 1 else "one seed"
     interval = f" [{points(difference.low)}, {points(difference.high)}]" if isfinite(difference.low) else ""
-    return f"{points(difference.mean)}{interval}, {covers}"
+    return f"{points(difference.mean)}{interval}, {covers}" + " against one" * difference.against_one
 
 
 def points(fraction: float) -> str:

@@ -25,6 +25,8 @@ def _fingerprint(function: str) -> Content:
 
 
 def _file_or_name(value: str) -> str:
+    if value == "shipped":
+        return content_hash(pkgutil.resolve_name("wrlib.retrieval.dense:SHIPPED"))
     files = (Path(value), Path(value, "model.safetensors"))
     return next((content_hash(path) for path in files if path.is_file()), value)
 

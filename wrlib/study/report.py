@@ -25,7 +25,7 @@ _markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("i
 
 def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) -> tuple[Path, int]:
     """The report's path, and the number of summaries that failed."""
-    study = open_study(folder)
+    study = open_study(Path(folder).absolute())
     if copy_to:
         study = _copy_results(study, copy_to)
     write_csv(study.folder / "results.csv", results.table(study.results))

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -52,6 +52,10 @@ class Study:
             )
 
         return [run for run in self.results if matches(run)]
+
+    def tested(self) -> "Study":
+        """Without the runs that saw validation writers alone."""
+        return replace(self, results=[run for run in self.results if run.parameters.get("score_test", True)])
 
     def plans(self, *notebooks: str) -> bool:
         return any(run["notebook"] in notebooks for run in self.plan["runs"])
@@ -117,6 +121,18 @@ def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
     for run in runs:
         groups.setdefault(tuple(run.parameters[name] for name in names), []).append(run)
     return groups
+
+
+def told_apart(runs: Sequence[Result], *names: str) -> list[Result]:
+    """Runs that share these parameters would be averaged as seeds. The last one gains what else differs."""
+    marked = []
+    for group in grouped(runs, *names).values():
+        first = group[0].parameters
+        varied = [k for k in first if k != "seed" and any(run.parameters[k] != first[k] for run in group)]
+        for run in group:
+            label = ", ".join([run.parameters[names[-1]], *(f"{k} {run.parameters[k]}" for k in varied)])
+            marked.append(replace(run, parameters=run.parameters | {names[-1]: label}))
+    return marked
 
 
 def best_by_validation(runs: Sequence[Result], parameter: str, *scores: str) -> list[Result]:
