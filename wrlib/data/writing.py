@@ -1,6 +1,5 @@
 """From a whole scan to the ink of its writing, at the one size of script that the retriever knows."""
 
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import cv2
@@ -8,7 +7,6 @@ import numpy as np
 
 from wrlib.data.ink import BLANK, ink_threshold, is_negative
 from wrlib.data.line_pitch import LINE_PITCH, line_pitch
-from wrlib.data.read_ahead import read_ahead
 from wrlib.data.regions import find_layout_file, read_regions
 from wrlib.data.scans import Page, count_frames, read_scan, resize
 from wrlib.data.text_areas import text_area
@@ -66,10 +64,6 @@ def read_writing(page: Page, rectangle: Rectangle | None = None) -> Writing:
     except ValueError as error:
         within = f" within the regions of {layout}" if regions is not None and not rectangle else ""
         raise ValueError(f"{page}: {error}{within}") from None
-
-
-def read_writings(pages: Iterable[Page]) -> Iterator[Writing]:
-    return read_ahead(read_writing, pages)
 
 
 def _cut(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:

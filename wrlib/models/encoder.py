@@ -61,9 +61,14 @@ class PatchEncoder(nn.Module):
         with torch.autocast(device, enabled=False):
             mean, variance = self._stem_statistics(windows, kernel)
         scale = self.bn1.weight * (variance + self.bn1.eps).rsqrt()
-        maps = F.linear(windows, kernel * scale[:, None]).unflatten(1, (16, 16)).permute(0, 3, 1, 2)
-        shift = (self.bn1.bias - mean * scale).to(maps.dtype)
-        return F.relu(F.max_pool2d(maps, 3, 2, 1) + shift[:, None, None], inplace=True)
+        kernel = kernel * scale[:, None]
+        # On a CPU, a few patches at a time keep that map in the cache.
+        parts = windows.split(64) if device == "cpu" else [windows]
+        maps = (F.linear(part, kernel).unflatten(1, (16, 16)).permute(0, 3, 1, 2) for part in parts)
+        pooled = [F.max_pool2d(part, 3, 2, 1) for part in maps]
+        shift = (self.bn1.bias - mean * scale).to(pooled[0].dtype)
+        whole = torch.cat(pooled) if len(pooled) > 1 else pooled[0]
+        return F.relu(whole + shift[:, None, None], inplace=True)
 
     def _stem_statistics(self, windows: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and variance of conv1's output. It is linear, so they follow from its input's moments."""
@@ -92,17 +97,22 @@ class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, side: int, stride: int) -> None:
         super().__init__()
         self.conv1 = _Convolution(inputs, outputs, 3, side, stride)
-        self.bn1 = nn.BatchNorm2d(outputs)
+        self.bn1 = _Norm(outputs)
         self.conv2 = _Convolution(outputs, outputs, 3, side // stride, 1)
-        self.bn2 = nn.BatchNorm2d(outputs)
-        shortcut = (
-            [_Convolution(inputs, outputs, 1, side, stride), nn.BatchNorm2d(outputs)] if stride > 1 else []
-        )
+        self.bn2 = _Norm(outputs)
+        shortcut = [_Convolution(inputs, outputs, 1, side, stride), _Norm(outputs)] if stride > 1 else []
         self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, maps: Tensor) -> Tensor:
         inner = F.relu(self.bn1(self.conv1(maps)), inplace=True)
         return F.relu(self.bn2(self.conv2(inner)).add_(self.downsample(maps)), inplace=True)
+
+
+class _Norm(nn.BatchNorm2d):
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.is_cpu and maps.shape[2] == 1:  # as one column of pixels, 1 × 1 maps take the fast kernel
+            return super().forward(maps.transpose(0, 2)).transpose(0, 2)
+        return super().forward(maps)
 
 
 class _Convolution(nn.Module):

@@ -84,10 +84,12 @@ def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence
     if training:
         _say(f"--train is not used: {method} comes with all that it needs")
     if kind == "dense":
-        from wrlib.data.writing import read_writings
+        from wrlib.data.side_by_side import side_by_side
+        from wrlib.data.writing import read_writing
         from wrlib.retrieval.dense import load_dense
 
-        return load_dense(path).embed(writing.ink for writing in read_writings(pages))
+        dense = load_dense(path)
+        return np.vstack(list(side_by_side(lambda page: dense.embed([read_writing(page).ink]), pages)))
     if kind == "crop" and path:
         from wrlib.data.pictures import Pictures
         from wrlib.training.prediction import load_network, mean_outputs

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 from tqdm import tqdm
@@ -15,14 +16,20 @@ from wrlib.data.collections import apply_labels, find_label_file, list_files, pa
 from wrlib.data.files import content_hash
 from wrlib.data.ink import BLANK
 from wrlib.data.labels import read_labels
-from wrlib.data.read_ahead import read_ahead
 from wrlib.data.regions import find_layout_file
 from wrlib.data.scans import Page, count_frames
-from wrlib.data.writing import Writing, read_writing
+from wrlib.data.side_by_side import side_by_side
+from wrlib.data.writing import read_writing
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search import store
 
 ToRead = tuple[Page, tuple]  # a page, and the first five cells of its row
+
+
+class Encoded(NamedTuple):
+    ink: int = 0
+    embedding: bytes | None = None
+    note: str = ""  # without an embedding, the cause
 
 
 @dataclass
@@ -55,8 +62,8 @@ def update_index(folder: Path, index: Path, model: Path | None = None, labels: P
             update.dropped = _drop_deleted(database, index, folder, files)
             progress = tqdm(files, desc="indexing", unit="file", delay=2)
             wanted = (page for name in progress for page in _unread_pages(database, folder, name, update))
-            for (page, row), writing in read_ahead(_read, wanted):
-                _add(database, retriever, page, row, writing, update)
+            for (page, row), encoded in side_by_side(lambda one: (one, _encode(retriever, one[0])), wanted):
+                _add(database, page, row, encoded, update)
             blank = database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink")
             update.left_out |= {page_name(os.fsdecode(file), *place): BLANK for file, *place in blank}
             (update.pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
@@ -113,31 +120,27 @@ def _unread_pages(database: sqlite3.Connection, folder: Path, name: str, update:
         yield Page(path, frame, page_name(name, frame, frames)), (file, frame, frames, stamp, digest)
 
 
-def _read(wanted: ToRead) -> tuple[ToRead, Writing | str]:
+def _encode(retriever: DenseRetriever, page: Page) -> Encoded:
     try:
-        return wanted, read_writing(wanted[0])
+        writing = read_writing(page)
+        return Encoded(
+            int(writing.ink.sum()), retriever.embed([writing.ink]).astype("<f2").tobytes(), writing.note
+        )
     except (ValueError, OSError) as error:
-        return wanted, str(error).removeprefix(f"{wanted[0]}: ")
+        return Encoded(note=str(error).removeprefix(f"{page}: "))
 
 
-def _add(
-    database: sqlite3.Connection,
-    retriever: DenseRetriever,
-    page: Page,
-    row: tuple,
-    writing: Writing | str,
-    update: Update,
-) -> None:
-    ink, embedding = 0, None
-    if isinstance(writing, Writing):
-        ink, embedding = int(writing.ink.sum()), retriever.embed([writing.ink]).astype("<f2").tobytes()
+def _add(database: sqlite3.Connection, page: Page, row: tuple, encoded: Encoded, update: Update) -> None:
+    if encoded.embedding:
         update.encoded += 1
-        if writing.note:
-            warnings.warn(f"{page.name}: {writing.note}", stacklevel=3)
-    elif writing != BLANK:  # not stored, so tried again next time: the cause may pass
-        update.left_out[page.name] = writing
+        if encoded.note:
+            warnings.warn(f"{page.name}: {encoded.note}", stacklevel=3)
+    elif encoded.note != BLANK:  # not stored, so tried again next time: the cause may pass
+        update.left_out[page.name] = encoded.note
         return
-    database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", [*row, ink, embedding])
+    database.execute(
+        "INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", [*row, encoded.ink, encoded.embedding]
+    )
     database.commit()
 
 

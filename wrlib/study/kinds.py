@@ -1,5 +1,7 @@
 """The kinds of value that a notebook's parameters take, written as their annotations.
 
+Notebooks import them by name, since papermill does not recognise a parameter whose annotation has a dot.
+
 Data sets, weights and code are marked with `Content`: a run's identity holds what they are, not where they lie.
 Imports wait until a value is checked, so that summary notebooks start without PyTorch.
 """

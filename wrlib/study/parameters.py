@@ -69,7 +69,7 @@ def read_notebook(path: Path) -> Notebook:
         for line in ast.parse("".join(tagged[0]["source"])).body:
             match line:
                 case ast.AnnAssign(target=ast.Name(name), annotation=annotation, value=ast.expr() as value):
-                    types[name] = eval(ast.unparse(annotation), {"kinds": kinds, "Literal": Literal})
+                    types[name] = eval(ast.unparse(annotation), dict(vars(kinds)))
                     defaults[name] = ast.literal_eval(value)
                 case ast.Assign(targets=[ast.Name(name)], value=value):
                     defaults[name] = ast.literal_eval(value)

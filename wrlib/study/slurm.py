@@ -1,5 +1,7 @@
 """Run jobs on a SLURM cluster, through submitit. A job that is preempted or times out is queued again."""
 
+import signal
+import threading
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
@@ -27,11 +29,18 @@ SBATCH_SETTINGS = (
     "signal_delay_s",
 )
 MAX_TIMEOUTS = 100
+KILL_WAIT_SECONDS = 600  # longer than SLURM waits between SIGTERM and SIGKILL
 
 
 class Resumable:
     def __call__(self, job: Job) -> Outcome:
-        return execute_run(job)
+        # Preemption sends SIGTERM to the notebook too. Its failure is no result: SLURM will start the job again.
+        ending = threading.Event()
+        signal.signal(signal.SIGTERM, lambda *_: ending.set())
+        outcome = execute_run(job)
+        if outcome.state == "failed" and ending.wait(2):
+            time.sleep(KILL_WAIT_SECONDS)
+        return outcome
 
     def checkpoint(self, job: Job) -> Any:
         """Called by submitit when the job is about to be killed. The run's folder already holds its state."""
