@@ -36,10 +36,13 @@ grids:
   weighted_mean: {like: short, aggregator: weighted_mean}
   open_ideas: {like: short, notebook: open_ideas, aggregator: transformer, idea: [imitation, frozen_encoder]}
   unlabelled: {like: short, aggregator: transformer, loss: vicreg, train_writers: 20, unlabelled: ["", hands]}
-  train_writers: {like: short, train_writers: [10, 30]}
-  writer_or_text: {like: short, notebook: writer_or_text, crossed: 12}
+
+  # These are compared only among themselves, with an encoder of half the width.
+  train_writers: {like: short, width: 32, train_writers: [10, 30, 0]}
+  writer_or_text: {like: short, notebook: writer_or_text, width: 32, crossed: 12}
   patch_count:
     notebook: patch_count
+    width: 32
     steps: 200
     batch_size: 32
     patches: 16
