@@ -79,7 +79,7 @@ def mean_sd(fractions: Iterable[float]) -> str:
     values = [100 * fraction for fraction in fractions]
     if not values:
         return ""
-    return f"{fmean(values):.1f}" + (f" ± {stdev(values):.1f}" if len(values) > 1 else "")
+    return f"{fmean(values):.1f}" + (f"\xa0±\xa0{stdev(values):.1f}" if len(values) > 1 else "")
 
 
 def score(runs: Sequence[Result], name: str) -> str:
