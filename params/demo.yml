@@ -5,7 +5,8 @@ about: >
 
 shared:
   data: synthetic
-  steps: 60
+  steps: 150
+  test_patches: 256
   learning_rate: 0.003
   whitening: 32
 

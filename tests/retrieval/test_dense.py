@@ -6,8 +6,10 @@ from PIL import Image
 
 from wrlib.cli import main
 from wrlib.data.ink import find_ink
+from wrlib.data.windows import InkWindows
 from wrlib.data.writing import Writing
 from wrlib.retrieval import dense
+from wrlib.retrieval.dense_fitting import fit_page_whitening
 from wrlib.retrieval.strangers import tabulate_strangers
 from wrlib.search.evidence import cells_of, similar_pieces
 from wrlib.training.compute import choose_compute
@@ -28,6 +30,12 @@ def test_tiles_leave_no_seams_and_bf16_changes_little(retriever, handwriting, mo
     assert dense.load_dense(compute=choose_compute("cpu", "bf16")).embed([ink])[0] @ whole > 0.99
     monkeypatch.setattr(dense, "TILE", 96)
     assert retriever.embed([ink])[0] == pytest.approx(whole, abs=1e-4)
+
+
+def test_whitening_fits_more_unlabelled_pages_than_it_has_windows(handwriting):
+    tuned, windows = dense.load_dense(), InkWindows([find_ink(handwriting())] * 12)
+    fit_page_whitening(tuned, windows, list("abcdefghijkl"), "within", 8, 512, 3, 0)
+    assert len(tuned.whitening.scales) == 6  # two pages of four windows, less their two means
 
 
 def test_the_evidence_finds_a_copied_piece(retriever, handwriting):

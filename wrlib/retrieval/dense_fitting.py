@@ -37,7 +37,8 @@ def fit_page_whitening(
 ) -> None:
     """On `count` windows, distorted as in training. "within" shrinks what varies within a writer."""
     rng = np.random.default_rng([seed, 2])
-    pages = np.resize(rng.permutation(len(windows)), count)
+    # Without labels a page is a writer, so each page that is used needs several windows to vary at all.
+    pages = np.resize(rng.permutation(len(windows))[: max(1, count // 4)], count)
     described = _describe(retriever, windows, pages, WINDOW, rng, jitter=1.0)
     if kind == "within":
         retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
