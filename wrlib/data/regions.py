@@ -18,6 +18,11 @@ def find_layout_file(scan: Path) -> Path | None:
     return next((path for path in places if path.is_file()), None)
 
 
+def with_layout_file(scan: Path) -> list[Path]:
+    """The files on which a page's writing depends."""
+    return [path for path in (scan, find_layout_file(scan)) if path]
+
+
 def read_regions(path: Path) -> np.ndarray | None:
     """A square mask that stretches over the page, whatever its units or the scan's present resolution.
 

@@ -9,7 +9,7 @@ from wrlib.data.collections import find_label_file, read_collection, split_by_wr
 from wrlib.data.download import data_root, find_folder
 from wrlib.data.files import content_hash
 from wrlib.data.historical_wi import PARTS, historical_wi_folders
-from wrlib.data.regions import find_layout_file
+from wrlib.data.regions import with_layout_file
 from wrlib.data.scans import Page
 from wrlib.data.synthetic_sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
 
@@ -92,7 +92,7 @@ def page_set(name: str) -> list[Page]:
 
 def _fingerprint(collections: Sequence[Sequence[Page]]) -> str:
     paths = {page.path for pages in collections for page in pages}
-    hashes = {p: "".join(content_hash(part) for part in (p, find_layout_file(p)) if part) for p in paths}
+    hashes = {path: "".join(map(content_hash, with_layout_file(path))) for path in paths}
     content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 

@@ -15,7 +15,8 @@ LEAST_INK = 0.02  # the share of a cell that must be ink for the cell to count
 
 def inked_cells(ink: Tensor) -> Tensor:
     """Ink (N, 1, H, W), 1 on strokes -> (N, cells): which cells count, in reading order."""
-    return F.avg_pool2d(ink, STRIDE).flatten(1) > LEAST_INK
+    # A cell that reaches beyond the edge has no ink there.
+    return F.avg_pool2d(ink, STRIDE, ceil_mode=True, divisor_override=STRIDE**2).flatten(1) > LEAST_INK
 
 
 class DenseNetwork(nn.Module):

@@ -1,6 +1,5 @@
 """An index, loaded for searching."""
 
-import json
 import os
 import warnings
 from dataclasses import dataclass
@@ -10,7 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrlib.data.collections import page_name
 from wrlib.data.files import atomic_write
 from wrlib.data.scans import Page
 from wrlib.retrieval.dense import DenseRetriever
@@ -50,10 +48,7 @@ def open_index(index: Path, model: Path | None = None) -> Index:
             "SELECT file, frame, frames, columns, ink, embedding FROM pages WHERE ink ORDER BY file, frame"
         )
         for row, (file, frame, frames, columns, ink, embedding) in enumerate(database.execute(select)):
-            name = os.fsdecode(file)
-            pages.append(
-                Page(folder / name, frame, page_name(name, frame, frames), columns=json.loads(columns))
-            )
+            pages.append(store.stored_page(folder, file, frame, frames, columns))
             inks.append(ink)
             embeddings[row] = np.frombuffer(embedding, "<f2")
     if not folder.is_dir():

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from filelock import FileLock
 from tqdm import tqdm
 
-from wrlib.data.collections import apply_labels, find_label_file, list_files, page_name
+from wrlib.data.collections import apply_labels, find_label_file, list_files
 from wrlib.data.files import content_hash
 from wrlib.data.ink import BLANK
 from wrlib.data.labels import read_labels
-from wrlib.data.regions import find_layout_file
+from wrlib.data.regions import with_layout_file
 from wrlib.data.scans import Page, count_frames
 from wrlib.data.side_by_side import side_by_side
 from wrlib.data.writing import read_writing
@@ -65,7 +65,7 @@ def update_index(folder: Path, index: Path, model: Path | None = None, labels: P
             for (page, row), encoded in side_by_side(lambda one: (one, _encode(retriever, one[0])), wanted):
                 _add(database, page, row, encoded, update)
             blank = database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink")
-            update.left_out |= {page_name(os.fsdecode(file), *place): BLANK for file, *place in blank}
+            update.left_out |= {store.stored_page(folder, *row).name: BLANK for row in blank}
             (update.pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
             database.commit()
             try:
@@ -86,10 +86,8 @@ def _is_index_or_empty(index: Path) -> bool:
 def _drop_deleted(database: sqlite3.Connection, index: Path, folder: Path, files: list[str]) -> int:
     """A collection may move, but indexing another one must not empty the index."""
     known = {file for (file,) in database.execute("SELECT DISTINCT file FROM pages")}
-    gone, (before,) = (
-        known - set(map(os.fsencode, files)),
-        database.execute("SELECT folder FROM about").fetchone(),
-    )
+    gone = known - set(map(os.fsencode, files))
+    (before,) = database.execute("SELECT folder FROM about").fetchone()
     if len(gone) > len(known) / 2 and before != os.fsencode(folder):
         raise ValueError(
             f"{index} is the index of {os.fsdecode(before)}, and {folder} lacks most of its files: "
@@ -105,7 +103,7 @@ def _unread_pages(database: sqlite3.Connection, folder: Path, name: str, update:
     stored = database.execute("SELECT frames, stamp, hash FROM pages WHERE file = ?", [file]).fetchone()
     frames, old_stamp, digest = stored or (0, "", "")
     try:
-        parts = [part for part in (path, find_layout_file(path)) if part]
+        parts = with_layout_file(path)
         stamp = str([(status.st_size, status.st_mtime_ns) for status in map(os.stat, parts)])
         if stamp != old_stamp:  # a file that was only copied or touched keeps its hash, and so its pages
             digest = " ".join(map(content_hash, parts))
@@ -117,7 +115,7 @@ def _unread_pages(database: sqlite3.Connection, folder: Path, name: str, update:
         return
     done = {frame for (frame,) in database.execute("SELECT frame FROM pages WHERE file = ?", [file])}
     for frame in sorted(set(range(frames)) - done):
-        yield Page(path, frame, page_name(name, frame, frames)), (file, frame, frames, stamp, digest)
+        yield store.stored_page(folder, file, frame, frames), (file, frame, frames, stamp, digest)
 
 
 def _encode(retriever: DenseRetriever, page: Page) -> Encoded:
@@ -150,8 +148,7 @@ def _label(database: sqlite3.Connection, folder: Path, given: Path | None) -> No
     rows = database.execute("SELECT file, frame, frames FROM pages").fetchall()
     if not labels or not rows:
         return
-    named = [(os.fsdecode(file), frame, frames) for file, frame, frames in rows]
-    pages = [Page(folder / file, frame, page_name(file, frame, frames)) for file, frame, frames in named]
+    pages = [store.stored_page(folder, *row) for row in rows]
     for page, (file, frame, _) in zip(apply_labels(pages, Path(labels), False), rows, strict=True):
         columns = json.dumps(({"writer": page.writer} if page.writer else {}) | dict(page.columns))
         change = "UPDATE pages SET columns = ?1 WHERE file = ?2 AND frame = ?3 AND columns != ?1"

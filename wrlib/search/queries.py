@@ -14,7 +14,6 @@ from wrlib.data.collections import page_name
 from wrlib.data.scans import Page, count_frames
 from wrlib.data.writing import Rectangle, read_writing
 from wrlib.models.dense import inked_cells
-from wrlib.retrieval.passes import changed
 from wrlib.search.index import Index
 
 ENOUGH_CELLS = 400  # inked cells: about ten words
@@ -64,10 +63,7 @@ def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None 
     """Several pages make one query, as if they were one page."""
     writings = [read_writing(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
-    if (
-        sum(inked_cells(changed(torch.from_numpy(ink)[None, None].float(), 0)).sum() for ink in inks)
-        < ENOUGH_CELLS
-    ):
+    if sum(inked_cells(torch.from_numpy(ink)[None, None].float()).sum() for ink in inks) < ENOUGH_CELLS:
         cautions.append("too little writing (less than about ten words), so the ranking is unreliable")
     unlined = [max(writing.ink.shape) for writing in writings if writing.pitch is None]
     if max(unlined, default=0) > SHEET_SIDE:

@@ -1,5 +1,6 @@
 """An index on disk: a folder with an SQLite file, and its own copy of the model that filled it."""
 
+import json
 import os
 import shutil
 import sqlite3
@@ -7,7 +8,9 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from wrlib.data.collections import page_name
 from wrlib.data.files import atomic_write
+from wrlib.data.scans import Page
 from wrlib.retrieval.dense import SHIPPED, DenseRetriever, load_dense
 from wrlib.training.checkpoints import MODEL_FILE, find_model
 
@@ -32,6 +35,11 @@ def create(index: Path, folder: Path, model: Path | None) -> None:
         database.executescript(SCHEMA)
         about = FORMAT_VERSION, fingerprint, os.fsencode(folder)
         database.execute("INSERT INTO about VALUES (?, ?, ?, NULL)", about)
+
+
+def stored_page(folder: Path, file: bytes, frame: int, frames: int, columns: str = "{}") -> Page:
+    name = os.fsdecode(file)
+    return Page(folder / name, frame, page_name(name, frame, frames), columns=json.loads(columns))
 
 
 @contextmanager

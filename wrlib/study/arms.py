@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from statistics import fmean
 
 from wrlib.metrics.intervals import Difference, welch
@@ -44,7 +45,7 @@ class Arms:
     def score(self) -> str:
         return SCORES[self.notebook]
 
-    @property
+    @cached_property
     def gain(self) -> Difference | None:
         return difference(self.pretrained, self.scratch)
 
