@@ -25,6 +25,7 @@ dependencies:
   - pypdfium2>=4.30
   - pytorch>=2.6
   - pyyaml>=6
+  - ruamel.yaml>=0.18
   - requests>=2.32
   - safetensors>=0.4
   - scikit-learn>=1.5

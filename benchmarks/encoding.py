@@ -12,13 +12,13 @@ import cv2
 import torch
 from timing import in_turns, seconds
 
-from wrlib.data.collections import list_pages
-from wrlib.data.download import data_root
-from wrlib.data.patches import create_sift
-from wrlib.data.scans import Page
+from wrlib.io.compute import choose_compute
+from wrlib.io.download import data_root
+from wrlib.pages.collections import list_pages
+from wrlib.pages.scans import Page
 from wrlib.retrieval.evaluate import embed_pages
+from wrlib.sampling.patches import create_sift
 from wrlib.search import update_index
-from wrlib.training.compute import choose_compute
 
 
 def sift(page: Page) -> int:

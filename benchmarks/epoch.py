@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from timing import in_turns
 
-from wrlib.data.collections import writers_of
-from wrlib.data.patches import PatchBank
-from wrlib.data.writer_sets import load_writer_set
+from wrlib.datasets.writer_sets import load_writer_set
+from wrlib.io.compute import choose_compute
 from wrlib.metrics import retrieval_scores
 from wrlib.models.patch_model import PatchModel
 from wrlib.models.transformer import Transformer
+from wrlib.pages.collections import writers_of
 from wrlib.retrieval.patch_embedding import PatchRetriever
-from wrlib.training.compute import choose_compute
+from wrlib.sampling.patches import PatchBank
 from wrlib.training.loop import make_optimiser, take_step, train
 from wrlib.training.patch_task import PatchTask
 

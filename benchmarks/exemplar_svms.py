@@ -5,9 +5,9 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 from timing import in_turns, seconds
 
-from wrlib.data.collections import writers_of
-from wrlib.data.writer_sets import load_writer_set
+from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.metrics import retrieval_scores
+from wrlib.pages.collections import writers_of
 from wrlib.retrieval import sift_vlad
 from wrlib.retrieval.exemplar_svm import exemplar_svms
 

@@ -31,7 +31,7 @@ def scoring(pages: int, _: Path) -> str:
 
 
 def search(pages: int, folder: Path) -> str:
-    from wrlib.data.synthetic_sets import synthetic_folder
+    from wrlib.datasets.synthetic.sets import synthetic_folder
     from wrlib.search import find_matches, open_index, read_query, store, update_index
 
     update_index(synthetic_folder("synthetic") / "test", folder)
@@ -52,16 +52,19 @@ def search(pages: int, folder: Path) -> str:
 def training(pages: int, folder: Path) -> str:
     """Pages of 1,000 × 1,400 pixels. Their keypoints are found once, and written to the cache for all."""
     os.environ["XDG_CACHE_HOME"] = str(folder)
-    from wrlib.data import patches, synthetic
-    from wrlib.data.scans import Page
+    from wrlib.datasets.synthetic import handwriting
+    from wrlib.io.compute import choose_compute
     from wrlib.models.patch_model import PatchModel
     from wrlib.models.transformer import Transformer
-    from wrlib.training.compute import choose_compute
+    from wrlib.pages.scans import Page
+    from wrlib.sampling import patches
     from wrlib.training.loop import train
     from wrlib.training.patch_task import PatchTask
 
     rng = np.random.default_rng(0)
-    grey = synthetic.render_page(synthetic.Style.random(rng), synthetic.random_text(rng), (1400, 1000), rng)
+    grey = handwriting.render_page(
+        handwriting.Style.random(rng), handwriting.random_text(rng), (1400, 1000), rng
+    )
     Image.fromarray(grey).save(folder / "page.png")
     extracted = patches._extract(Page(folder / "page.png"))
     patches._extract = lambda _: {name: array.copy() for name, array in extracted.items()}
@@ -73,10 +76,10 @@ def training(pages: int, folder: Path) -> str:
 
 
 def segmentation(rows: int, folder: Path) -> str:
-    from wrlib.data.layout_labels import save_label_image
     from wrlib.metrics import mean_iu
     from wrlib.models.segmenters import Segmenter
-    from wrlib.training.prediction import label_page
+    from wrlib.pages.label_images import save_label_image
+    from wrlib.retrieval.prediction import label_page
 
     page, labels = np.random.default_rng(0).integers(256, size=(rows, rows * 3 // 4, 3), dtype=np.uint8), []
     time = seconds(lambda: labels.append(label_page(Segmenter("cnn5"), page)))

@@ -9,10 +9,10 @@ from timing import in_turns
 from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
+from wrlib.io.compute import Compute, choose_compute
 from wrlib.losses import Terms, infonce
 from wrlib.models.patch_model import PatchModel
 from wrlib.models.transformer import HEADS, Transformer
-from wrlib.training.compute import Compute, choose_compute
 from wrlib.training.loop import make_optimiser, take_step
 
 PAGES = 32

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import settings
 
-from wrlib.data.synthetic import Style, random_text, render_page
+from wrlib.datasets.synthetic.handwriting import Style, random_text, render_page
 
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
@@ -40,8 +40,8 @@ def handwriting():
 
 @pytest.fixture(scope="session")
 def bank(private_cache):
-    from wrlib.data.patches import PatchBank
-    from wrlib.data.writer_sets import load_writer_set
+    from wrlib.datasets.writer_sets import load_writer_set
+    from wrlib.sampling.patches import PatchBank
 
     return PatchBank(load_writer_set("synthetic-tiny").train)
 

@@ -3,15 +3,15 @@ import pytest
 import torch
 import torchvision
 
-from wrlib.data.layout_labels import BLUES
-from wrlib.data.pictures import Pictures
+from wrlib.io.compute import choose_compute
 from wrlib.models.classifiers import Classifier
 from wrlib.models.pretrained import WeightsUnavailable
 from wrlib.models.segmenters import Segmenter
-from wrlib.training.compute import choose_compute
+from wrlib.pages.label_images import BLUES
+from wrlib.retrieval.prediction import label_page, load_network, mean_outputs, save_network
+from wrlib.sampling.pictures import Pictures
 from wrlib.training.image_tasks import ClassTask, PixelTask
 from wrlib.training.loop import train
-from wrlib.training.prediction import label_page, load_network, mean_outputs, save_network
 
 CPU = choose_compute("cpu", "fp32")
 PLAIN = torch.zeros(3), torch.full((3,), 255.0)

@@ -4,13 +4,13 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from wrlib.data.patches import PatchBank
+from wrlib.io.compute import choose_compute
 from wrlib.models.patch_model import PatchModel
 from wrlib.models.transformer import Transformer
 from wrlib.retrieval.exemplar_svm import exemplar_svms
 from wrlib.retrieval.patch_embedding import PatchRetriever, load_patch_retriever
 from wrlib.retrieval.sift_vlad import vlad
-from wrlib.training.compute import choose_compute
+from wrlib.sampling.patches import PatchBank
 
 
 @pytest.mark.parametrize("dimensions", [20, 300])

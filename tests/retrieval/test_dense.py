@@ -5,14 +5,14 @@ import pytest
 from PIL import Image
 
 from wrlib.cli import main
-from wrlib.data.ink import find_ink
-from wrlib.data.windows import InkWindows
-from wrlib.data.writing import Writing
+from wrlib.io.compute import choose_compute
+from wrlib.pages.ink import find_ink
+from wrlib.pages.writing import Writing
 from wrlib.retrieval import dense
 from wrlib.retrieval.dense_fitting import fit_page_whitening
 from wrlib.retrieval.strangers import tabulate_strangers
+from wrlib.sampling.windows import InkWindows
 from wrlib.search.evidence import cells_of, similar_pieces
-from wrlib.training.compute import choose_compute
 
 
 @pytest.fixture(scope="module")

@@ -6,13 +6,13 @@ import pytest
 import torch
 from torch import nn
 
+from wrlib.io.compute import choose_compute
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
-from wrlib.training.compute import choose_compute
+from wrlib.sampling.views import Views
 from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import train
 from wrlib.training.patch_task import PatchTask, is_collapsed
-from wrlib.training.views import Views
 
 CPU = choose_compute("cpu", "fp32")
 
@@ -119,7 +119,7 @@ def test_two_processes_give_the_gradients_of_one(bank, tmp_path):
 
 
 if __name__ == "__main__":
-    from wrlib.data.patches import PatchBank
-    from wrlib.data.writer_sets import load_writer_set
+    from wrlib.datasets.writer_sets import load_writer_set
+    from wrlib.sampling.patches import PatchBank
 
     torch.save(gradients(PatchBank(load_writer_set("synthetic-tiny").train)), f"{sys.argv[1]}/{rank()}.pt")

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from wrlib.data.ink import read_ink
-from wrlib.data.pictures import Pictures
-from wrlib.data.scans import Page
+from wrlib.pages.ink import read_ink
+from wrlib.pages.scans import Page
+from wrlib.sampling.pictures import Pictures
 
 
 def size_and_density(pages: Sequence[Page]) -> np.ndarray:

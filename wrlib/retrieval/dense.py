@@ -10,13 +10,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.model_files import find_model, load_model, prefixed, save_model, under
 from wrlib.models.dense import STRIDE, DenseNetwork, inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
-from wrlib.retrieval.passes import affordable_passes, changed
 from wrlib.retrieval.strangers import Strangers
+from wrlib.retrieval.test_time_augmentation import affordable_passes, changed
 from wrlib.retrieval.whitening import Whitening
-from wrlib.training.checkpoints import find_model, load_model, prefixed, save_model, under
-from wrlib.training.compute import Compute, choose_compute
 
 SHIPPED = Path(__file__).parents[1] / "weights" / "dense.safetensors"
 TILE = 768  # pixels: a page is encoded in squares of this side, which bounds the memory

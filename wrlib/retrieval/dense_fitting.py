@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrlib.data.windows import InkWindows
 from wrlib.models.dense import inked_cells
 from wrlib.models.dense_pooling import descriptors
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.retrieval.strangers import Strangers, tabulate_strangers
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
+from wrlib.sampling.windows import InkWindows
 
 WINDOW = 96, 256  # two lines of a few words
 LEAST_STRANGERS = 20  # writers: fewer make too few pairs to say how rare a close one is

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.data.choices import not_among
-from wrlib.data.collections import read_collection, writers_of
-from wrlib.data.files import content_hash
-from wrlib.data.scans import Page
+from wrlib.io.choices import not_among
+from wrlib.io.compute import choose_compute
+from wrlib.io.files import content_hash
+from wrlib.io.model_files import find_model, load_model
 from wrlib.metrics.retrieval import retrieval_scores
-from wrlib.training.checkpoints import find_model, load_model
-from wrlib.training.compute import choose_compute
+from wrlib.pages.collections import read_collection, writers_of
+from wrlib.pages.scans import Page
 
 METHODS = ("dense", "sift-vlad")
 
@@ -72,8 +72,8 @@ def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence
             else encoded
         )
     if kind == "patch" and path:
-        from wrlib.data.patches import PatchBank
         from wrlib.retrieval.patch_embedding import load_patch_retriever
+        from wrlib.sampling.patches import PatchBank
 
         retriever = load_patch_retriever(path, choose_compute())
         if training and retriever.whitening:
@@ -84,15 +84,15 @@ def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence
     if training:
         _say(f"--train is not used: {method} comes with all that it needs")
     if kind == "dense":
-        from wrlib.data.side_by_side import side_by_side
-        from wrlib.data.writing import read_writing
+        from wrlib.io.parallel import parallel_map
+        from wrlib.pages.writing import read_writing
         from wrlib.retrieval.dense import load_dense
 
         dense = load_dense(path)
-        return np.vstack(list(side_by_side(lambda page: dense.embed([read_writing(page).ink]), pages)))
+        return np.vstack(list(parallel_map(lambda page: dense.embed([read_writing(page).ink]), pages)))
     if kind == "crop" and path:
-        from wrlib.data.pictures import Pictures
-        from wrlib.training.prediction import load_network, mean_outputs
+        from wrlib.retrieval.prediction import load_network, mean_outputs
+        from wrlib.sampling.pictures import Pictures
 
         model = load_network(path)
         return mean_outputs(model, Pictures(pages, model.side), choose_compute())

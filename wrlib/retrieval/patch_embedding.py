@@ -10,15 +10,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.data.files import cached_arrays
-from wrlib.data.patches import PatchBank
-from wrlib.data.scans import Page
+from wrlib.io.compute import Compute
+from wrlib.io.files import cached_arrays
+from wrlib.io.model_files import load_model, prefixed, save_model, under
+from wrlib.io.plugins import name_of, resolve
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
+from wrlib.pages.scans import Page
 from wrlib.retrieval.whitening import Whitening, fit_pca_whitening
-from wrlib.training.checkpoints import load_model, prefixed, save_model, under
-from wrlib.training.compute import Compute
-from wrlib.training.plugins import name_of, resolve
+from wrlib.sampling.patches import PatchBank
 
 
 @dataclass

@@ -4,8 +4,8 @@ import numpy as np
 import torch
 from sklearn.decomposition import PCA
 
-from wrlib.data.patches import PatchBank
 from wrlib.retrieval.sift_vlad import VOCABULARY_SAMPLE, fit_centres, root_sift, sample_descriptors
+from wrlib.sampling.patches import PatchBank
 
 DIMENSIONS = 32
 AMBIGUOUS = 0.9  # a patch is dropped if its nearest centre is more than this share as far as its second

@@ -9,10 +9,10 @@ import torch
 from sklearn.cluster import MiniBatchKMeans
 from torch.nn import functional as F
 
-from wrlib.data.files import cached_arrays, content_hash
-from wrlib.data.ink import read_ink
-from wrlib.data.patches import KEYPOINT_SETTINGS, create_sift
-from wrlib.data.scans import Page
+from wrlib.io.files import cached_arrays, content_hash
+from wrlib.pages.ink import read_ink
+from wrlib.pages.scans import Page
+from wrlib.sampling.patches import KEYPOINT_SETTINGS, create_sift
 
 VOCABULARY_SAMPLE = 100_000
 RIDGE = 1.0  # of generalised max pooling

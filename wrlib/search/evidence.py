@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.data.writing import Writing
 from wrlib.models.dense import STRIDE
+from wrlib.pages.writing import Writing
 from wrlib.retrieval.dense import DenseRetriever
 
 PIECE = 6, 9  # cells: a line high and a few letters wide

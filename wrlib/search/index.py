@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrlib.data.files import atomic_write
-from wrlib.data.scans import Page
+from wrlib.io.files import atomic_write
+from wrlib.pages.scans import Page
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search import store
 

@@ -12,14 +12,14 @@ from typing import NamedTuple
 from filelock import FileLock
 from tqdm import tqdm
 
-from wrlib.data.collections import apply_labels, find_label_file, list_files
-from wrlib.data.files import content_hash
-from wrlib.data.ink import BLANK
-from wrlib.data.labels import read_labels
-from wrlib.data.regions import with_layout_file
-from wrlib.data.scans import Page, count_frames
-from wrlib.data.side_by_side import side_by_side
-from wrlib.data.writing import read_writing
+from wrlib.io.files import content_hash
+from wrlib.io.parallel import parallel_map
+from wrlib.pages.collections import apply_labels, find_label_file, list_files
+from wrlib.pages.ink import BLANK
+from wrlib.pages.labels import read_labels
+from wrlib.pages.layout_files import with_layout_file
+from wrlib.pages.scans import Page, count_frames
+from wrlib.pages.writing import read_writing
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search import store
 
@@ -62,7 +62,7 @@ def update_index(folder: Path, index: Path, model: Path | None = None, labels: P
             update.dropped = _drop_deleted(database, index, folder, files)
             progress = tqdm(files, desc="indexing", unit="file", delay=2)
             wanted = (page for name in progress for page in _unread_pages(database, folder, name, update))
-            for (page, row), encoded in side_by_side(lambda one: (one, _encode(retriever, one[0])), wanted):
+            for (page, row), encoded in parallel_map(lambda one: (one, _encode(retriever, one[0])), wanted):
                 _add(database, page, row, encoded, update)
             blank = database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink")
             update.left_out |= {store.stored_page(folder, *row).name: BLANK for row in blank}

@@ -10,10 +10,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from wrlib.data.collections import page_name
-from wrlib.data.scans import Page, count_frames
-from wrlib.data.writing import Rectangle, read_writing
 from wrlib.models.dense import inked_cells
+from wrlib.pages.collections import page_name
+from wrlib.pages.scans import Page, count_frames
+from wrlib.pages.writing import Rectangle, read_writing
 from wrlib.search.index import Index
 
 ENOUGH_CELLS = 400  # inked cells: about ten words

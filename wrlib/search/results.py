@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from wrlib.data.outputs import write_csv, write_html
-from wrlib.data.writing import Writing, read_writing
+from wrlib.io.outputs import write_csv, write_html
+from wrlib.pages.writing import Writing, read_writing
 from wrlib.search.evidence import cells_of, similar_pieces
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer

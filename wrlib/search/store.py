@@ -8,11 +8,11 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
-from wrlib.data.collections import page_name
-from wrlib.data.files import atomic_write
-from wrlib.data.scans import Page
+from wrlib.io.files import atomic_write
+from wrlib.io.model_files import MODEL_FILE, find_model
+from wrlib.pages.collections import page_name
+from wrlib.pages.scans import Page
 from wrlib.retrieval.dense import SHIPPED, DenseRetriever, load_dense
-from wrlib.training.checkpoints import MODEL_FILE, find_model
 
 FORMAT_VERSION = 1
 DATABASE, LOCK_FILE = "index.sqlite", ".lock"

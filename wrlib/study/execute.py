@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from filelock import FileLock
 
-from wrlib.data.files import write_text
+from wrlib.io.files import write_text
 from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, SKIPPED_FILE
 
 PENDING_FILE = "result.pending.json"

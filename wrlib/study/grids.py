@@ -10,7 +10,7 @@ from typing import Any, get_origin
 
 import yaml
 
-from wrlib.data.choices import not_among
+from wrlib.io.choices import not_among
 from wrlib.study.parameters import Notebook, read_notebook
 from wrlib.study.shipped import find_notebook
 from wrlib.study.study_files import Rule, StudyFile

@@ -13,8 +13,8 @@ from typing import Any, Literal, get_args, get_origin
 
 import pydantic
 
-from wrlib.data.choices import not_among
-from wrlib.study import kinds
+from wrlib.io.choices import not_among
+from wrlib.study import parameter_types
 
 NOT_IN_IDENTITY = ("device", "out")
 
@@ -51,7 +51,9 @@ class Notebook:
         """`identify(content, value)` stands between, so that a study reads each data set only once."""
         own = {}
         for name, value in parameters.items():
-            content = next((m for m in get_args(self.kinds[name]) if isinstance(m, kinds.Content)), None)
+            content = next(
+                (m for m in get_args(self.kinds[name]) if isinstance(m, parameter_types.Content)), None
+            )
             value = identify(content, value) if content else value
             if value != self.defaults[name] and name not in NOT_IN_IDENTITY:
                 own[name] = value
@@ -69,7 +71,7 @@ def read_notebook(path: Path) -> Notebook:
         for line in ast.parse("".join(tagged[0]["source"])).body:
             match line:
                 case ast.AnnAssign(target=ast.Name(name), annotation=annotation, value=ast.expr() as value):
-                    types[name] = eval(ast.unparse(annotation), dict(vars(kinds)))
+                    types[name] = eval(ast.unparse(annotation), dict(vars(parameter_types)))
                     defaults[name] = ast.literal_eval(value)
                 case ast.Assign(targets=[ast.Name(name)], value=value):
                     defaults[name] = ast.literal_eval(value)

@@ -12,8 +12,8 @@ from typing import Any
 from markdown_it import MarkdownIt
 from markupsafe import Markup
 
-from wrlib.data.files import write_text
-from wrlib.data.outputs import write_csv, write_html
+from wrlib.io.files import write_text
+from wrlib.io.outputs import write_csv, write_html
 from wrlib.study import results
 from wrlib.study.execute import execute_notebook
 from wrlib.study.results import Study, open_study

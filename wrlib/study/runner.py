@@ -9,7 +9,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from wrlib.data.files import write_text
+from wrlib.io.files import write_text
 from wrlib.study.execute import Job
 from wrlib.study.grids import PlannedRun, identify_runs, parse_settings, plan_runs
 from wrlib.study.local import run_locally

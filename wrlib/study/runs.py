@@ -18,13 +18,13 @@ import pandas as pd
 import torch
 
 import wrlib
-from wrlib.data.files import write_text
+from wrlib.io.compute import choose_compute
+from wrlib.io.files import write_text
+from wrlib.io.plugins import name_of
 from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
-from wrlib.training.compute import choose_compute
 from wrlib.training.distributed import rank, world_size
-from wrlib.training.plugins import name_of
 
 HISTORY_POINTS = 50
 RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")

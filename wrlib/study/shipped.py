@@ -4,7 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from wrlib.data.choices import not_among
+from wrlib.io.choices import not_among
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the two folders inside the package; a checkout has them beside it.

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wrlib.data.choices import not_among
+from wrlib.io.choices import not_among
 from wrlib.study.execute import Job, Outcome, execute_run
 from wrlib.study.kernel import kill_descendants
 

@@ -6,7 +6,7 @@ from typing import Any
 import pydantic
 import yaml
 
-from wrlib.data.choices import not_among
+from wrlib.io.choices import not_among
 from wrlib.study.shipped import find_study
 
 

@@ -4,11 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wrlib.data.patches import PatchBank
 from wrlib.losses import Terms, triplet
 from wrlib.models.patch_model import PatchModel
+from wrlib.sampling.patches import PatchBank
+from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
-from wrlib.training.views import Views
 
 
 class ClusterTask(nn.Module):

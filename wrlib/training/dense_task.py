@@ -8,12 +8,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.data.windows import InkWindows
 from wrlib.losses import Terms, infonce
 from wrlib.models.dense import DenseNetwork, inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
+from wrlib.sampling.views import Views
+from wrlib.sampling.windows import InkWindows
 from wrlib.training.distributed import gather
-from wrlib.training.views import Views
 
 WINDOW = 64, 128
 TRAINING_CHANNELS = 64  # of a cell, where training pools in second order

@@ -7,12 +7,12 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.data.pictures import Pictures, random_crop
 from wrlib.losses import Terms
 from wrlib.models.classifiers import Classifier
 from wrlib.models.segmenters import Segmenter
+from wrlib.sampling.pictures import Pictures, random_crop
+from wrlib.sampling.views import Views
 from wrlib.training.distributed import rank, world_size
-from wrlib.training.views import Views
 
 TRIPLET_MARGIN = 2.0
 

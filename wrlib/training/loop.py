@@ -17,7 +17,7 @@ import torch
 from torch import nn, optim
 from tqdm import tqdm
 
-from wrlib.training.compute import Compute
+from wrlib.io.compute import Compute
 from wrlib.training.distributed import rank, replicate
 from wrlib.training.state import STATE_FILE, TrainingState
 

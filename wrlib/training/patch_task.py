@@ -8,13 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.data.morphology import dilate, erode
-from wrlib.data.patches import PatchBank
+from wrlib.io.plugins import resolve
 from wrlib.losses import LOSSES, Terms
 from wrlib.models.patch_model import PatchModel
+from wrlib.sampling.morphology import dilate, erode
+from wrlib.sampling.patches import PatchBank
+from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
-from wrlib.training.plugins import resolve
-from wrlib.training.views import Views
 
 HEAD_WIDTH = 256
 COLLAPSED_SPREAD = 0.01

@@ -7,7 +7,7 @@ from typing import Any
 
 from torch import Tensor, nn, optim
 
-from wrlib.training.checkpoints import load_model, prefixed, save_model, under
+from wrlib.io.model_files import load_model, prefixed, save_model, under
 
 STATE_FILE = "training.safetensors"
 

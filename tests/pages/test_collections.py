@@ -1,0 +1,80 @@
+import pytest
+from PIL import Image
+
+from wrlib.datasets.writer_sets import load_writer_set, writer_set_fingerprint
+from wrlib.pages.collections import read_collection, split_by_writer, writers_of
+from wrlib.pages.labels import read_labels
+from wrlib.pages.scans import Page
+
+
+def collection(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(folder / name)
+    return folder
+
+
+def test_the_writer_is_the_labels_then_the_subfolders_then_the_file_names(tmp_path):
+    collection(tmp_path, "7-a-b.png", "bede/1-x.png", "bede/2.png", "._7-a-b.png")
+    assert writers_of(read_collection(tmp_path)) == ["7", "bede", "bede"]
+    (tmp_path / "labels.csv").write_text("file,writer,folio\nBEDE\\2,007,1r\n")
+    with pytest.warns(match="no writer for 2 of 3"):
+        pages = read_collection(tmp_path)
+    assert writers_of(pages) == ["7", "bede", "007"]
+    assert pages[2].columns == {"folio": "1r"}
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,writer\na.png,Jörg\nb.png,NA\n",
+        "My hands;;\r\n\r\nWriter ID;File_Name;\r\nJörg;a.png;\r\n;;\r\nNA;b.png;\r\n",
+        'sep=\t\nFILE\tSCRIBE\n"a.png"\t Jörg \nb.png\tNA',
+        "a.png Jörg\nb.png NA\n",
+        "file\xa0name,writer\na.png\xa0,Jörg\nb.png,NA\n",
+    ],
+)
+def test_label_files_as_they_are_saved(tmp_path, text, encoding):
+    (tmp_path / "l.csv").write_bytes(text.encode(encoding))
+    labels = read_labels(tmp_path / "l.csv")
+    assert {name: label.value for name, label in labels.items()} == {"a.png": "Jörg", "b.png": "NA"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,writer\na.png,1\na.png,2\n", "line 3: a.png is both"),
+        ('file,writer\na.png,"1\nb.png,2\n', "is a quote left open"),
+        ("file,colour,size\na.png,red,1\n", "found no header"),
+        ("file,writer\nother.png,1\n", "no row names a file"),
+        ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),
+    ],
+)
+def test_ambiguous_label_files_are_refused(tmp_path, text, cause):
+    (collection(tmp_path, "x/a.png", "y/a.png") / "labels.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_collection(tmp_path)
+
+
+def test_an_empty_folder_and_shared_writers_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="holds no images"):
+        read_collection(tmp_path)
+    collection(tmp_path, "train/a-1.png", "train/b-1.png", "test/b-2.png", "test/c-1.png")
+    with pytest.raises(ValueError, match=r"both train and test.*: b$"):
+        load_writer_set(str(tmp_path))
+
+
+def test_held_out_writers_depend_on_their_names_alone(tmp_path):
+    pages = [Page(tmp_path / f"{w}-{p}", writer=str(w)) for w in range(20) for p in range(3)]
+    rest, held_out = split_by_writer(pages, 0.2)
+    assert len(held_out) == 12 and not set(writers_of(rest)) & set(writers_of(held_out))
+    assert set(split_by_writer(pages[::-1], 0.2)[1]) == set(held_out)
+
+
+def test_a_set_is_known_by_its_content_and_not_its_place(tmp_path):
+    names = [f"{writer}-{page}.png" for writer in "abcd" for page in "12"]
+    first, second = (str(collection(tmp_path / place, *names)) for place in "xy")
+    assert writer_set_fingerprint(first) == writer_set_fingerprint(second)
+    Image.new("L", (8, 9)).save(tmp_path / "y" / names[0])
+    assert writer_set_fingerprint(first) != writer_set_fingerprint(second)

@@ -1,0 +1,34 @@
+import numpy as np
+import pytest
+import torch
+from scipy import ndimage
+
+from wrlib.io.files import cache_folder
+from wrlib.pages.ink import read_ink
+from wrlib.sampling.morphology import dilate, erode
+from wrlib.sampling.patches import PatchBank
+
+
+@pytest.mark.parametrize("memory", [None, 0])
+def test_patches_are_the_ink_around_their_keypoints(bank, memory):
+    small = PatchBank(bank.pages[:3], memory=memory)
+    ink, keypoints = np.pad(read_ink(bank.pages[2]), 16), small.keypoints(2)
+    cut = small.cut(np.full(len(keypoints), 2), np.arange(len(keypoints)))
+    assert np.array_equal(cut, [ink[y : y + 32, x : x + 32] for x, y in keypoints])
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[: len(b) // 2], lambda b: b[:300] + b"x" * 9 + b[309:], lambda b: b""]
+)
+def test_a_damaged_cache_is_made_again(bank, damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    before = PatchBank(bank.pages[:1]).sample(50)
+    (entry,) = (cache_folder() / "patches").iterdir()
+    entry.write_bytes(damage(entry.read_bytes()))
+    assert torch.equal(PatchBank(bank.pages[:1]).sample(50), before)
+
+
+def test_erosion_and_dilation_act_on_the_ink_as_scipys_do(bank):
+    patches, square = bank.sample(8), np.ones((1, 3, 3))
+    assert np.array_equal(dilate(patches), ndimage.binary_dilation(patches, square))
+    assert np.array_equal(erode(patches), ndimage.binary_erosion(patches, square, border_value=1))

@@ -1,0 +1,78 @@
+"""`wrlib index` and `search`."""
+
+import argparse
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from wrlib.cli.flags import NewCommand, count, rectangle
+
+
+def index(arguments: argparse.Namespace) -> int:
+    from wrlib.search import export_embeddings, open_index, update_index
+
+    update = update_index(arguments.folder, arguments.out, arguments.model, arguments.labels)
+    for name, cause in update.left_out.items():
+        print(f"wrlib: left out {name}: {cause}", file=sys.stderr)
+    print(f"{arguments.out}: {update}")
+    if arguments.export:
+        export_embeddings(open_index(arguments.out), arguments.export)
+    return int(not update.pages)
+
+
+def search(arguments: argparse.Namespace) -> int:
+    from wrlib.search import find_matches, open_index, query_pages, read_query, results
+
+    opened, answers, pages, errors = open_index(arguments.index, arguments.model), [], [], []
+
+    @contextmanager
+    def going_on() -> Iterator[None]:
+        try:
+            yield
+        except (ValueError, OSError) as error:
+            if arguments.together:
+                raise
+            print(f"wrlib: {error}", file=sys.stderr)
+            errors.append(error)
+
+    for image in arguments.images:
+        with going_on():
+            pages += query_pages(image)
+    for group in [pages] if arguments.together else [[page] for page in pages]:
+        with going_on():
+            query = read_query(opened, group, arguments.region)
+            for caution in query.cautions:
+                print(f"wrlib: warning: {query.name}: {caution}", file=sys.stderr)
+            answers.append(find_matches(opened, query, arguments.top, arguments.other_folders))
+            print(results.as_text(answers[-1]))
+    if answers and arguments.csv:
+        results.write_table(arguments.csv, answers)
+    if answers and arguments.html:
+        results.write_page(arguments.html, opened, answers)
+    return int(bool(errors))
+
+
+def declare(command: NewCommand) -> None:
+    add = command(index, "make a folder of scans searchable, or bring its index up to date")
+    add("folder", type=Path, metavar="FOLDER", help="the scans, in any subfolders")
+    add("--out", type=Path, required=True, metavar="INDEX", help="the index, which is a folder")
+    add("--labels", type=Path, metavar="FILE", help="a table of file names, and columns to show in results")
+    add(
+        "--model",
+        type=Path,
+        metavar="RUN",
+        help="a dense run's folder or file, in place of the shipped model",
+    )
+    add("--export", type=Path, metavar="FILE", help="also write the names and embeddings to this .npz file")
+
+    add = command(search, "find the pages whose writing is most like a query's")
+    add("index", type=Path, metavar="INDEX", help="what `wrlib index` made")
+    add("images", nargs="+", metavar="IMAGE", help="a scan; FILE#3 is the third page of a TIFF or PDF")
+    add("--top", type=count, default=10, metavar="K", help="matches for each query (default 10)")
+    add("--csv", type=Path, metavar="FILE", help="write the ranking as a table")
+    add("--html", type=Path, metavar="FILE", help="write a page that shows the evidence")
+    add("--region", type=rectangle, metavar="LEFT,TOP,WIDTH,HEIGHT", help="use this rectangle, in pixels")
+    add("--together", action="store_true", help="the images are one hand: make one query of them")
+    add("--other-folders", action="store_true", help="leave out matches from the query's own folder")
+    add("--model", type=Path, metavar="RUN", help="stop unless the index was made with this model")

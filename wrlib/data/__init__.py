@@ -1,1 +1,0 @@
-"""Scans, collections and data sets. Imports nothing else from wrlib."""

@@ -1,0 +1,1 @@
+"""Named data sets, a module for each source."""

@@ -1,0 +1,134 @@
+"""Classification data sets by name or path, split into training, validation and test images."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from wrlib.datasets import kmnist
+from wrlib.datasets.clamm import read_clamm
+from wrlib.datasets.class_folders import Labelled, read_class_folder
+from wrlib.datasets.hands import hands_by_century
+from wrlib.datasets.synthetic.tasks import script_folder, tasks_fingerprint
+from wrlib.io.download import data_root, find_folder
+from wrlib.io.files import content_hash
+from wrlib.pages.scans import Page, read_scan
+
+CLASS_SETS = (
+    "digits",
+    "kmnist",
+    "kmnist-test",
+    "clamm-script",
+    "clamm-date",
+    "hands-century",
+    "synthetic-scripts",
+)
+HELD_OUT = 0.2  # the share of each class that becomes a validation or test split, where there is none
+SMALL_SIDE = 128  # pixels: up to here an image is a character or a word, and beyond it a page
+
+
+class Split(NamedTuple):
+    images: Sequence[Page] | np.ndarray  # files, or grey (N, H, W)
+    labels: np.ndarray
+
+    def take(self, chosen: np.ndarray) -> "Split":
+        if isinstance(self.images, np.ndarray):
+            return Split(self.images[chosen], self.labels[chosen])
+        return Split([self.images[index] for index in np.flatnonzero(chosen).tolist()], self.labels[chosen])
+
+    def divide(self, share: float, seed: int = 42) -> tuple["Split", "Split"]:
+        """(rest, `share` of each class). A smaller share lies within a larger one, and empties no class."""
+        chosen, rng = np.zeros(len(self.labels), bool), np.random.default_rng(seed)
+        for label in np.unique(self.labels):
+            members = rng.permutation(np.flatnonzero(self.labels == label))
+            chosen[members[: max(1, round(share * len(members)))]] = True
+        return self.take(~chosen), self.take(chosen)
+
+
+@dataclass(frozen=True)
+class ClassData:
+    title: str
+    classes: list[str]
+    train: Split
+    validation: Split
+    test: Split
+
+    @property
+    def description(self) -> str:
+        train, validation, test = (len(split.labels) for split in (self.train, self.validation, self.test))
+        return (
+            f"{self.title}: {train:,} training, {validation:,} validation and {test:,} test images "
+            f"in {len(self.classes)} classes"
+        )
+
+    @property
+    def has_small_images(self) -> bool:
+        first = [read_scan(i) if isinstance(i, Page) else i for i in self.train.images[:5]]
+        return bool(np.median([max(image.shape) for image in first]) <= SMALL_SIDE)
+
+
+def load_class_set(name: str) -> ClassData:
+    title, classes, splits = _read(name)
+    if len(classes) < 2:
+        raise ValueError(f"{name}: classification needs two classes, and there is only {classes}")
+    if "all" in splits:
+        splits["train"], splits["test"] = splits["all"].divide(HELD_OUT)
+    if "validation" not in splits:
+        splits["train"], splits["validation"] = splits["train"].divide(HELD_OUT)
+    if unseen := sorted(set(range(len(classes))) - set(splits["train"].labels.tolist())):
+        raise ValueError(
+            f"{name}: no image of the class {classes[unseen[0]]!r} is left to train on. "
+            "Each class needs one to train on, one to validate and one to test"
+        )
+    return ClassData(title, classes, splits["train"], splits["validation"], splits["test"])
+
+
+def class_set_fingerprint(name: str) -> str:
+    if name == "synthetic-scripts":
+        return tasks_fingerprint(name)
+    data, digest = load_class_set(name), hashlib.sha256()
+    for images, labels in (data.train, data.validation, data.test):
+        in_memory = isinstance(images, np.ndarray)
+        digest.update(
+            np.array(images if in_memory else [content_hash(page.path) for page in images]).tobytes()
+        )
+        digest.update(ascii([data.classes[label] for label in labels]).encode())
+    return digest.hexdigest()
+
+
+def _read(name: str) -> tuple[str, list[str], dict[str, Split]]:
+    if name == "digits":
+        from sklearn.datasets import load_digits
+
+        digits = load_digits()
+        images = (digits.images * 255 / 16).astype(np.uint8)
+        return "scikit-learn's digits", list("0123456789"), {"all": Split(images, digits.target)}
+    if name == "kmnist":
+        parts = {split: Split(*kmnist.read_kmnist(data_root(), split)) for split in ("train", "test")}
+        return "KMNIST", kmnist.CLASSES, parts
+    if name == "kmnist-test":
+        everything = Split(*kmnist.read_kmnist(data_root(), "test"))
+        return "KMNIST's official test set alone, split anew", kmnist.CLASSES, {"all": everything}
+    if name in ("clamm-script", "clamm-date"):
+        task = name.removeprefix("clamm-")
+        train, test = read_clamm(data_root(), task)
+        return f"CLaMM 2017 by {task}", *_numbered({"train": train, "test": test})
+    if name == "hands-century":
+        return "hands (real manuscripts) by century", *_numbered(hands_by_century(data_root()))
+    if name == "synthetic-scripts":
+        return "synthetic scripts", *_numbered(read_class_folder(script_folder()))
+    folder = find_folder(name, CLASS_SETS)
+    return folder.resolve().name, *_numbered(read_class_folder(folder))
+
+
+def _numbered(splits: dict[str, Labelled]) -> tuple[list[str], dict[str, Split]]:
+    """One order of classes for all splits, with numbers in the order of their values."""
+    names = {name for labelled in splits.values() for name in labelled.values()}
+    classes = sorted(names, key=lambda name: name.zfill(20) if name.isdecimal() else name)
+    numbers = {name: number for number, name in enumerate(classes)}
+    return classes, {
+        split: Split(list(labelled), np.array([numbers[name] for name in labelled.values()], np.int64))
+        for split, labelled in splits.items()
+    }

@@ -1,0 +1,1 @@
+"""Synthetic pages, for demonstrations and tests."""

@@ -1,0 +1,145 @@
+"""Writer data sets by name or path, split into training, validation and test writers."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from wrlib.datasets.historical_wi import PARTS, historical_wi_folders
+from wrlib.datasets.synthetic.sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
+from wrlib.io.download import data_root, find_folder
+from wrlib.io.files import content_hash
+from wrlib.pages.collections import find_label_file, read_collection, split_by_writer, writers_of
+from wrlib.pages.layout_files import with_layout_file
+from wrlib.pages.scans import Page
+
+HANDS = {  # name -> score prefix -> folder; the first is the one to train on
+    "hands": {"": "binary", "fragments_": "fragments"},
+    "hands-fragments": {"": "fragments"},
+    "hands-grey": {"": "grey"},
+}
+HISTORICAL_WI = {"historical-wi": False, "historical-wi-colour": True}
+WRITER_SETS = (*SYNTHETIC_SETS, *HANDS, *HISTORICAL_WI)
+TEST_SHARE = 0.5  # of the writers, in a folder without `train` and `test`
+
+Splits = dict[str, tuple[list[Page], list[Page]]]  # score prefix -> (training pages, test pages)
+
+
+@dataclass(frozen=True)
+class WriterData:
+    description: str
+    train: list[Page]
+    validation: dict[str, list[Page]]  # by the prefix of their scores: "val_", "val_fragments_"
+    tests: dict[str, list[Page]]  # likewise: "", "fragments_"
+
+
+def load_writer_set(name: str, validation_share: float = 0.2, fold: int = 0) -> WriterData:
+    """`validation_share` of the training writers are held out; each `fold` holds out others."""
+    title, splits = _read_splits(name)
+    train, held_out = split_by_writer(splits[""][0], validation_share, fold)
+    if validation_share and not _has_queries(held_out):
+        raise ValueError(
+            f"{name}: validation needs four training writers with two or more pages, so eight in a folder "
+            "without `train` and `test`. The dense retriever can do without: set labels to false"
+        )
+    writers = set(writers_of(held_out))
+    validation = {
+        f"val_{prefix}": [page for page in pages if page.writer in writers]
+        for prefix, (pages, _) in splits.items()
+        if writers
+    }
+    tests = {prefix: pages for prefix, (_, pages) in splits.items()}
+    parts = {"training": train, "validation": held_out, "test": tests[""]}
+    counts = [f"{len(p)} {part} pages by {len(set(writers_of(p)))} writers" for part, p in parts.items() if p]
+    return WriterData(f"{title}: {', '.join(counts)}", train, validation, tests)
+
+
+def writer_set_fingerprint(name: str) -> str:
+    """A hash of the pages that the set uses and of their writers, wherever they lie."""
+    if name in SYNTHETIC_SETS:
+        return synthetic_fingerprint(name)
+    return _fingerprint([pages for pair in _read_splits(name)[1].values() for pages in pair])
+
+
+def first_writers(pages: Sequence[Page], count: int) -> list[Page]:
+    """The pages of `count` writers (0 for all), so chosen that a smaller set lies within every larger one."""
+    order = sorted(set(writers_of(pages)), key=lambda writer: hashlib.sha256(ascii(writer).encode()).digest())
+    chosen = set(order[: count or None])
+    return [page for page in pages if page.writer in chosen]
+
+
+def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> list[Page]:
+    """A named set's training pages or all of a folder's, less any that is `taken` or held out in `beside`."""
+    if not name:
+        return []
+    used = [*taken, *(page for pages in (beside.validation | beside.tests).values() for page in pages)]
+    known = {content_hash(page.path) for page in used}
+    pages = [page for page in page_set(name) if content_hash(page.path) not in known]
+    if not pages:
+        raise ValueError(f"unlabelled = {name!r} adds no page that is not already in use or held out")
+    return pages
+
+
+def page_set_fingerprint(name: str) -> str:
+    return writer_set_fingerprint(name) if name in WRITER_SETS else _fingerprint([page_set(name)])
+
+
+def page_set(name: str) -> list[Page]:
+    if name in WRITER_SETS:
+        return load_writer_set(name).train
+    return read_collection(find_folder(name, WRITER_SETS), writers_required=False)
+
+
+def _fingerprint(collections: Sequence[Sequence[Page]]) -> str:
+    paths = {page.path for pages in collections for page in pages}
+    hashes = {path: "".join(map(content_hash, with_layout_file(path))) for path in paths}
+    content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
+    return hashlib.sha256(ascii(content).encode()).hexdigest()
+
+
+def _read_splits(name: str) -> tuple[str, Splits]:
+    """The set's title and its pages."""
+    if name in SYNTHETIC_SETS:
+        return "synthetic handwriting", {"": _read_own(synthetic_folder(name))}
+    if name in HANDS:
+        folders = {prefix: data_root() / "hands" / folder for prefix, folder in HANDS[name].items()}
+        for folder in folders.values():
+            if not folder.is_dir():
+                raise FileNotFoundError(f"{folder} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
+        return f"{name} (real manuscripts)", {prefix: _read_own(f) for prefix, f in folders.items()}
+    if name in HISTORICAL_WI:
+        # Its two parts number their writers separately, so an id in both is not a shared writer.
+        train, test = map(read_collection, historical_wi_folders(data_root(), HISTORICAL_WI[name]))
+        whole = [len(train), len(test)] == [part.pages for part in PARTS[HISTORICAL_WI[name]]]
+        return name if whole else f"{name} (not the official number of pages)", {"": (train, test)}
+    folder = find_folder(name, WRITER_SETS)
+    return folder.resolve().name, {"": _read_own(folder)}
+
+
+def _read_own(folder: Path) -> tuple[list[Page], list[Page]]:
+    subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    present = sorted(subfolders.keys() & {"train", "test"})
+    if len(present) == 1:
+        raise ValueError(f"{folder}: has a subfolder {present[0]!r}, but needs both 'train' and 'test'")
+    if present:
+        train, test = (
+            read_collection(part, find_label_file(part) or find_label_file(folder))
+            for part in (subfolders["train"], subfolders["test"])
+        )
+    else:
+        train, test = split_by_writer(read_collection(folder), TEST_SHARE)
+    if shared := sorted(set(writers_of(train)) & set(writers_of(test))):
+        listed = ", ".join(shared[:10]) + (f" and {len(shared) - 10} more" if len(shared) > 10 else "")
+        raise ValueError(
+            f"{folder}: these writers are in both train and test, which inflates scores: {listed}"
+        )
+    if not _has_queries(test):
+        raise ValueError(
+            f"{folder}: scoring needs two test writers, one of them with a second page. The writer is the "
+            "label file's, else the subfolder's name, else the file name up to its first '-'"
+        )
+    return train, test
+
+
+def _has_queries(pages: list[Page]) -> bool:
+    return 1 < len(set(writers_of(pages))) < len(pages)

@@ -1,0 +1,1 @@
+"""Plumbing: files, downloads, model files, tables, threads, plug-ins and the device."""

@@ -1,0 +1,62 @@
+"""Tensors with a description of themselves, in safetensors files: loading one executes no code."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from wrlib.io.files import atomic_write
+
+MODEL_FILE = "model.safetensors"
+FORMAT_VERSION = 1
+
+
+def save_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in tensors.items()}
+    header = json.dumps({"format_version": FORMAT_VERSION, "description": description})
+    with atomic_write(path) as temporary:
+        temporary.write_bytes(save(plain, {"wrlib": header}))
+
+
+def find_model(place: Path) -> Path:
+    """A model's file, given as itself or as the folder of its run."""
+    path = place / MODEL_FILE if place.is_dir() else place
+    if not path.is_file():
+        raise FileNotFoundError(
+            f"{place} holds no model: give the folder of one finished run, with a {MODEL_FILE}"
+        )
+    return path
+
+
+def is_own_model(path: Path) -> bool:
+    """Whether wrlib wrote this file or run folder, unlike the weights of another library."""
+    if path.suffix != ".safetensors" or not path.is_file():
+        return (path / MODEL_FILE).is_file()
+    with safe_open(path, "pt") as file:
+        return "wrlib" in (file.metadata() or {})
+
+
+def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    try:
+        with safe_open(path, "pt") as file:
+            header = json.loads((file.metadata() or {})["wrlib"])
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or is not a wrlib model ({error})") from error
+    if header["format_version"] > FORMAT_VERSION:
+        raise ValueError(f"{path} has format version {header['format_version']}: upgrade wrlib to open it")
+    return tensors, header["description"]
+
+
+def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
+
+
+def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The inverse of `prefixed`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

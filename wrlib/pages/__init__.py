@@ -1,0 +1,1 @@
+"""From a user's files to pages, their labels and their writing."""

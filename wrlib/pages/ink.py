@@ -1,0 +1,55 @@
+"""Which pixels of a page are ink: one threshold for the page, whichever its polarity."""
+
+import cv2
+import numpy as np
+
+from wrlib.pages.scans import Page, read_scan
+
+# Darker and lighter pixels that differ by less than this are the grain of an empty sheet.
+MIN_CONTRAST = 0.06  # as a share of the lighter tone
+MIN_GREY_LEVELS = 6
+BLANK = "the page is blank: no writing stands out from the paper"
+
+
+def find_ink(grey: np.ndarray) -> np.ndarray:
+    """uint8 (H, W) -> bool (H, W), by Otsu's threshold. Exact on a binary page; all False on a blank one."""
+    dark = grey <= ink_threshold(grey)
+    return ~dark if _has_light_strokes(dark) else dark
+
+
+def read_ink(page: Page) -> np.ndarray:
+    ink = find_ink(read_scan(page))
+    if not ink.any():
+        raise ValueError(f"{page}: {BLANK}")
+    return ink
+
+
+def ink_threshold(grey: np.ndarray) -> int:
+    """The lightest tone of the darker class, or -1 if the pixels are all paper."""
+    if not grey.size:
+        return -1
+    pixels = grey.reshape(1, -1)
+    threshold, dark = cv2.threshold(pixels, 0, 1, cv2.THRESH_BINARY_INV | cv2.THRESH_OTSU)
+    count = cv2.countNonZero(dark)
+    if count in (0, dark.size):
+        return -1
+    dark_tone = cv2.mean(pixels, dark)[0]
+    light_tone = (cv2.sumElems(pixels)[0] - dark_tone * count) / (dark.size - count)
+    return -1 if light_tone - dark_tone < max(MIN_GREY_LEVELS, MIN_CONTRAST * light_tone) else int(threshold)
+
+
+def is_negative(grey: np.ndarray) -> bool:
+    return _has_light_strokes(grey <= ink_threshold(grey))
+
+
+def _has_light_strokes(dark: np.ndarray) -> bool:
+    """Heavy script can cover half of a crop, so a bare majority of dark pixels does not make a negative.
+
+    Nor does a light sheet on a black table: unlike strokes, it survives erosion.
+    """
+    if np.count_nonzero(dark) <= 0.6 * dark.size:
+        return False
+    light, side = (~dark).view(np.uint8), max(9, min(dark.shape) // 100)
+    return cv2.countNonZero(cv2.erode(light, np.ones((side, side), np.uint8))) < 0.25 * cv2.countNonZero(
+        light
+    )

@@ -1,0 +1,83 @@
+"""From a whole scan to the ink of its writing, at the one size of script that the retriever knows."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from wrlib.pages.ink import BLANK, ink_threshold, is_negative
+from wrlib.pages.layout_files import find_layout_file, read_regions
+from wrlib.pages.line_pitch import LINE_PITCH, line_pitch
+from wrlib.pages.scans import Page, count_frames, read_scan, resize
+from wrlib.pages.text_areas import text_area
+
+Rectangle = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright scan
+
+SIZE_TOLERANCE = 1.14  # training varies the size by more than this, and resampling would only blur
+MOST_PIXELS = 30_000_000  # after resizing: some 130 lines of 100 words
+UNMEASURED_SIDE = 2000  # a large scan without lines to measure is taken for a page of about 40 lines
+LEAST_INK = 100  # pixels
+
+
+class Writing(NamedTuple):
+    ink: np.ndarray  # bool (H, W)
+    grey: np.ndarray  # the same part of the scan, at the same size
+    pitch: float | None  # pixels between lines in the scan, if that could be measured
+    note: str = ""  # why a layout file was not used
+
+
+def find_writing(
+    grey: np.ndarray, regions: np.ndarray | None = None, rectangle: Rectangle | None = None
+) -> Writing:
+    """`regions` is a mask of any size. A `rectangle` is taken whole, at the line spacing of its page."""
+    if rectangle:
+        part = _cut(grey, rectangle)
+        pitch = line_pitch(grey, regions) or line_pitch(part)
+    else:
+        part, pitch = grey, line_pitch(grey, regions)
+    scale = LINE_PITCH / pitch if pitch else min(1, UNMEASURED_SIDE / max(grey.shape))
+    scale = min(scale, (MOST_PIXELS / part.size) ** 0.5)
+    sized = part if 1 / SIZE_TOLERANCE < scale < SIZE_TOLERANCE else resize(part, scale)
+    even = _on_even_paper(255 - sized if is_negative(sized) else sized)
+    if rectangle:
+        area = np.ones((1, 1), np.uint8)
+    else:
+        area = text_area(even, has_lines=pitch is not None) if regions is None else regions
+    area = cv2.resize(area, even.shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool)
+    ink = area & (even <= ink_threshold(even[area]))
+    if np.count_nonzero(ink) < LEAST_INK:
+        raise ValueError(BLANK)
+    left, top, width, height = cv2.boundingRect(area.view(np.uint8))
+    box = np.s_[top : top + height, left : left + width]
+    return Writing(ink[box], sized[box], pitch)
+
+
+def read_writing(page: Page, rectangle: Rectangle | None = None) -> Writing:
+    """Within the regions of an ALTO or PAGE file beside the scan, if there is a sound one."""
+    grey, layout, regions, note = read_scan(page), find_layout_file(page.path), None, ""
+    try:
+        regions = read_regions(layout) if layout and count_frames(page.path) == 1 else None
+    except ValueError as error:
+        note = f"{error}, so the writing was found without it"
+    try:
+        return find_writing(grey, regions, rectangle)._replace(note=note)
+    except ValueError as error:
+        within = f" within the regions of {layout}" if regions is not None and not rectangle else ""
+        raise ValueError(f"{page}: {error}{within}") from None
+
+
+def _cut(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
+    left, top, width, height = rectangle
+    part = grey[top : top + height, left : left + width]
+    if min(rectangle) < 0 or not part.size:
+        raise ValueError(
+            f"the rectangle {','.join(map(str, rectangle))} (left, top, width, height) holds nothing "
+            f"of the page's {grey.shape[1]} × {grey.shape[0]} pixels"
+        )
+    return part
+
+
+def _on_even_paper(grey: np.ndarray) -> np.ndarray:
+    """Divide by the paper's own tone. Whatever is dark and wider than a stroke goes: stains, shadows, borders."""
+    paper = cv2.morphologyEx(cv2.GaussianBlur(grey, (3, 3), 0), cv2.MORPH_CLOSE, np.ones((31, 31), np.uint8))
+    return cv2.divide(cv2.add(grey, 8), cv2.add(paper, 8), scale=255)

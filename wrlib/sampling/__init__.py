@@ -1,0 +1,1 @@
+"""From pages to training batches: patches, windows, pictures, views and augmentation."""

@@ -1,0 +1,126 @@
+"""32 × 32 patches of ink at SIFT keypoints, cut in batches on the device that trains.
+
+Pages are kept as bits with their keypoints, not as patches, which would overlap many times over.
+"""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+from tqdm import tqdm
+
+from wrlib.io.files import cached_arrays, content_hash
+from wrlib.pages.ink import read_ink
+from wrlib.pages.scans import Page
+
+PATCH_SIDE = 32
+MIN_KEYPOINTS = 4
+HOST_MEMORY_BYTES = 256 << 20
+# Raise the first number with any change to ink or keypoints, so that cached pages are made again.
+KEYPOINT_SETTINGS = (1, PATCH_SIDE, cv2.__version__)
+
+
+def create_sift() -> cv2.SIFT:
+    return cv2.SIFT.create(contrastThreshold=0.01, edgeThreshold=40, enable_precise_upscale=True)
+
+
+def sift_keypoints(ink: np.ndarray) -> np.ndarray:
+    """The distinct pixels (n, 2), as x and y, that hold a keypoint."""
+    found = create_sift().detect(np.where(ink, np.uint8(0), np.uint8(255)), None)
+    points = np.array([keypoint.pt for keypoint in found]).reshape(-1, 2).round().astype(np.int32)
+    return np.unique(points.clip(0, np.array(ink.shape[::-1], np.int32) - 1), axis=0)
+
+
+class PatchBank:
+    """The patches of a collection.
+
+    Pages are held on `device` if they fit `memory` (a quarter of a GPU, or 256 MiB). Otherwise each batch
+    reads its own pages from the cache, and memory does not grow with the collection.
+    """
+
+    def __init__(self, pages: Sequence[Page], device: torch.device | str = "cpu", memory: int | None = None):
+        self.pages, self.device = list(pages), torch.device(device)
+        if memory is None:
+            on_gpu = self.device.type == "cuda"
+            memory = torch.cuda.mem_get_info(self.device)[1] // 4 if on_gpu else HOST_MEMORY_BYTES
+        self.keys = [(content_hash(page.path), page.frame, KEYPOINT_SETTINGS) for page in self.pages]
+        counts, held, size = [], [], 0
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            loaded = pool.map(self._load, range(len(self)))
+            for arrays in tqdm(loaded, total=len(self), desc="keypoints", delay=10, mininterval=2):
+                counts.append(len(arrays["keypoints"]))
+                size += arrays["bits"].nbytes + arrays["keypoints"].nbytes
+                held.append(arrays)
+                if size > memory:
+                    held.clear()
+        self.counts = np.array(counts)
+        self._held = _Packed.of(held, self.device) if held else None
+
+    def __len__(self) -> int:
+        return len(self.pages)
+
+    def keypoints(self, page: int) -> np.ndarray:
+        return self._load(page)["keypoints"]
+
+    def cut(self, page_index: Tensor | np.ndarray, keypoint_index: Tensor | np.ndarray) -> Tensor:
+        """Patches (N, 32, 32) as uint8, 1 for ink, for N pages and one of the keypoints of each."""
+        pages, keypoints = (
+            torch.as_tensor(index, device=self.device) for index in (page_index, keypoint_index)
+        )
+        if self._held:
+            return self._held.cut(pages, keypoints)
+        needed, places = pages.unique(return_inverse=True)
+        return _Packed.of([self._load(page) for page in needed.tolist()], self.device).cut(places, keypoints)
+
+    def sample(self, count: int, seed: int = 0) -> Tensor:
+        """Random patches, from every page alike."""
+        rng = np.random.default_rng(seed)
+        pages = rng.integers(len(self), size=count)
+        return self.cut(pages, rng.integers(self.counts[pages]))
+
+    def _load(self, index: int) -> dict[str, np.ndarray]:
+        return cached_arrays("patches", self.keys[index], lambda: _extract(self.pages[index]))
+
+
+def _extract(page: Page) -> dict[str, np.ndarray]:
+    ink = read_ink(page)
+    keypoints = sift_keypoints(ink)
+    if len(keypoints) < MIN_KEYPOINTS:
+        raise ValueError(
+            f"{page.path} is nearly blank: it has {len(keypoints)} keypoints of the {MIN_KEYPOINTS} needed"
+        )
+    # With this margin, a keypoint's coordinates are those of its patch's corner, and the five bytes that
+    # hold a patch's row always exist.
+    margin = PATCH_SIDE // 2
+    padded = np.pad(ink, ((margin, margin), (margin, margin + 8)))
+    return {"bits": np.packbits(padded, axis=1, bitorder="little"), "keypoints": keypoints}
+
+
+@dataclass
+class _Packed:
+    """Pages end to end in flat tensors."""
+
+    bits: Tensor
+    keypoints: Tensor
+    layout: Tensor  # for each page: its first byte, its bytes per row, its first keypoint
+
+    @classmethod
+    def of(cls, pages: list[dict[str, np.ndarray]], device: torch.device) -> "_Packed":
+        sizes = np.array([(page["bits"].size, len(page["keypoints"])) for page in pages])
+        starts = sizes.cumsum(0) - sizes
+        layout = np.stack([starts[:, 0], [page["bits"].shape[1] for page in pages], starts[:, 1]], 1)
+        bits = np.concatenate([page["bits"].ravel() for page in pages])
+        keypoints = np.concatenate([page["keypoints"] for page in pages])
+        return cls(*(torch.from_numpy(array).to(device) for array in (bits, keypoints, layout)))
+
+    def cut(self, pages: Tensor, keypoints: Tensor) -> Tensor:
+        first_byte, row_bytes, first_keypoint = self.layout[pages].T
+        x, y = self.keypoints[first_keypoint + keypoints].T
+        rows = y[:, None] + torch.arange(PATCH_SIDE, device=x.device)
+        spans = self.bits.unfold(0, 5, 1)[(first_byte + x // 8)[:, None] + rows * row_bytes[:, None]].int()
+        aligned = ((spans[..., :4] | spans[..., 1:] << 8) >> (x % 8)[:, None, None]).to(torch.uint8)
+        return (aligned[..., None] >> torch.arange(8, dtype=torch.uint8, device=x.device) & 1).flatten(2)

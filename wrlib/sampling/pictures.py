@@ -1,0 +1,81 @@
+"""Colour pictures for the networks of the pre-training study: resized whole, or cropped."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from wrlib.pages.scans import Page, read_scan
+
+MEMORY_BYTES = 2 << 30
+TEST_CROPS = 10
+
+
+class Pictures:
+    """Files are decoded when first needed, and kept while they fit in 2 GiB."""
+
+    def __init__(self, sources: Sequence[Page] | np.ndarray, side: int, whole: bool = False) -> None:
+        self.sources, self.side, self.whole = sources, side, whole
+        self._kept: dict[int, np.ndarray] = {}
+        self._kept_bytes = 0
+
+    def __len__(self) -> int:
+        return len(self.sources)
+
+    def __getitem__(self, index: int) -> np.ndarray:
+        """uint8 (H, W, 3)."""
+        if index in self._kept:
+            return self._kept[index]
+        source = self.sources[index]
+        picture = read_scan(source, colour=True) if isinstance(source, Page) else np.dstack([source] * 3)
+        if self.whole:
+            smooth = cv2.INTER_AREA if max(picture.shape) > self.side else cv2.INTER_LINEAR
+            picture = cv2.resize(picture, (self.side, self.side), interpolation=smooth)
+        if self._kept_bytes + picture.nbytes <= MEMORY_BYTES:
+            self._kept[index] = picture
+            self._kept_bytes += picture.nbytes
+        return picture
+
+    def random_views(self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator) -> Tensor:
+        """uint8 (N, side, side, 3): one view of each."""
+        return torch.from_numpy(np.stack([random_crop(p, self.side, rng) for p in self._read(indices)]))
+
+    def test_views(self, indices: Sequence[int] | np.ndarray) -> Tensor:
+        """uint8 (N, views, side, side, 3). The crops depend on a picture's size alone, so scores repeat."""
+        views = []
+        for picture in self._read(indices):
+            rng = np.random.default_rng(picture.shape)
+            views.append(
+                [random_crop(picture, self.side, rng) for _ in range(1 if self.whole else TEST_CROPS)]
+            )
+        return torch.from_numpy(np.array(views))
+
+    def statistics(self) -> tuple[Tensor, Tensor]:
+        """Each channel's mean and standard deviation, on a scale of 0 to 255."""
+        rng = np.random.default_rng(0)
+        parts = np.array_split(rng.integers(len(self), size=256), 16)
+        deviation, mean = torch.std_mean(
+            torch.cat([self.random_views(p, rng) for p in parts]).float(), (0, 1, 2)
+        )
+        return mean, deviation.clamp(min=1)
+
+    def _read(self, indices: Sequence[int] | np.ndarray) -> list[np.ndarray]:
+        if isinstance(self.sources, np.ndarray) or all(index in self._kept for index in indices):
+            return [self[index] for index in indices]
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            return list(pool.map(self.__getitem__, indices))
+
+
+def padded(picture: np.ndarray, side: int) -> np.ndarray:
+    """A picture (H, W, C) that is smaller than a crop is continued by mirroring."""
+    missing = [(0, max(0, side - length)) for length in picture.shape[:2]]
+    return np.pad(picture, [*missing, (0, 0)], "symmetric") if np.any(missing) else picture
+
+
+def random_crop(picture: np.ndarray, side: int, rng: np.random.Generator) -> np.ndarray:
+    picture = padded(picture, side)
+    top, left = (rng.integers(length - side + 1) for length in picture.shape[:2])
+    return picture[top : top + side, left : left + side]

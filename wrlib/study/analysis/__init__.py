@@ -1,0 +1,1 @@
+"""Comparing runs: matched runs, verdict rules, tables and plots."""

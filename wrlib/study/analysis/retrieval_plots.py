@@ -1,0 +1,43 @@
+"""Pictures of a ranking."""
+
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+
+from wrlib.metrics.retrieval import RetrievalScores
+from wrlib.metrics.similarity import unit_rows
+from wrlib.pages.scans import Page, read_scan
+
+EXCERPT = 192, 320  # pixels from the middle of a page: enough to see the hand
+
+
+def show_matches(
+    pages: Sequence[Page], embeddings: np.ndarray, scores: RetrievalScores, queries: int = 2, matches: int = 4
+) -> None:
+    """A few queries of middling to high average precision, then the worst, each with its nearest pages."""
+    precision = scores.per_query["map"]
+    ranked = np.argsort(-precision, kind="stable")
+    typical = ranked[np.linspace(0, len(ranked) // 2, queries).astype(int)]
+    shown = [("query", query) for query in typical] + [("worst", query) for query in ranked[::-1][:queries]]
+    rows, matches = unit_rows(embeddings), min(matches, len(pages) - 1)
+    figure, axes = plt.subplots(len(shown), matches + 1, figsize=(2.2 * (matches + 1), 1.7 * len(shown)))
+    figure.subplots_adjust(left=0.01, right=0.99, bottom=0.01, top=0.93, wspace=0.05, hspace=0.4)
+    for line, (kind, query) in zip(axes, shown, strict=True):
+        page = scores.query_pages[query]
+        similarities = rows @ rows[page]
+        similarities[page] = -np.inf
+        _draw(line[0], pages[page], f"{kind}, AP {100 * precision[query]:.0f}%", "black")
+        for axis, match in zip(line[1:], np.argsort(-similarities)[:matches], strict=True):
+            same = pages[match].writer == pages[page].writer
+            title = f"{'same' if same else 'other'} writer, {similarities[match]:.2f}"
+            _draw(axis, pages[match], title, "tab:green" if same else "tab:red")
+    plt.show()
+
+
+def _draw(axis: plt.Axes, page: Page, title: str, colour: str) -> None:
+    scan = read_scan(page)
+    top, left = (max(0, (side - wanted) // 2) for side, wanted in zip(scan.shape, EXCERPT, strict=True))
+    axis.imshow(scan[top : top + EXCERPT[0], left : left + EXCERPT[1]], cmap="gray", vmin=0, vmax=255)
+    axis.set_title(f"{title}\n{(page.name or page.path.name)[-30:]}", color=colour, size=8, parse_math=False)
+    axis.set_axis_off()

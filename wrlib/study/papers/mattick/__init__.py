@@ -1,0 +1,1 @@
+"""Mattick et al. (2024): learned patch aggregators for writer retrieval."""

@@ -1,0 +1,107 @@
+"""The ten claims of Mattick et al., each judged from a study's runs. The first four need only its main grid."""
+
+from wrlib.study.analysis.matched_runs import Measure, gain, matched_runs
+from wrlib.study.analysis.verdicts import Claim, all_of, better, no_better
+from wrlib.study.papers.mattick import ablations
+from wrlib.study.results import Result, Study, best_by_validation
+from wrlib.study.steps.scoring import compare
+
+LEARNED = ["netvlad", "transformer"]
+LOSSES = ["cross_entropy", "vicreg", "infonce", "mixed_infonce", "triplet"]
+
+
+def aggregator_claims(study: Study, measure: Measure) -> list[Claim]:
+    return [
+        simple_pipelines_win(study, measure),
+        transformer_beats_netvlad(study, measure),
+        vicreg_is_best(study, measure),
+        mixing_does_not_help(study, measure),
+        ablations.three_layers_are_better(study, measure),
+        ablations.morphology_does_not_help(study, measure),
+        all_of(
+            "Triplet is the worst loss, the most stable across ablations, and the cheapest.",
+            [
+                *triplet_is_worst(study, measure),
+                *ablations.triplet_is_stable(study, measure),
+                ablations.triplet_is_cheap(study),
+            ],
+        ),
+        ablations.alpha_leaves_zero(study),
+        ablations.enough_patches(study, measure.score),
+        ablations.dip_comes_from_order(study, measure.score),
+    ]
+
+
+def simple_pipelines_win(study: Study, measure: Measure) -> Claim:
+    two_stage = study.select(grid="netrvlad")
+    baselines = [
+        ("mean pooling", _with_best_loss(study, "mean", measure), ""),
+        ("NetRVLAD's encoder with mean pooling", two_stage, "mean_"),
+        ("two-stage NetRVLAD", two_stage, ""),
+    ]
+    parts = []
+    for aggregator in LEARNED:
+        runs = _with_best_loss(study, aggregator, measure)
+        for name, others, method in baselines:
+            what, difference = "", None
+            if runs and others:
+                what = f"{aggregator} with {runs[0].parameters['loss']} − {name}"
+                difference = compare(runs, others, measure.score, measure.prefix, method + measure.prefix)
+            parts.append(no_better(f"{aggregator} does not beat {name}", what, difference))
+    return all_of("No learned aggregator beats mean pooling, or the two-stage NetRVLAD.", parts)
+
+
+def transformer_beats_netvlad(study: Study, measure: Measure) -> Claim:
+    transformer, netvlad = (study.select(grid="main", aggregator=name) for name in ("transformer", "netvlad"))
+    pairs = matched_runs(transformer, netvlad, "aggregator")
+    losses = len({run.parameters["loss"] for run, _ in pairs})
+    what = f"transformer − netvlad, mean of {losses} loss{'es' * (losses > 1)}"
+    return better("The Transformer beats NetVLAD.", what, gain(pairs, measure))
+
+
+def vicreg_is_best(study: Study, measure: Measure) -> Claim:
+    parts = [
+        better(
+            f"With {aggregator}, vicreg beats {loss}",
+            f"vicreg − {loss}, with {aggregator}",
+            gain(_loss_twins(study, [aggregator], "vicreg", loss), measure),
+        )
+        for aggregator in LEARNED
+        for loss in LOSSES
+        if loss != "vicreg"
+    ]
+    return all_of("VICReg is the best loss, with NetVLAD and with the Transformer.", parts)
+
+
+def mixing_does_not_help(study: Study, measure: Measure) -> Claim:
+    parts = [
+        no_better(
+            f"With {aggregator}, mixing does not help",
+            f"mixed_infonce − infonce, with {aggregator}",
+            gain(_loss_twins(study, [aggregator], "mixed_infonce", "infonce"), measure),
+        )
+        for aggregator in LEARNED
+    ]
+    return all_of("Mixing writers does not help InfoNCE.", parts)
+
+
+def triplet_is_worst(study: Study, measure: Measure) -> list[Claim]:
+    return [
+        better(
+            f"triplet is worse than {loss}",
+            f"{loss} − triplet, mean of the learned aggregators",
+            gain(_loss_twins(study, LEARNED, loss, "triplet"), measure),
+        )
+        for loss in LOSSES
+        if loss != "triplet"
+    ]
+
+
+def _with_best_loss(study: Study, aggregator: str, measure: Measure) -> list[Result]:
+    runs = study.select(grid="main", aggregator=aggregator)
+    return runs and best_by_validation(runs, "loss", f"val_{measure.prefix}map")
+
+
+def _loss_twins(study: Study, aggregators: list[str], loss: str, other: str) -> list[tuple[Result, Result]]:
+    first, second = (study.select(grid="main", aggregator=aggregators, loss=name) for name in (loss, other))
+    return matched_runs(first, second, "loss")

@@ -1,0 +1,1 @@
+"""Studer et al. (2019): ImageNet pre-training for historical documents."""

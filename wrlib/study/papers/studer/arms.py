@@ -1,0 +1,84 @@
+"""The runs of the pre-training study, paired into its two arms."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+
+from wrlib.metrics.intervals import Difference, welch
+from wrlib.study.results import Result, Study
+from wrlib.study.steps.scoring import compare
+
+SCORES = {"classification": "accuracy", "segmentation": "mean_iu", "crop_retrieval": "map"}
+TASKS = {
+    "kmnist": "characters",
+    "kmnist-test": "characters",
+    "digits": "characters",
+    "clamm-script": "script",
+    "synthetic-scripts": "script",
+    "clamm-date": "date",
+    "hands-century": "date",
+}
+
+
+@dataclass(frozen=True)
+class Arms:
+    notebook: str
+    data: str
+    network: str
+    share: float  # of the labelled data
+    scratch: list[Result]
+    pretrained: list[Result]
+    long: list[Result]  # from scratch, for longer
+
+    @property
+    def task(self) -> str:
+        other = {"segmentation": "segmentation", "crop_retrieval": "writers"}
+        return other.get(self.notebook) or TASKS.get(self.data, "classes")
+
+    @property
+    def runs(self) -> list[Result]:
+        return self.scratch + self.pretrained + self.long
+
+    @property
+    def score(self) -> str:
+        return SCORES[self.notebook]
+
+    @cached_property
+    def gain(self) -> Difference | None:
+        return difference(self.pretrained, self.scratch)
+
+    @property
+    def p(self) -> float:
+        """Of Welch's t-test over the seeds."""
+        return welch(values(self.pretrained), values(self.scratch))[1] if self.gain else math.nan
+
+
+def all_arms(study: Study) -> list[Arms]:
+    found: dict[tuple, Arms] = {}
+    for run in study.select(notebook=list(SCORES)):
+        given = run.parameters
+        network = " on ".join(filter(None, [given["network"], given.get("encoder")]))
+        key = run.notebook, given["data"], network, given.get("labelled_share", 1.0)
+        arms = found.setdefault(key, Arms(*key, [], [], []))
+        if given["weights"] != "scratch":
+            arms.pretrained.append(run)
+        else:
+            (arms.long if given["stretch"] > 1 else arms.scratch).append(run)
+    return list(found.values())
+
+
+def values(runs: Sequence[Result]) -> list[float]:
+    return [run.scores[SCORES[run.notebook]] for run in runs]
+
+
+def mean(runs: Sequence[Result]) -> float:
+    return fmean(values(runs))
+
+
+def difference(a: Sequence[Result], b: Sequence[Result]) -> Difference | None:
+    """A minus B. The interval is Welch's over seeds; for retrieval it covers the writers too."""
+    if not a or not b:
+        return None
+    return compare(a, b) if a[0].notebook == "crop_retrieval" else welch(values(a), values(b))[0]

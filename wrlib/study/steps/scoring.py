@@ -1,0 +1,117 @@
+"""Put retrieval scores into a run's result, and compare the results of runs."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from wrlib.io.files import atomic_write
+from wrlib.metrics.intervals import Difference, paired_difference
+from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
+from wrlib.metrics.scaling import scaling_curves, scaling_summary
+from wrlib.retrieval.rerank import rerank
+
+if TYPE_CHECKING:
+    from wrlib.pages.scans import Page
+    from wrlib.study.results import Result
+    from wrlib.study.runs import Run
+
+
+def record_retrieval(
+    run: Run, prefix: str, embeddings: Any, pages: Sequence[Page], full: bool = True
+) -> RetrievalScores:
+    """Score (pages, D) embeddings, and keep the outcome under names that start with `prefix`.
+
+    Always: the scores `top1` and `map`, and the details `per_writer`, which `compare` reads.
+    With `full`: every other score, `rerank_top1` and `rerank_map`, the details `scaling`
+    (see `scaling_summary`), and the file `embeddings.npz`.
+    """
+    writers, names = [page.writer for page in pages], [page.name or str(page.path) for page in pages]
+    scores = retrieval_scores(embeddings, writers, names)
+    rankings = {"": scores}
+    if full:
+        rankings["rerank_"] = retrieval_scores(rerank(embeddings), writers)
+        run.scores.update({prefix + name: value for name, value in scores.as_dict().items()})
+        run.details[f"{prefix}scaling"] = scaling_summary(scaling_curves(embeddings, writers))
+        with atomic_write(run.folder / f"{prefix}embeddings.npz") as temporary:
+            np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)
+    _record_per_writer(run, prefix, rankings, writers)
+    return scores
+
+
+def record_mean_retrieval(run: Run, prefix: str, draws: Sequence[np.ndarray], pages: Sequence[Page]) -> None:
+    """Score several embeddings of the same pages, and keep each query's mean."""
+    writers = [page.writer for page in pages]
+    scored = [retrieval_scores(embeddings, writers) for embeddings in draws]
+    means = {name: np.mean([one.per_query[name] for one in scored], axis=0) for name in ("top1", "map")}
+    _record_per_writer(run, prefix, {"": replace(scored[0], per_query=means)}, writers)
+
+
+def _record_per_writer(
+    run: Run, prefix: str, rankings: dict[str, RetrievalScores], writers: list[str]
+) -> None:
+    per_writer: dict[str, Any] = {
+        "writers": hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12],
+        "queries": rankings[""].writer_sums("map")[1].tolist(),
+    }
+    for kind, ranking in rankings.items():
+        for score in ("top1", "map"):
+            run.scores[prefix + kind + score] = ranking.mean(score)
+            per_writer[kind + score] = ranking.writer_sums(score)[0].round(4).tolist()
+    run.details[f"{prefix}per_writer"] = per_writer
+
+
+def score_table(run: Run) -> pd.DataFrame:
+    """Everything that `record_retrieval` has scored in this run, in percent, a row for each prefix."""
+    rows = {}
+    for prefix in (key.removesuffix("per_writer") for key in run.details if key.endswith("per_writer")):
+        cells = {name.removeprefix(prefix): v for name, v in run.scores.items() if name.startswith(prefix)}
+        row = {"queries": str(sum(run.details[f"{prefix}per_writer"]["queries"]))}
+        row["skipped"] = str(cells.get("skipped", ""))
+        for score, title in (("top1", "Top-1"), ("map", "mAP")):
+            row[title] = f"{100 * cells[score]:.1f}"
+            if f"{score}_low" in cells:
+                row[title] += f" [{100 * cells[f'{score}_low']:.1f}, {100 * cells[f'{score}_high']:.1f}]"
+        if "rerank_map" in cells:
+            row["re-ranked Top-1 / mAP"] = (
+                f"{100 * cells['rerank_top1']:.1f} / {100 * cells['rerank_map']:.1f}"
+            )
+        rows[prefix.replace("_", " ").strip() or "test"] = row
+    return pd.DataFrame.from_dict(rows, orient="index").fillna("")
+
+
+def compare(
+    runs_a: Sequence[Result],
+    runs_b: Sequence[Result],
+    score: str = "map",
+    prefix: str = "",
+    prefix_b: str | None = None,
+) -> Difference:
+    """A minus B in `top1`, `map`, `rerank_top1` or `rerank_map`, with a paired 95% interval.
+
+    Runs of one side that share a seed are averaged, so a side may span several settings. Seeds that only one
+    side has are left out, unless a side has just one. `prefix_b` picks other scores of B, such as `untrained_`.
+    """
+    sides = [(runs_a, prefix), (runs_b, prefix if prefix_b is None else prefix_b)]
+    if not runs_a or not runs_b:
+        raise ValueError("a comparison needs at least one finished run on each side")
+    tables = [run.details[f"{start}per_writer"] for runs, start in sides for run in runs]
+    if len({table["writers"] for table in tables}) > 1:
+        raise ValueError("these runs were scored on different writers or pages, so they cannot be paired")
+    a, b = (_sums_by_seed(runs, score, start) for runs, start in sides)
+    if len(a) > 1 and len(b) > 1 and len(a) != len(b):
+        shared = sorted(a.keys() & b.keys())
+        a, b = ({seed: side[seed] for seed in shared} for side in (a, b))
+    return paired_difference(np.array(list(a.values())), np.array(list(b.values())), tables[0]["queries"])
+
+
+def _sums_by_seed(runs: Sequence[Result], score: str, prefix: str) -> dict[int, np.ndarray]:
+    sums: dict[int, list[list[float]]] = {}
+    for run in runs:
+        sums.setdefault(run.parameters.get("seed", 0), []).append(run.details[f"{prefix}per_writer"][score])
+    return {seed: np.mean(sums[seed], axis=0) for seed in sorted(sums)}
