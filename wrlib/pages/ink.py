@@ -11,6 +11,10 @@ MIN_GREY_LEVELS = 6
 BLANK = "the page is blank: no writing stands out from the paper"
 
 
+class BlankPage(ValueError):
+    """The page can be read, but has no writing, or too little to describe."""
+
+
 def find_ink(grey: np.ndarray) -> np.ndarray:
     """uint8 (H, W) -> bool (H, W), by Otsu's threshold. Exact on a binary page; all False on a blank one."""
     dark = grey <= ink_threshold(grey)
@@ -20,7 +24,7 @@ def find_ink(grey: np.ndarray) -> np.ndarray:
 def read_ink(page: Page) -> np.ndarray:
     ink = find_ink(read_scan(page))
     if not ink.any():
-        raise ValueError(f"{page}: {BLANK}")
+        raise BlankPage(f"{page}: {BLANK}")
     return ink
 
 

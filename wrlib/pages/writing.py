@@ -5,7 +5,7 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 
-from wrlib.pages.ink import BLANK, ink_threshold, is_negative
+from wrlib.pages.ink import BLANK, BlankPage, ink_threshold, is_negative
 from wrlib.pages.layout_files import find_layout_file, read_regions
 from wrlib.pages.line_pitch import LINE_PITCH, line_pitch
 from wrlib.pages.scans import Page, count_frames, read_scan, resize
@@ -46,7 +46,7 @@ def find_writing(
     area = cv2.resize(area, even.shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool)
     ink = area & (even <= ink_threshold(even[area]))
     if np.count_nonzero(ink) < LEAST_INK:
-        raise ValueError(BLANK)
+        raise BlankPage(BLANK)
     left, top, width, height = cv2.boundingRect(area.view(np.uint8))
     box = np.s_[top : top + height, left : left + width]
     return Writing(ink[box], sized[box], pitch)
@@ -63,7 +63,7 @@ def read_writing(page: Page, rectangle: Rectangle | None = None) -> Writing:
         return find_writing(grey, regions, rectangle)._replace(note=note)
     except ValueError as error:
         within = f" within the regions of {layout}" if regions is not None and not rectangle else ""
-        raise ValueError(f"{page}: {error}{within}") from None
+        raise type(error)(f"{page}: {error}{within}") from None
 
 
 def _cut(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:

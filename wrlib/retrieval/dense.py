@@ -14,6 +14,10 @@ from wrlib.io.compute import Compute, choose_compute
 from wrlib.io.model_files import find_model, load_model, prefixed, save_model, under
 from wrlib.models.dense import STRIDE, DenseNetwork, inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
+from wrlib.pages.ink import BlankPage
+from wrlib.pages.scans import Page
+from wrlib.pages.writing import Rectangle, Writing, read_writing
+from wrlib.retrieval.retriever import Retriever
 from wrlib.retrieval.strangers import Strangers
 from wrlib.retrieval.test_time_augmentation import affordable_passes, changed
 from wrlib.retrieval.whitening import Whitening
@@ -24,7 +28,7 @@ MARGIN = 56  # pixels around a tile: more than a cell sees beyond itself, so tha
 
 
 @dataclass
-class DenseRetriever:
+class DenseRetriever(Retriever):
     """Takes ink at a line spacing of about 48 pixels. Small pieces of writing get up to `passes` passes."""
 
     network: DenseNetwork
@@ -34,6 +38,19 @@ class DenseRetriever:
     whitening: Whitening | None = None
     strangers: Strangers | None = None
     passes: int = 1
+    thread_safe = True
+
+    @property
+    def preparation(self) -> str:
+        """The name of the way in which `read` prepares a page. Embeddings of two ways cannot be compared."""
+        return "line-pitch"
+
+    def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
+        """The page's writing, prepared as this model expects it."""
+        return read_writing(page, rectangle)
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        return self.embed([self.read(page).ink])[0]
 
     def embed(self, inks: Sequence[np.ndarray] | Iterator[np.ndarray]) -> np.ndarray:
         """Pages as bool (H, W) -> unit rows (N, D) in float32."""
@@ -105,7 +122,7 @@ class DenseRetriever:
             tiles = self._tiles(ink)
             parts = [pooled_sums(cells.flatten(1, 2), inked, self.second_order) for *_, cells, inked in tiles]
         if not any(part.any() for part in parts):
-            raise ValueError("there is no ink to describe")
+            raise BlankPage("there is no ink to describe")
         return torch.stack(parts).sum(0)
 
     def _tiles(self, ink: np.ndarray) -> Iterator[tuple[int, int, Tensor, Tensor]]:

@@ -10,7 +10,7 @@ from sklearn.cluster import MiniBatchKMeans
 from torch.nn import functional as F
 
 from wrlib.io.files import cached_arrays, content_hash
-from wrlib.pages.ink import read_ink
+from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 from wrlib.sampling.patches import KEYPOINT_SETTINGS, create_sift
 
@@ -78,7 +78,7 @@ def _describe(page: Page) -> dict[str, np.ndarray]:
     image, sift = np.where(ink, np.uint8(0), np.uint8(255)), create_sift()
     keypoints, descriptors = sift.compute(image, _upright(sift.detect(image, None)))
     if not len(keypoints):
-        raise ValueError(f"{page} is nearly blank: it has no keypoints")
+        raise BlankPage(f"{page} is nearly blank: it has no keypoints")
     points = np.array([keypoint.pt for keypoint in keypoints]).round().clip(0, np.array(ink.shape[::-1]) - 1)
     return {"keypoints": points.astype(np.int32), "descriptors": descriptors.astype(np.uint8)}
 

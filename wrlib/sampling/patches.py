@@ -14,7 +14,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wrlib.io.files import cached_arrays, content_hash
-from wrlib.pages.ink import read_ink
+from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 
 PATCH_SIDE = 32
@@ -90,7 +90,7 @@ def _extract(page: Page) -> dict[str, np.ndarray]:
     ink = read_ink(page)
     keypoints = sift_keypoints(ink)
     if len(keypoints) < MIN_KEYPOINTS:
-        raise ValueError(
+        raise BlankPage(
             f"{page.path} is nearly blank: it has {len(keypoints)} keypoints of the {MIN_KEYPOINTS} needed"
         )
     # With this margin, a keypoint's coordinates are those of its patch's corner, and the five bytes that
