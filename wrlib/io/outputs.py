@@ -1,7 +1,11 @@
-"""Tables and pages for people, in which their own text stays text."""
+"""Files that a user asks for: check that writing one destroys nothing, and write CSV and HTML with escaping."""
 
+import os
+import re
+import tempfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import pandas as pd
@@ -9,6 +13,71 @@ import pandas as pd
 from wrlib.io.files import write_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+HEAD_BYTES = 65_536
+
+
+class Kind(NamedTuple):
+    """A kind of file that wrlib writes."""
+
+    name: str  # for messages, with its article: "a table of matches"
+    recognises: Callable[[Path], bool]  # whether an existing file is an earlier output of this kind
+
+
+def starts_with(pattern: str) -> Callable[[Path], bool]:
+    """A test of whether a file's first bytes match a regular expression."""
+
+    def recognises(path: Path) -> bool:
+        with path.open("rb") as file:
+            return re.match(pattern.encode(), file.read(HEAD_BYTES), re.DOTALL) is not None
+
+    return recognises
+
+
+def own_page(title: str = "") -> Callable[[Path], bool]:
+    """A test of whether a file was made from the template `page.html`, with a title that starts so."""
+    return starts_with(
+        rf"<!doctype html>.*?<title>{re.escape(title)}[^<]*</title>\s*<style>\s*body {{ max-width: 62rem;"
+    )
+
+
+def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> None:
+    """Raise unless `path` can be written, and holds nothing but an earlier output of this `kind`.
+
+    `inputs` are the other files that the command reads or writes, whether or not they exist yet. Call it
+    before the work starts. It changes nothing on disk.
+    """
+    path = Path(path)
+    for other in filter(None, inputs):
+        if same_file(path, other):
+            same = "" if str(other) == str(path) else f" (as {other})"
+            raise ValueError(f"{path} is already used by this command{same}: give {kind.name} another name")
+    real = Path(os.path.realpath(path))  # "new/../file" does not exist until "new" has been made
+    if real.is_dir():
+        raise IsADirectoryError(f"{path} is a folder: give the name of a file to write")
+    if real.exists() and not (real.is_file() and (not real.stat().st_size or kind.recognises(real))):
+        raise FileExistsError(
+            f"{path} exists, and is not {kind.name} that wrlib wrote: give another name, or delete it first"
+        )
+    check_writable(path)
+
+
+def check_writable(path: Path) -> None:
+    """Raise unless this file or folder can be written, or made together with its missing parents."""
+    if path.exists() and not os.access(path, os.W_OK):
+        raise PermissionError(f"{path} cannot be written: it is read-only")
+    start = path if path.is_dir() else path.absolute().parent
+    folder = next(place for place in (start, *start.parents) if os.path.lexists(place))
+    try:
+        tempfile.TemporaryFile(dir=folder).close()  # permissions do not tell on every network disk
+    except OSError as error:
+        raise type(error)(f"{path} cannot be written: {folder}: {error.strerror}") from None
+
+
+def same_file(first: Path, second: Path) -> bool:
+    """Whether two paths name one file, also through symbolic or hard links. Neither needs to exist."""
+    if os.path.exists(first) and os.path.exists(second):
+        return os.path.samefile(first, second)
+    return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
@@ -22,5 +91,6 @@ def write_csv(path: Path, table: pd.DataFrame) -> None:
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
+    """Fill one of the package's Jinja templates, with every value escaped."""
     pages = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
     write_text(path, pages.get_template(template).render(values))
