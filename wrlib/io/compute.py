@@ -2,6 +2,8 @@
 
 import os
 import platform
+import re
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -19,25 +21,75 @@ class Compute:
     def __str__(self) -> str:
         if self.device.type == "cuda":
             name = torch.cuda.get_device_name(self.device)
+        elif self.device.type == "mps":
+            name = "Apple GPU"
         else:
             name = f"{_processor_name()}, {torch.get_num_threads()} thread(s)"
         return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
 
 
 def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
-    """A GPU if there is one, and bf16 where the hardware has it: emulated, it is slower than fp32."""
-    if device == "auto":
-        device = "cuda" if torch.cuda.is_available() else "cpu"
-    if device == "cuda":
-        if not torch.cuda.is_available():
-            raise ValueError("device is cuda, but PyTorch finds no GPU: set device to cpu or auto")
-        chosen = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(chosen)
+    """`device` is auto, cpu, cuda, cuda:N or mps (Apple's GPU); `precision` is auto, bf16 or fp32.
+
+    `auto` takes a GPU if there is one, and bf16 where the hardware has it: emulated, it is slower than fp32.
+    A GPU that fails a small trial computation gives way to the CPU, with a warning.
+    """
+    if precision not in ("auto", "bf16", "fp32"):
+        raise ValueError(f"precision must be auto, bf16 or fp32, not {precision!r}")
+    chosen = _find_device(str(device))
+    if chosen.type != "cpu":
+        try:
+            compute = _at_precision(chosen, precision)
+            _try_operations(compute)
+            return compute
+        except (RuntimeError, TypeError) as error:  # MPS raises TypeError for a type that it lacks
+            cause = str(error).strip().partition("\n")[0]
+            warnings.warn(f"the GPU ({chosen}) cannot run wrlib, so the CPU is used: {cause}", stacklevel=2)
+    return _at_precision(torch.device("cpu"), precision)
+
+
+def as_float64(tensor: torch.Tensor) -> torch.Tensor:
+    """Like `tensor.double()`, but a tensor on Apple's GPU, which has no float64, moves to the CPU."""
+    if tensor.device.type == "mps":
+        warnings.warn("Apple's GPU has no float64, so the CPU computes this step", stacklevel=1)
+        tensor = tensor.cpu()
+    return tensor.double()
+
+
+def _find_device(name: str) -> torch.device:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
+        raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    if name == "auto":
+        name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
+    if name == "cpu":
+        return torch.device(name)
+    if not (torch.backends.mps if name == "mps" else torch.cuda).is_available():
+        raise ValueError(
+            f"device is {name}, but PyTorch finds no GPU of that kind: set device to cpu or auto"
+        )
+    if name == "mps":
+        return torch.device(name)
+    number = name.partition(":")[2]
+    if number and int(number) >= (count := torch.cuda.device_count()):
+        raise ValueError(f"device is {name}, but PyTorch finds {count} GPU(s), numbered from 0")
+    return torch.device("cuda", int(number or os.environ.get("LOCAL_RANK", 0)))
+
+
+def _at_precision(device: torch.device, precision: str) -> Compute:
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        chosen = torch.device(device)
-        native = torch.cpu._is_avx512_bf16_supported()
-    return Compute(chosen, native if precision == "auto" else precision == "bf16")
+        native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return Compute(device, native if precision == "auto" else precision == "bf16")
+
+
+def _try_operations(compute: Compute) -> None:
+    """PyTorch calls a GPU available even if it has no kernels for it. This draws no random numbers."""
+    dtype = torch.bfloat16 if compute.bf16 else torch.float32
+    ones = torch.ones(8, 8, 3, 3, device=compute.device, dtype=dtype)
+    rows = torch.nn.functional.conv2d(ones, ones).relu().flatten(1)
+    (rows @ rows).sum().item()  # waits for the GPU, which reports its errors late
 
 
 def _processor_name() -> str:

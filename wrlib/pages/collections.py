@@ -6,8 +6,8 @@ import posixpath
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from wrlib.pages.labels import read_labels
@@ -17,26 +17,66 @@ LABEL_FILES = ("labels.csv", "labels.tsv", "labels.txt")
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 
 
-def read_collection(folder: Path, labels: Path | None = None, writers_required: bool = True) -> list[Page]:
+@dataclass(frozen=True)
+class LabelSummary:
+    """How a label file met a collection. `str()` gives one line for the user."""
+
+    path: Path
+    writer_column: str | None  # its heading, or None if no column names the writers
+    rows: int
+    pages: int
+    rows_without_page: list[str]
+    pages_without_row: list[str]
+
+    def __str__(self) -> str:
+        return (
+            f"{self.path}: {len(self.rows_without_page)} of {self.rows} rows name no page; "
+            f"{len(self.pages_without_row)} of {self.pages} pages have no row"
+        )
+
+
+def read_collection(
+    folder: Path,
+    labels: Path | None = None,
+    writers_required: bool = True,
+    keep_unreadable: bool = False,
+    report: Callable[[LabelSummary], object] | None = None,
+) -> list[Page]:
     """Every page under `folder`, in order of name. Only the headers of the files are read.
 
     The writer is the label file's (by default the folder's own `labels.csv`), else the top subfolder's
-    name, else the file name up to its first "-". Without `writers_required` the label file needs no writer
-    column.
+    name, else the file name up to its first "-". See `list_pages` for `keep_unreadable`, and `apply_labels`
+    for `writers_required` and `report`.
     """
-    pages = list_pages(Path(folder))
+    pages = list_pages(Path(folder), keep_unreadable)
     labels = labels or find_label_file(Path(folder))
-    return apply_labels(pages, Path(labels), writers_required) if labels else pages
+    return apply_labels(pages, Path(labels), writers_required, report) if labels else pages
 
 
-def list_pages(folder: Path) -> list[Page]:
-    """The same without any label file."""
+def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
+    """Every page under `folder`, with its writer from the subfolder or file name.
+
+    A file whose header cannot be read is an error. With `keep_unreadable` it is one page instead, and
+    `read_scan` raises the error.
+    """
     pages = []
     for name in list_files(folder):
-        path, frames = folder / name, count_frames(folder / name)
+        path = folder / name
+        try:
+            frames = count_frames(path)
+        except (ValueError, OSError):
+            if not keep_unreadable:
+                raise
+            frames = 1
         writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
         pages += [Page(path, frame, page_name(name, frame, frames), writer) for frame in range(frames)]
     return pages
+
+
+def broken_links(folder: Path) -> list[str]:
+    """The paths within `folder`, sorted, of the links that lead nowhere, such as to an unmounted disk."""
+    links = (path for path in _entries(folder, ()) if path.is_symlink() and not os.path.exists(path))
+    return sorted(path.relative_to(folder).as_posix() for path in links)
 
 
 def page_name(file: str, frame: int, frames: int) -> str:
@@ -47,7 +87,11 @@ def list_files(folder: Path) -> list[str]:
     """The paths of the scans within `folder`, sorted. No file is opened."""
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
-    names = sorted(path.relative_to(folder).as_posix() for path in _scan_files(folder, ()))
+    names = sorted(
+        path.relative_to(folder).as_posix()
+        for path in _entries(folder, ())
+        if path.suffix.lower() in IMAGE_SUFFIXES
+    )
     if not names:
         raise ValueError(f"{folder}: the folder holds no images (JPEG, PNG, JPEG 2000, TIFF or PDF)")
     return names
@@ -83,7 +127,7 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
     return [p for p in pages if p.writer not in held_out], [p for p in pages if p.writer in held_out]
 
 
-def _scan_files(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
+def _entries(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
     """Follows linked folders, but not round a loop."""
     if folder.resolve() in ancestors:
         return
@@ -91,16 +135,33 @@ def _scan_files(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
         if path.name.startswith(".") or path.name in SYSTEM_FOLDERS:
             continue
         if path.is_dir():
-            yield from _scan_files(path, (*ancestors, folder.resolve()))
-        elif path.suffix.lower() in IMAGE_SUFFIXES:
+            yield from _entries(path, (*ancestors, folder.resolve()))
+        else:
             yield path
 
 
-def apply_labels(pages: list[Page], path: Path, writers_required: bool) -> list[Page]:
+def apply_labels(
+    pages: list[Page],
+    path: Path,
+    writers_required: bool,
+    report: Callable[[LabelSummary], object] | None = None,
+) -> list[Page]:
+    """The pages with the writers and other columns of a label file.
+
+    Without `writers_required` the file needs no writer column. `report`, such as `print`, is given the
+    `LabelSummary`, which commands should show. Without it, rows and pages that found no partner are a warning.
+    """
     labels = read_labels(path, required=writers_required)
     rows = match_rows(pages, list(labels), path)
     unlabelled = [page.name for page in pages if page not in rows or not labels[rows[page]].value]
-    if unlabelled and writers_required:
+    if report:
+        unused = sorted(labels.keys() - rows.values())
+        report(
+            LabelSummary(
+                path, None, len(labels), len(pages), unused, [p.name for p in pages if p not in rows]
+            )
+        )
+    elif unlabelled and writers_required:
         warnings.warn(
             f"{path} gives no writer for {len(unlabelled)} of {len(pages)} pages, such as {unlabelled[0]}; "
             "their folder or file names are used",

@@ -7,6 +7,8 @@ from xml.etree import ElementTree
 import cv2
 import numpy as np
 
+from wrlib.pages.scans import Page, count_frames
+
 MASK_SIDE = 1000
 MAX_BYTES = 50_000_000
 
@@ -21,6 +23,19 @@ def find_layout_file(scan: Path) -> Path | None:
 def with_layout_file(scan: Path) -> list[Path]:
     """The files on which a page's writing depends."""
     return [path for path in (scan, find_layout_file(scan)) if path]
+
+
+def marked_text(page: Page, shape: tuple[int, int]) -> tuple[np.ndarray | None, str]:
+    """The main text that the page's layout file marks on its upright scan of `shape` (height, width).
+
+    Returns a square uint8 mask that stretches over the scan, or None, and a note that says why a layout
+    file was set aside, or "".
+    """
+    layout = find_layout_file(page.path)
+    try:
+        return (read_regions(layout) if layout and count_frames(page.path) == 1 else None), ""
+    except ValueError as error:
+        return None, f"{error}, so the writing was found without it"
 
 
 def read_regions(path: Path) -> np.ndarray | None:

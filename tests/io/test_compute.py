@@ -1,0 +1,65 @@
+import pytest
+import torch
+
+from wrlib.io import compute
+from wrlib.io.compute import choose_compute
+
+
+@pytest.fixture
+def gpus(monkeypatch):
+    """Pretends to have GPUs. Tensors meant for them are made on the CPU, unless `fault` says otherwise."""
+    ones = torch.ones
+
+    def pretend(cuda=0, mps=False, fault=lambda dtype: None):
+        def make(*shape, device, dtype):
+            if error := fault(dtype):
+                raise error
+            return ones(*shape, dtype=dtype)
+
+        monkeypatch.setattr(compute.torch, "ones", make)
+        monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
+        monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda: cuda)
+        monkeypatch.setattr(torch.cuda, "set_device", lambda _: None)
+        monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda **_: True)
+
+    return pretend
+
+
+@pytest.mark.parametrize(
+    ("present", "asked", "expected"),
+    [
+        ({}, "auto", "cpu"),
+        ({"cuda": 2}, "auto", "cuda:0"),
+        ({"cuda": 2}, "cuda:1", "cuda:1"),
+        ({"cuda": 2}, "cpu", "cpu"),
+        ({"mps": True}, "auto", "mps"),
+    ],
+)
+def test_the_device_that_is_chosen(gpus, present, asked, expected):
+    gpus(**present)
+    assert str(choose_compute(asked).device) == expected
+
+
+@pytest.mark.parametrize(
+    ("asked", "cause"),
+    [("gpu", "must be auto, cpu, cuda, cuda:N or mps"), ("cuda:1", "finds 1 GPU"), ("mps", "finds no GPU")],
+)
+def test_a_device_that_is_not_there_is_refused(gpus, asked, cause):
+    gpus(cuda=1)
+    with pytest.raises(ValueError, match=cause):
+        choose_compute(asked)
+
+
+@pytest.mark.parametrize("asked", ["auto", "cuda"])
+def test_a_card_without_kernels_gives_way_to_the_cpu(gpus, asked):
+    gpus(cuda=1, fault=lambda _: RuntimeError("CUDA error: no kernel image is available\nFor debugging"))
+    with pytest.warns(match="the CPU is used: CUDA error: no kernel image is available$"):
+        assert choose_compute(asked).device.type == "cpu"
+
+
+def test_an_apple_gpu_without_bf16_is_used_unless_bf16_is_asked_for(gpus):
+    gpus(mps=True, fault=lambda dtype: dtype == torch.bfloat16 and TypeError("BFloat16 is not supported"))
+    assert str(choose_compute()) == "Apple GPU, fp32"
+    with pytest.warns(match="BFloat16 is not supported"):
+        assert choose_compute("mps", "bf16") == compute.Compute(torch.device("cpu"), True)
