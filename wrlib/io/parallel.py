@@ -9,13 +9,18 @@ import torch
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
-MOST_WORKERS = 4  # each holds a whole scan in memory
+MOST_WORKERS = 4  # for work that holds a whole scan and a network's maps of it in memory
 
 
-def parallel_map(work: Callable[[Item], Done], items: Iterable[Item]) -> Iterator[Done]:
-    """Like `map`. Unlike a pool's own `map`, it takes only a few items ahead."""
+def parallel_map(
+    work: Callable[[Item], Done], items: Iterable[Item], most_workers: int | None = MOST_WORKERS
+) -> Iterator[Done]:
+    """Like `map`, in a thread pool. It takes only a few items ahead, which bounds the memory.
+
+    The workers share PyTorch's number of threads. With `most_workers=None` there is one for each.
+    """
     threads = torch.get_num_threads()
-    workers = min(threads, MOST_WORKERS)
+    workers = min(threads, most_workers or threads)
     try:
         with ThreadPoolExecutor(
             workers, initializer=torch.set_num_threads, initargs=(threads // workers,)

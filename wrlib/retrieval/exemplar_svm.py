@@ -12,20 +12,32 @@ from torch.nn import functional as F
 MAX_ROUNDS = 50
 
 
+class ExemplarSvms:
+    """Factors the Gram matrix of the negatives (M, D) once, for any number of pages."""
+
+    def __init__(self, negatives: np.ndarray, cost: float = 1000.0) -> None:
+        self._negatives, count = torch.as_tensor(negatives).float(), len(negatives)
+        # The squared hinge adds 1 / (2 × cost × class weight) to the diagonal; the bias adds 1 to every entry.
+        self._own_ridge = 1 / (cost * (count + 1))
+        gram = (self._negatives @ self._negatives.T).double() + 1
+        gram += torch.eye(count) * (count * self._own_ridge)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+
+    def __call__(self, pages: np.ndarray) -> np.ndarray:
+        """Pages (N, D) -> the unit weights of their SVMs (N, D)."""
+        positives, inverse = torch.as_tensor(pages).float(), self._inverse
+        cross = (positives @ self._negatives.T).double() + 1
+        own = positives.square().sum(1).double() + 1 + self._own_ridge
+        # Where every negative is a support vector, their duals are `constant` + α × `linear`, α being the page's.
+        constant, linear = inverse.sum(1), cross @ inverse
+        solved = [_solve(inverse, constant, *problem) for problem in zip(linear, cross, own, strict=True)]
+        alphas, duals = (torch.stack(part).float() for part in zip(*solved, strict=True))
+        return F.normalize(alphas[:, None] * positives - duals @ self._negatives).numpy()
+
+
 def exemplar_svms(pages: np.ndarray, negatives: np.ndarray, cost: float = 1000.0) -> np.ndarray:
     """Pages (N, D) and negatives (M, D) -> the unit weights (N, D)."""
-    positives, others = torch.as_tensor(pages).float(), torch.as_tensor(negatives).float()
-    count = len(others)
-    # The squared hinge adds 1 / (2 × cost × class weight) to the diagonal; the bias adds 1 to every entry.
-    gram = (others @ others.T).double() + 1 + torch.eye(count) * (count / (cost * (count + 1)))
-    cross = (positives @ others.T).double() + 1
-    own = positives.square().sum(1).double() + 1 + 1 / (cost * (count + 1))
-    inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
-    # Where every negative is a support vector, their duals are `constant` + α × `linear`, α being the page's.
-    constant, linear = inverse.sum(1), cross @ inverse
-    solved = [_solve(inverse, constant, *problem) for problem in zip(linear, cross, own, strict=True)]
-    alphas, duals = (torch.stack(part).float() for part in zip(*solved, strict=True))
-    return F.normalize(alphas[:, None] * positives - duals @ others).numpy()
+    return ExemplarSvms(negatives, cost)(pages)
 
 
 def _solve(

@@ -1,9 +1,10 @@
 """Page descriptors from a patch model: draw patches, encode, aggregate, whiten."""
 
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,12 +18,13 @@ from wrlib.io.plugins import name_of, resolve
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
 from wrlib.pages.scans import Page
+from wrlib.retrieval.retriever import Retriever
 from wrlib.retrieval.whitening import Whitening, fit_pca_whitening
 from wrlib.sampling.patches import PatchBank
 
 
 @dataclass
-class PatchRetriever:
+class PatchRetriever(Retriever):
     """A page is the mean over `ensemble` subsets of up to `patches` patches, whitened once that is fitted.
 
     A page's subsets depend on that page alone, never on its neighbours or its place in the collection.
@@ -35,6 +37,22 @@ class PatchRetriever:
     ensemble: int = 1
     whitening: Whitening | None = None
     cache: bool = False
+    thread_safe, most_workers = True, None
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        return self([page])[0]
+
+    @property
+    def can_fit(self) -> bool:
+        return self.whitening is not None
+
+    def fit(self, pages: Sequence[Page]) -> None:
+        """Fit the whitening again, if there is one. The network stays as it is."""
+        if self.whitening:
+            self.fit_whitening(PatchBank(pages, self.compute.device), len(self.whitening.scales))
+
+    def check_training_page(self, page: Page) -> None:
+        PatchBank([page])
 
     def __call__(self, pages: Sequence[Page]) -> np.ndarray:
         return self.embed(PatchBank(pages, self.compute.device))
@@ -44,7 +62,7 @@ class PatchRetriever:
         return self.whitening(embeddings) if self.whitening else embeddings
 
     def fit_whitening(self, training: PatchBank, dimensions: int) -> "PatchRetriever":
-        """Fit on four overlapping halves of each page's patches, as pages alone may be fewer than dimensions."""
+        """Fit PCA whitening on four overlapping halves of each page, as pages may be fewer than dimensions."""
         self.whitening = fit_pca_whitening(self._aggregate(training, 0, halves=True), dimensions)
         return self
 
@@ -96,15 +114,7 @@ class PatchRetriever:
 
 def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
     tensors, description = load_model(path)
-    name = description["aggregator"]
-    module = name.partition(":")[0]
-    if name not in AGGREGATORS and module not in sys.modules:
-        raise ValueError(
-            f"{path} uses the aggregator {name}. A model file never imports code: import {module} first"
-        )
-    kind = resolve(name, AGGREGATORS)
-    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
-        raise ValueError(f"{path} names {name} as its aggregator, which is not an nn.Module")
+    kind = _imported_class(path, "aggregator", description["aggregator"], AGGREGATORS)
     model = PatchModel(kind, **description["model"])
     model.load_state_dict(under("model", tensors))
     stored = under("whitening", tensors)
@@ -112,3 +122,17 @@ def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
     return PatchRetriever(
         model.to(compute.device), compute, description["patches"], description["ensemble"], whitening
     )
+
+
+def _imported_class(path: Path, role: str, name: str, built_in: Mapping[str, Any]) -> type[torch.nn.Module]:
+    """The class that a model file names. Anyone may have written the file, so it cannot cause an import."""
+    module = name.partition(":")[0]
+    if name not in built_in and module not in sys.modules:
+        raise ValueError(
+            f"{path} uses the {role} {name}. A model file never imports code: add --plugin {module} "
+            f"to the command, or in Python import {module} first"
+        )
+    kind = resolve(name, built_in)
+    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
+        raise ValueError(f"{path} names {name} as its {role}, which is not an nn.Module")
+    return kind

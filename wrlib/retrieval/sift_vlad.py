@@ -1,7 +1,8 @@
 """The classical baseline: upright RootSIFT descriptors, encoded against a vocabulary by VLAD."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from numbers import Integral
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -9,28 +10,68 @@ import torch
 from sklearn.cluster import MiniBatchKMeans
 from torch.nn import functional as F
 
+from wrlib.io.choices import not_among
 from wrlib.io.files import cached_arrays, content_hash
+from wrlib.io.model_files import load_model
+from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
+from wrlib.retrieval.exemplar_svm import ExemplarSvms
+from wrlib.retrieval.retriever import Retriever
 from wrlib.sampling.patches import KEYPOINT_SETTINGS, create_sift
 
+POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000
 RIDGE = 1.0  # of generalised max pooling
 
 
+class SiftVlad(Retriever):
+    """RootSIFT with VLAD. `fit` learns a vocabulary of `clusters` centres; `pooling` is "gmp" or "sum"."""
+
+    thread_safe, most_workers = True, None
+
+    def __init__(self, clusters: int = 100, pooling: str = "gmp", seed: int = 0) -> None:
+        if pooling not in POOLINGS:
+            raise ValueError(f"the pooling {not_among(pooling, POOLINGS)}")
+        if not isinstance(clusters, Integral) or clusters < 1:
+            raise ValueError(f"clusters must be a whole number from 1 up, not {clusters!r}")
+        self.clusters, self.pooling, self.seed = clusters, pooling, seed
+        self.centres: np.ndarray | None = None
+        self.svms: ExemplarSvms | None = None
+        self.needs_fit, self._from_run = True, False
+
+    @property
+    def can_fit(self) -> bool:
+        return not self._from_run  # a run's negatives belong to its own vocabulary
+
+    def fit(self, pages: Sequence[Page]) -> None:
+        if self.can_fit:
+            sample = sample_descriptors(pages, VOCABULARY_SAMPLE, self.seed)
+            self.centres, self.needs_fit = fit_centres(sample, self.clusters, self.seed), False
+
+    def check_training_page(self, page: Page) -> None:
+        _root_sift_of(page)
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        if self.centres is None:
+            raise ValueError("sift-vlad has no vocabulary yet: call fit with training pages")
+        encoded = vlad(_root_sift_of(page)[1], self.centres, self.pooling)
+        return self.svms(encoded[None])[0] if self.svms else encoded
+
+    @classmethod
+    def load(cls, path: Path) -> "SiftVlad":
+        """The model file of a `sift_vlad` run: its vocabulary, and the negatives of its exemplar SVMs if any."""
+        tensors, description = load_model(path)
+        retriever = cls(len(tensors["centres"]), description["pooling"])
+        retriever.centres, retriever.needs_fit, retriever._from_run = tensors["centres"].numpy(), False, True
+        if "negatives" in tensors:
+            retriever.svms = ExemplarSvms(tensors["negatives"].numpy())
+        return retriever
+
+
 def root_sift(pages: Sequence[Page]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """For each page: its keypoints (n, 2) as x and y, and their unit descriptors (n, 128)."""
-
-    def load(page: Page) -> tuple[np.ndarray, np.ndarray]:
-        key = content_hash(page.path), page.frame, KEYPOINT_SETTINGS
-        arrays = cached_arrays("sift", key, lambda: _describe(page))
-        counts = arrays["descriptors"].astype(np.float32)
-        return arrays["keypoints"], np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
-
-    threads = torch.get_num_threads()
-    with ThreadPoolExecutor(threads) as pool:
-        for start in range(0, len(pages), 4 * threads):  # a few at a time, to bound the memory
-            yield from pool.map(load, pages[start : start + 4 * threads])
+    """For each page: its keypoints (n, 2) as x and y, and their RootSIFT descriptors (n, 128)."""
+    return parallel_map(_root_sift_of, pages, most_workers=None)
 
 
 def sample_descriptors(pages: Sequence[Page], count: int, seed: int) -> np.ndarray:
@@ -49,9 +90,9 @@ def fit_centres(points: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
 
 
 def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> np.ndarray:
-    """A unit vector of each centre's pooled residuals.
+    """VLAD encoding: descriptors (n, D) and centres (K, D) -> the pooled residuals as a unit vector (K × D,).
 
-    Their sum is ruled by whatever stroke is frequent, so it is power-normalised. Generalised max pooling
+    Frequent strokes dominate their sum, so it is power-normalised. Generalised max pooling
     ("gmp") instead finds the vector whose dot product with every residual is nearest to 1.
     """
     points, means = torch.as_tensor(descriptors), torch.as_tensor(centres)
@@ -73,12 +114,19 @@ def encode_pages(pages: Sequence[Page], centres: np.ndarray, pooling: str = "gmp
     return np.stack([vlad(descriptors, centres, pooling) for _, descriptors in root_sift(pages)])
 
 
+def _root_sift_of(page: Page) -> tuple[np.ndarray, np.ndarray]:
+    key = content_hash(page.path), page.frame, KEYPOINT_SETTINGS
+    arrays = cached_arrays("sift", key, lambda: _describe(page))
+    counts = arrays["descriptors"].astype(np.float32)
+    return arrays["keypoints"], np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
+
+
 def _describe(page: Page) -> dict[str, np.ndarray]:
     ink = read_ink(page)
     image, sift = np.where(ink, np.uint8(0), np.uint8(255)), create_sift()
     keypoints, descriptors = sift.compute(image, _upright(sift.detect(image, None)))
     if not len(keypoints):
-        raise BlankPage(f"{page} is nearly blank: it has no keypoints")
+        raise BlankPage(f"{page}: nearly blank: it has no keypoints")
     points = np.array([keypoint.pt for keypoint in keypoints]).round().clip(0, np.array(ink.shape[::-1]) - 1)
     return {"keypoints": points.astype(np.int32), "descriptors": descriptors.astype(np.uint8)}
 

@@ -4,7 +4,6 @@ Pages are kept as bits with their keypoints, not as patches, which would overlap
 """
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 import cv2
@@ -14,6 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from wrlib.io.files import cached_arrays, content_hash
+from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 
@@ -29,7 +29,7 @@ def create_sift() -> cv2.SIFT:
 
 
 def sift_keypoints(ink: np.ndarray) -> np.ndarray:
-    """The distinct pixels (n, 2), as x and y, that hold a keypoint."""
+    """Detect SIFT keypoints in ink (H, W): their distinct pixels (n, 2), as x and y."""
     found = create_sift().detect(np.where(ink, np.uint8(0), np.uint8(255)), None)
     points = np.array([keypoint.pt for keypoint in found]).reshape(-1, 2).round().astype(np.int32)
     return np.unique(points.clip(0, np.array(ink.shape[::-1], np.int32) - 1), axis=0)
@@ -49,14 +49,14 @@ class PatchBank:
             memory = torch.cuda.mem_get_info(self.device)[1] // 4 if on_gpu else HOST_MEMORY_BYTES
         self.keys = [(content_hash(page.path), page.frame, KEYPOINT_SETTINGS) for page in self.pages]
         counts, held, size = [], [], 0
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            loaded = pool.map(self._load, range(len(self)))
-            for arrays in tqdm(loaded, total=len(self), desc="keypoints", delay=10, mininterval=2):
-                counts.append(len(arrays["keypoints"]))
-                size += arrays["bits"].nbytes + arrays["keypoints"].nbytes
-                held.append(arrays)
-                if size > memory:
-                    held.clear()
+        loaded = parallel_map(self._load, range(len(self)), most_workers=None)
+        quiet = len(self) == 1  # then the caller is going through the pages, with a bar of its own
+        for arrays in tqdm(loaded, "keypoints", len(self), disable=quiet, delay=10, mininterval=2):
+            counts.append(len(arrays["keypoints"]))
+            size += arrays["bits"].nbytes + arrays["keypoints"].nbytes
+            held.append(arrays)
+            if size > memory:
+                held.clear()
         self.counts = np.array(counts)
         self._held = _Packed.of(held, self.device) if held else None
 
@@ -77,7 +77,7 @@ class PatchBank:
         return _Packed.of([self._load(page) for page in needed.tolist()], self.device).cut(places, keypoints)
 
     def sample(self, count: int, seed: int = 0) -> Tensor:
-        """Random patches, from every page alike."""
+        """Random patches (count, 32, 32). Each page is equally likely, however many keypoints it has."""
         rng = np.random.default_rng(seed)
         pages = rng.integers(len(self), size=count)
         return self.cut(pages, rng.integers(self.counts[pages]))
@@ -91,7 +91,7 @@ def _extract(page: Page) -> dict[str, np.ndarray]:
     keypoints = sift_keypoints(ink)
     if len(keypoints) < MIN_KEYPOINTS:
         raise BlankPage(
-            f"{page.path} is nearly blank: it has {len(keypoints)} keypoints of the {MIN_KEYPOINTS} needed"
+            f"{page}: nearly blank: it has {len(keypoints)} keypoints of the {MIN_KEYPOINTS} needed"
         )
     # With this margin, a keypoint's coordinates are those of its patch's corner, and the five bytes that
     # hold a patch's row always exist.
@@ -102,7 +102,7 @@ def _extract(page: Page) -> dict[str, np.ndarray]:
 
 @dataclass
 class _Packed:
-    """Pages end to end in flat tensors."""
+    """The bit-packed ink and the keypoints of several pages, concatenated in flat tensors."""
 
     bits: Tensor
     keypoints: Tensor

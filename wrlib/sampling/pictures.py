@@ -1,13 +1,13 @@
 """Colour pictures for the networks of the pre-training study: resized whole, or cropped."""
 
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor
 
+from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page, read_scan
 
 MEMORY_BYTES = 2 << 30
@@ -15,7 +15,7 @@ TEST_CROPS = 10
 
 
 class Pictures:
-    """Files are decoded when first needed, and kept while they fit in 2 GiB."""
+    """Pages, or grey images (N, H, W), as RGB. Files are decoded when needed, and kept while they fit in 2 GiB."""
 
     def __init__(self, sources: Sequence[Page] | np.ndarray, side: int, whole: bool = False) -> None:
         self.sources, self.side, self.whole = sources, side, whole
@@ -26,7 +26,7 @@ class Pictures:
         return len(self.sources)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """uint8 (H, W, 3)."""
+        """One picture as uint8 (H, W, 3), resized to `side` if `whole`."""
         if index in self._kept:
             return self._kept[index]
         source = self.sources[index]
@@ -40,11 +40,11 @@ class Pictures:
         return picture
 
     def random_views(self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator) -> Tensor:
-        """uint8 (N, side, side, 3): one view of each."""
+        """One random crop of each picture: uint8 (N, side, side, 3)."""
         return torch.from_numpy(np.stack([random_crop(p, self.side, rng) for p in self._read(indices)]))
 
     def test_views(self, indices: Sequence[int] | np.ndarray) -> Tensor:
-        """uint8 (N, views, side, side, 3). The crops depend on a picture's size alone, so scores repeat."""
+        """The test crops, uint8 (N, views, side, side, 3). They depend on a picture's size alone, so scores repeat."""
         views = []
         for picture in self._read(indices):
             rng = np.random.default_rng(picture.shape)
@@ -65,12 +65,11 @@ class Pictures:
     def _read(self, indices: Sequence[int] | np.ndarray) -> list[np.ndarray]:
         if isinstance(self.sources, np.ndarray) or all(index in self._kept for index in indices):
             return [self[index] for index in indices]
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            return list(pool.map(self.__getitem__, indices))
+        return list(parallel_map(self.__getitem__, indices, most_workers=None))
 
 
 def padded(picture: np.ndarray, side: int) -> np.ndarray:
-    """A picture (H, W, C) that is smaller than a crop is continued by mirroring."""
+    """Mirror-pad a picture (H, W, C) to at least `side` pixels each way."""
     missing = [(0, max(0, side - length)) for length in picture.shape[:2]]
     return np.pad(picture, [*missing, (0, 0)], "symmetric") if np.any(missing) else picture
 

@@ -1,4 +1,4 @@
-"""Which pages make up a batch of paired views.
+"""Samplers of positive pairs and triplets of pages, for contrastive and metric learning.
 
 Each sampler returns pages (pairs, 2 views, 2 halves), a view's patches coming half from each of its two
 pages, and a label for each pair.
@@ -17,12 +17,12 @@ class Views:
         self.pages, self.writers = len(labels), len(self._sizes)
 
     def page(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Both views from one page, which needs no labels."""
+        """Draw pairs whose views both come from one page. This needs no writer labels."""
         pages = _draw(self.pages, pairs, rng)
         return np.tile(pages[:, None, None], (1, 2, 2)), pages
 
     def writer(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Two pages of one writer, or the only one twice."""
+        """Draw pairs of two pages by one writer. A writer with a single page gives it twice."""
         writers = _draw(self.writers, pairs, rng)
         return self._two_pages(writers, rng)[..., None].repeat(2, 2), writers
 
@@ -36,7 +36,7 @@ class Views:
         return pages, labels
 
     def triplets(self, count: int, rng: np.random.Generator) -> np.ndarray:
-        """Pages (count, 3): two of one writer, and one of another."""
+        """Draw pages (count, 3): an anchor, a positive by its writer, and a negative by another."""
         anchors = np.flatnonzero(self._sizes > 1)
         if not len(anchors) or self.writers < 2:
             raise ValueError("triplets need two training writers, one of them with a second page")
@@ -52,5 +52,5 @@ class Views:
 
 
 def _draw(population: int, count: int, rng: np.random.Generator) -> np.ndarray:
-    """Nothing is drawn twice until everything has been drawn once."""
+    """Sample without replacement, and repeat the sample if `count` exceeds the population."""
     return np.resize(rng.choice(population, min(count, population), replace=False), count)

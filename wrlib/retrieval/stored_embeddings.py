@@ -1,0 +1,103 @@
+"""Embeddings that any program has saved in a NumPy .npz file, as `names` and `embeddings`."""
+
+import os
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from wrlib.pages.collections import match_rows
+from wrlib.pages.scans import Page
+from wrlib.retrieval.retriever import Retriever
+
+HOW_TO_SAVE = "save it with np.savez(FILE, names=list_of_strings, embeddings=array)"
+
+
+class StoredEmbeddings(Retriever):
+    """Looks each page up by its name, which may be spelt in any way that a label file accepts."""
+
+    def __init__(self, path: Path, device: str = "auto") -> None:
+        self.path, self._device = path, device
+        names, self._embeddings = read_embeddings(path)
+        self._row_of_name = {name: row for row, name in enumerate(names)}
+        self._rows: dict[Page, int | None] = {}  # None for a bad page that the file leaves out
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        self.check_collection([page])
+        if (row := self._rows[page]) is None:
+            raise ValueError(f"{page}: blank or unreadable, and not in {self.path}")
+        return self._embeddings[row]
+
+    def check_collection(self, pages: Sequence[Page]) -> None:
+        if all(page in self._rows for page in pages):
+            return
+        if all(page.name in self._row_of_name for page in pages):
+            names = {page: page.name for page in pages}
+        else:
+            names = match_rows(list(pages), list(self._row_of_name), self.path)
+        owners: dict[str, Page] = {}
+        for page, name in names.items():
+            other = owners.setdefault(name, page)
+            if (other.path.resolve(), other.frame) != (page.path.resolve(), page.frame):
+                raise ValueError(
+                    f"{self.path}: the name {name!r} is ambiguous: it fits both {other} and {page}. "
+                    "Give each page its own row, named with its folder, and with #2 for a file's second page"
+                )
+        self._refuse_missing([page for page in pages if page not in names])
+        self._rows |= {page: self._row_of_name[names[page]] if page in names else None for page in pages}
+
+    def _refuse_missing(self, missing: Sequence[Page]) -> None:
+        """Only the pages that `wrlib index --export` leaves out may be missing."""
+        if not missing:
+            return
+        from wrlib.io.compute import choose_compute
+        from wrlib.retrieval.dense import load_dense
+
+        dense = load_dense(compute=choose_compute(self._device))
+        for page in missing:
+            try:
+                dense.embed_page(page)
+            except (ValueError, OSError):
+                continue
+            raise ValueError(
+                f"{self.path}: {len(missing)} of the pages are missing from its names, such as {page.name!r}. "
+                f"Its first name is {next(iter(self._row_of_name))!r}"
+            )
+
+
+def read_embeddings(path: Path) -> tuple[list[str], np.ndarray]:
+    """The file's distinct names, and their finite embeddings (N, D). Nothing is ever unpickled."""
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: no such file")
+    if not zipfile.is_zipfile(path):
+        raise ValueError(f"{path} is damaged, or is not an .npz file: {HOW_TO_SAVE}")
+    try:
+        with np.load(path, allow_pickle=False) as stored:
+            stored_names, rows = stored["names"], stored["embeddings"]
+    except KeyError:
+        raise ValueError(f"{path} needs the arrays `names` and `embeddings`: {HOW_TO_SAVE}") from None
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise ValueError(
+            f"{path} is damaged, or holds pickled objects, which are never loaded ({error}): {HOW_TO_SAVE}"
+        ) from None
+    if stored_names.ndim != 1 or stored_names.dtype.kind not in "US":
+        raise ValueError(f"{path}: `names` must be a list of strings, not {_described(stored_names)}")
+    if rows.ndim != 2 or not rows.size or rows.dtype.kind not in "biuf" or len(rows) != len(stored_names):
+        raise ValueError(
+            f"{path}: `embeddings` must be a row of numbers for each of the {len(stored_names)} names, "
+            f"not {_described(rows)}"
+        )
+    names = [os.fsdecode(name) for name in stored_names.tolist()]
+    name, count = Counter(names).most_common(1)[0]
+    if count > 1:
+        raise ValueError(f"{path}: duplicate names: {name!r} is there {count} times")
+    if len(broken := np.flatnonzero(~np.isfinite(rows).all(axis=1))):
+        raise ValueError(f"{path}: the embedding of {names[broken[0]]!r} holds NaN or infinity")
+    return names, rows
+
+
+def _described(array: np.ndarray) -> str:
+    return f"{array.dtype} of shape {array.shape}"
