@@ -1,5 +1,6 @@
 """Time and peak memory at the usual size and at ten times it, on synthetic input. Each case is its own process."""
 
+import hashlib
 import multiprocessing
 import os
 import resource
@@ -49,6 +50,23 @@ def search(pages: int, folder: Path) -> str:
     return f"loading {loading:.1f} s, a query {query:.2f} s"
 
 
+def reindexing(pages: int, folder: Path) -> str:
+    """Every file has been renamed and has a label. They are tiny, so that the time is the bookkeeping's."""
+    from wrlib.search import store, update_index
+
+    (folder / "scans").mkdir()
+    store.create(folder / "index", (folder / "scans").resolve(), None)
+    with store.open_database(folder / "index") as database:
+        for n in range(pages):
+            (folder / "scans" / f"{n}.png").write_bytes(content := b"%d" % n)
+            row = b"old-%d" % n, hashlib.sha256(content).hexdigest(), np.ones(512, "<f2").tobytes()
+            database.execute("INSERT INTO pages VALUES (?, 0, 1, '', ?, '{}', 9000, ?)", row)
+    labels = "file,writer\n" + "".join(f"{n}.png,{n // 5}\n" for n in range(pages))
+    (folder / "scans" / "labels.csv").write_text(labels)
+    renamed, unchanged = (seconds(lambda: update_index(folder / "scans", folder / "index")) for _ in range(2))
+    return f"all files renamed {renamed:.0f} s, nothing changed {unchanged:.0f} s"
+
+
 def training(pages: int, folder: Path) -> str:
     """Pages of 1,000 × 1,400 pixels. Their keypoints are found once, and written to the cache for all."""
     os.environ["XDG_CACHE_HOME"] = str(folder)
@@ -88,7 +106,13 @@ def segmentation(rows: int, folder: Path) -> str:
     return f"labelling {page.shape[1]} × {rows} pixels with cnn5 {time:.0f} s"
 
 
-CASES = {scoring: (3600, 36_000), search: (10_000, 100_000), training: (1200, 12_000), segmentation: (6496,)}
+CASES = {
+    scoring: (3600, 36_000),
+    search: (10_000, 100_000),
+    reindexing: (10_000, 100_000),
+    training: (1200, 12_000),
+    segmentation: (6496,),
+}
 
 
 def measure(name: str, size: int) -> str:

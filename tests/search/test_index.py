@@ -7,37 +7,27 @@ import time
 from contextlib import closing
 
 import numpy as np
-import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 from wrlib.cli import main
-from wrlib.retrieval.dense import load_dense
-from wrlib.search import indexing, open_index, update_index
+from wrlib.io.files import content_hash
+from wrlib.pages.ink import BlankPage
+from wrlib.retrieval.dense import SHIPPED
+from wrlib.search import open_index, sources, update_index
+
+FIRST_MODEL = SHIPPED.with_name("dense.safetensors")  # stays, whichever model is the default
 
 
 @pytest.fixture
-def scans(tmp_path, handwriting):
-    for writer in range(3):
-        (tmp_path / "scans" / f"w{writer}").mkdir(parents=True)
-        for text in range(2):
-            Image.fromarray(handwriting(writer, text)).save(tmp_path / "scans" / f"w{writer}" / f"{text}.png")
-    return tmp_path / "scans"
-
-
-@pytest.fixture
-def index(scans):
-    update_index(scans, scans.parent / "index")
+def trained_index(scans):
+    update_index(scans, scans.parent / "index", FIRST_MODEL)
     return scans.parent / "index"
 
 
-def search(index, *arguments):
-    assert main(["search", str(index), *map(str, arguments), "--csv", str(index.parent / "found.csv")]) == 0
-    return pd.read_csv(index.parent / "found.csv", dtype=str, keep_default_na=False)
-
-
-def test_a_page_finds_its_hand_and_not_itself(scans, index):
+def test_a_page_finds_its_hand_and_not_itself(scans, trained_index, search):
+    index = trained_index
     found = search(index, scans / "w1/0.png", scans / "w2/1.png", "--top", 2)
     assert list(found.columns[:4]) == ["query", "rank", "match", "similarity"]
     assert found["match"][::2].tolist() == ["w1/1.png", "w2/0.png"]
@@ -47,7 +37,7 @@ def test_a_page_finds_its_hand_and_not_itself(scans, index):
     assert together["query"].nunique() == 1 and len(together) == 4
 
 
-def test_a_small_rectangle_draws_a_warning(scans, index):
+def test_a_small_rectangle_draws_a_warning(scans, index, search):
     assert "too little writing" in search(index, scans / "w1/0.png", "--region", "20,20,160,60")["warning"][0]
     assert search(index, scans / "w1/0.png")["warning"][0] == ""
 
@@ -59,36 +49,30 @@ def test_a_bad_query_does_not_stop_the_others(scans, index, capsys):
     assert "gone.png: no such file" in printed.err and "w0/1.png" in printed.out
 
 
-def test_a_sheet_without_lines_gets_no_estimate(scans, index):
+def test_a_sheet_without_lines_gets_no_estimate(scans, trained_index, search):
     sheet = np.full((1200, 900), 220, np.uint8)
     sheet[np.random.default_rng(0).random(sheet.shape) < 0.01] = 0
     Image.fromarray(sheet).save(scans / "specks.png")
-    first = search(index, scans / "specks.png").iloc[0]
+    first = search(trained_index, scans / "specks.png").iloc[0]
     assert "no even lines" in first["warning"] and first["expected_strangers"] == ""
 
 
-def test_a_stray_label_file_only_draws_a_warning(scans, index):
-    (scans / "labels.txt").write_text("notes on the boxes")
-    with pytest.warns(match="keeps the labels"):
-        assert update_index(scans, index).pages == 6
-
-
-def test_indexing_again_reads_only_what_changed(scans, index, handwriting, monkeypatch):
+def test_indexing_again_reads_only_what_changed(scans, trained_index, handwriting, on_read, search):
+    index, read = trained_index, []
     moved = scans.rename(scans.with_name("moved"))
     (moved / "w0/0.png").unlink()
     os.utime(moved / "w0/1.png", (1, 1))
     Image.fromarray(handwriting(7)).save(moved / "w1/0.png")
     pages = [Image.fromarray(handwriting(8, text)) for text in range(2)]
     pages[0].save(moved / "book.pdf", save_all=True, append_images=pages[1:])
-    read, original = [], indexing.read_writing
-    monkeypatch.setattr(indexing, "read_writing", lambda page: read.append(page.name) or original(page))
+    on_read(lambda page: read.append(page.name))
     update = update_index(moved, index)
     assert sorted(read) == ["book.pdf#1", "book.pdf#2", "w1/0.png"]
     assert (update.pages, update.dropped) == (7, 1)
     assert search(index, f"{moved}/book.pdf#2")["match"][0] == "book.pdf#1"
 
 
-def test_bad_files_are_listed_and_the_rest_is_indexed(scans, tmp_path, capsys):
+def test_bad_files_are_listed_and_the_rest_is_indexed(scans, tmp_path, tiny, capsys):
     (scans / "cut.png").write_bytes((scans / "w0/0.png").read_bytes()[:3000])
     (scans / "empty.jpg").touch()
     Image.new("L", (500, 500), 230).save(scans / "blank.png")
@@ -111,12 +95,12 @@ def test_bad_files_are_listed_and_the_rest_is_indexed(scans, tmp_path, capsys):
     assert np.linalg.norm(exported["embeddings"], axis=1) == pytest.approx(1, abs=1e-3)
 
 
-def test_names_and_labels_stay_text(scans, tmp_path):
+def test_names_and_labels_stay_text(scans, tmp_path, search):
     (scans / "w0/1.png").rename(scans / "=<i>#1.png")
     shutil.copy(scans / "w2/0.png", scans / os.fsdecode(b"K\xf6ln.png"))
     labels = tmp_path / "shelf.csv"
     labels.write_text("Catalogue\n\nFile;Shelfmark;rank\n=<i>#1.png;<script>x</script>;007\n", "utf-16")
-    update_index(scans, tmp_path / "index", labels=labels)
+    update_index(scans, tmp_path / "index", FIRST_MODEL, labels)
     update_index(scans, tmp_path / "index")
     first = search(tmp_path / "index", scans / "w0/0.png", "--html", tmp_path / "found.html").iloc[0]
     assert first[["match", "rank", "Shelfmark", "label rank"]].tolist() == [
@@ -130,12 +114,9 @@ def test_names_and_labels_stay_text(scans, tmp_path):
     assert "never proof of authorship" in page and page.count("A piece of the match") == 4 * 6
 
 
-def test_what_would_spoil_an_index_is_refused(scans, index, tmp_path):
-    other = load_dense()
-    other.network.conv1.weight.data *= 2
-    other.save(tmp_path / "other.safetensors")
+def test_what_would_spoil_an_index_is_refused(scans, index, tiny_models):
     with pytest.raises(ValueError, match="another model"):
-        update_index(scans, index, tmp_path / "other.safetensors")
+        update_index(scans, index, tiny_models[1])
     with pytest.raises(ValueError, match="lacks most of its files"):
         update_index(scans / "w0", index)
     with pytest.raises(FileExistsError, match="is not an index"):
@@ -150,12 +131,60 @@ def test_what_would_spoil_an_index_is_refused(scans, index, tmp_path):
         open_index(index)
 
 
-def test_indexing_survives_being_killed(scans, tmp_path):
+def test_a_blank_page_is_remembered_whatever_the_message(scans, index, fill, on_read):
+    def blank(page):
+        raise BlankPage("only print")
+
+    fill(scans, [10])
+    on_read(blank)
+    assert update_index(scans, index).left_out == {"00.png": "only print"}
+    on_read(lambda page: pytest.fail("it is read again"))
+    assert list(update_index(scans, index).left_out) == ["00.png"]
+
+
+@pytest.mark.parametrize("long_rows", [False, True])
+def test_any_zeroed_page_of_the_database_is_called_damage(scans, index, long_rows):
+    with closing(sqlite3.connect(index / "index.sqlite")) as database, database:
+        if long_rows:
+            database.execute("UPDATE pages SET embedding = ?", [np.ones(4096, "<f2").tobytes()])
+    whole = (index / "index.sqlite").read_bytes()
+    parts = [whole[:start] + bytes(4096) + whole[start + 4096 :] for start in range(0, len(whole), 4096)]
+    for damaged in [*parts, whole[:-4096], b""]:
+        (index / "index.sqlite").write_bytes(damaged)
+        for call in (lambda: update_index(scans, index), lambda: open_index(index)):
+            with pytest.raises(ValueError, match="is damaged"):
+                call()
+
+
+def test_the_index_is_not_locked_while_scans_are_read(scans, index, fill, on_read, monkeypatch):
+    def lock(path):
+        with closing(sqlite3.connect(index / "index.sqlite", timeout=0)) as database:
+            database.execute("BEGIN EXCLUSIVE")
+        locked.append(path)
+
+    locked = []
+    for scan in scans.rglob("*.png"):
+        os.utime(scan, (1, 1))
+    fill(scans / "w9", [10])
+    monkeypatch.setattr(sources, "content_hash", lambda path: lock(path) or content_hash(path))
+    on_read(lock)
+    assert update_index(scans, index).encoded == 1 and len(locked) == 8
+
+
+def test_searching_writes_nothing_into_the_index(scans, index, search, contents):
+    os.utime(index, (1, 1))
+    before = contents(index)
+    search(index, scans / "w0/0.png")
+    assert contents(index) == before and index.stat().st_mtime == 1
+
+
+def test_indexing_survives_being_killed(scans, tmp_path, tiny):
     for copy in range(15):
         shutil.copytree(scans / "w0", scans / f"copy{copy}")
-    process = subprocess.Popen([sys.executable, "-m", "wrlib", "index", scans, "--out", tmp_path / "killed"])
+    command = ["wrlib", "index", scans, "--out", tmp_path / "killed", "--model", tiny]
+    process = subprocess.Popen([sys.executable, "-m", *command])
     database = tmp_path / "killed" / "index.sqlite"
-    while process.poll() is None and not (database.exists() and database.stat().st_size > 60_000):
+    while process.poll() is None and not (database.exists() and database.stat().st_size > 16_384):
         time.sleep(0.002)
     process.kill()
     process.wait()

@@ -6,25 +6,37 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from wrlib.cli.flags import NewCommand, count, rectangle
+from wrlib.cli.flags import NewCommand, add_device, count, rectangle
 
 
 def index(arguments: argparse.Namespace) -> int:
     from wrlib.search import export_embeddings, open_index, update_index
+    from wrlib.search.destinations import check_export
 
-    update = update_index(arguments.folder, arguments.out, arguments.model, arguments.labels)
+    if arguments.export:
+        check_export(arguments.export, arguments.out, arguments.folder, arguments.labels)
+    update = update_index(
+        arguments.folder,
+        arguments.out,
+        arguments.model,
+        arguments.labels,
+        prune=arguments.prune,
+        upgrade=arguments.upgrade,
+        device=arguments.device,
+    )
     for name, cause in update.left_out.items():
         print(f"wrlib: left out {name}: {cause}", file=sys.stderr)
     print(f"{arguments.out}: {update}")
     if arguments.export:
-        export_embeddings(open_index(arguments.out), arguments.export)
+        export_embeddings(open_index(arguments.out, device=arguments.device), arguments.export)
     return int(not update.pages)
 
 
 def search(arguments: argparse.Namespace) -> int:
     from wrlib.search import find_matches, open_index, query_pages, read_query, results
 
-    opened, answers, pages, errors = open_index(arguments.index, arguments.model), [], [], []
+    opened = open_index(arguments.index, arguments.model, device=arguments.device)
+    answers, pages, errors = [], [], []
 
     @contextmanager
     def going_on() -> Iterator[None]:
@@ -39,7 +51,11 @@ def search(arguments: argparse.Namespace) -> int:
     for image in arguments.images:
         with going_on():
             pages += query_pages(image)
-    for group in [pages] if arguments.together else [[page] for page in pages]:
+    groups = [pages] if arguments.together else [[page] for page in pages]
+    results.check_outputs(
+        opened, groups, arguments.csv, arguments.html, arguments.top, arguments.other_folders
+    )
+    for group in groups:
         with going_on():
             query = read_query(opened, group, arguments.region)
             for caution in query.cautions:
@@ -65,6 +81,9 @@ def declare(command: NewCommand) -> None:
         help="a dense run's folder or file, in place of the shipped model",
     )
     add("--export", type=Path, metavar="FILE", help="also write the names and embeddings to this .npz file")
+    add("--prune", action="store_true", help="allow many pages to be dropped or replaced")
+    add("--upgrade", action="store_true", help="encode the index again, with the shipped model or --model")
+    add_device(add)
 
     add = command(search, "find the pages whose writing is most like a query's")
     add("index", type=Path, metavar="INDEX", help="what `wrlib index` made")
@@ -76,3 +95,4 @@ def declare(command: NewCommand) -> None:
     add("--together", action="store_true", help="the images are one hand: make one query of them")
     add("--other-folders", action="store_true", help="leave out matches from the query's own folder")
     add("--model", type=Path, metavar="RUN", help="stop unless the index was made with this model")
+    add_device(add)

@@ -1,4 +1,4 @@
-"""Content hashes, writes that survive being killed, and the cache built on the two."""
+"""Content hashes, atomic writes, and the cache of arrays that is built on the two."""
 
 import hashlib
 import os
@@ -15,6 +15,7 @@ import platformdirs
 
 
 def content_hash(path: Path) -> str:
+    """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
@@ -50,6 +51,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
 
 
 def write_text(path: Path, text: str) -> None:
+    """Write UTF-8 atomically."""
     with atomic_write(path) as temporary:
         temporary.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 

@@ -23,13 +23,17 @@ class Cells(NamedTuple):
 
 
 def cells_of(retriever: DenseRetriever, writing: Writing) -> Cells:
+    """The feature map of a page's writing, padded to hold at least one piece."""
     features = retriever.cell_map(writing.ink)[..., :CHANNELS].permute(2, 0, 1)
     short = [max(0, wanted - side) for wanted, side in zip(PIECE, features.shape[1:], strict=True)]
     return Cells(F.pad(features, (0, short[1], 0, short[0])), writing.grey)
 
 
 def similar_pieces(query: Cells, match: Cells, count: int = 4) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Pairs of grey pictures, the most similar first. No piece of either page is shown twice."""
+    """The most similar pieces of two pages, by normalised cross-correlation of their feature maps.
+
+    Returns pairs of grey pictures (query, match), the best first. No piece of either page is shown twice.
+    """
     corners = _inkiest_corners(query.features)
     pieces = torch.stack([query.features[:, y : y + PIECE[0], x : x + PIECE[1]] for y, x in corners])
     norms = F.avg_pool2d(match.features.square().sum(0)[None], PIECE, 1, divisor_override=1).sqrt()
@@ -44,7 +48,7 @@ def similar_pieces(query: Cells, match: Cells, count: int = 4) -> list[tuple[np.
 
 
 def _inkiest_corners(features: Tensor) -> list[tuple[int, int]]:
-    """Pieces that do not overlap. A line of writing fills a piece better than the gap between two."""
+    """The top left cells of the query's candidate pieces, which do not overlap and are centred on lines."""
     rows = torch.hann_window(PIECE[0] + 2, periodic=False)[1:-1, None].expand(PIECE)
     filled = F.conv2d(features.any(0)[None].float(), rows[None, None])[0]
     corners: list[tuple[int, int]] = []

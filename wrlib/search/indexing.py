@@ -1,157 +1,129 @@
-"""`wrlib index`: bring an index up to date with its folder. Each page is saved as soon as it is encoded."""
+"""`wrlib index`: bring an index up to date with its folder."""
 
-import json
-import os
-import sqlite3
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
-from filelock import FileLock
-from tqdm import tqdm
+from filelock import FileLock, Timeout
 
-from wrlib.io.files import content_hash
-from wrlib.io.parallel import parallel_map
-from wrlib.pages.collections import apply_labels, find_label_file, list_files
+from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.model_files import MODEL_FILE
+from wrlib.io.outputs import check_writable
+from wrlib.pages.collections import LabelSummary, list_files
 from wrlib.pages.ink import BLANK
 from wrlib.pages.labels import read_labels
-from wrlib.pages.layout_files import with_layout_file
-from wrlib.pages.scans import Page, count_frames
-from wrlib.pages.writing import read_writing
-from wrlib.retrieval.dense import DenseRetriever
+from wrlib.retrieval.dense import load_dense
 from wrlib.search import store
-
-ToRead = tuple[Page, tuple]  # a page, and the first five cells of its row
-
-
-class Encoded(NamedTuple):
-    ink: int = 0
-    embedding: bytes | None = None
-    note: str = ""  # without an embedding, the cause
+from wrlib.search.changes import apply_changes, find_changes, refuse_large_loss
+from wrlib.search.encoding import Encoded, ToRead, encode_missing  # noqa: F401 (released names)
+from wrlib.search.labelling import update_labels
+from wrlib.search.upgrading import finish_upgrade, settle_upgrade, start_upgrade
 
 
 @dataclass
 class Update:
+    """What `update_index` did. `str()` sums it up."""
+
     pages: int = 0  # that can now be searched
     encoded: int = 0
     dropped: int = 0  # files that are gone
     left_out: dict[str, str] = field(default_factory=dict)  # name -> cause
+    moved: int = 0  # files that have a new name
+    labels: LabelSummary | None = None
 
     def __str__(self) -> str:
+        moved = f", {self.moved:,} renamed files kept" if self.moved else ""
         return (
             f"{self.pages:,} pages ({self.encoded:,} new or changed, {len(self.left_out):,} left out, "
-            f"{self.dropped:,} deleted files dropped)"
+            f"{self.dropped:,} deleted files dropped{moved})" + (f"\n{self.labels}" if self.labels else "")
         )
 
 
-def update_index(folder: Path, index: Path, model: Path | None = None, labels: Path | None = None) -> Update:
-    """An existing index keeps its model, and its label file unless another is given."""
-    files, update = list_files(Path(folder)), Update()
+def update_index(
+    folder: Path,
+    index: Path,
+    model: Path | None = None,
+    labels: Path | None = None,
+    *,
+    prune: bool = False,
+    upgrade: bool = False,
+    device: str = "auto",
+) -> Update:
+    """Make an index of the scans in `folder`, or bring one up to date.
+
+    An existing index keeps its label file unless another is given, and its model unless `upgrade` asks for
+    `model`, by default the shipped one. Dropping or replacing many of its pages takes `prune`.
+    """
+    files, compute = list_files(Path(folder)), choose_compute(device)
     folder, index = Path(folder).resolve(), Path(index)
+    if ".." in index.parts:  # "new/../scans" would pass for a new folder
+        index = index.resolve()
     if labels:
         read_labels(Path(labels), required=False)  # a bad one should stop the work before it starts
-    if index.exists() and not (index.is_dir() and _is_index_or_empty(index)):
-        raise FileExistsError(f"{index} exists and is not an index: give --out a new name")
-    index.mkdir(parents=True, exist_ok=True)
-    with FileLock(index / store.LOCK_FILE):
+    _check_place(index)
+    with _locked(index):
         if not (index / store.DATABASE).exists():
-            store.create(index, folder, model)
-        with store.connect(index, model) as (database, retriever):
-            update.dropped = _drop_deleted(database, index, folder, files)
-            progress = tqdm(files, desc="indexing", unit="file", delay=2)
-            wanted = (page for name in progress for page in _unread_pages(database, folder, name, update))
-            for (page, row), encoded in parallel_map(lambda one: (one, _encode(retriever, one[0])), wanted):
-                _add(database, page, row, encoded, update)
-            blank = database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink")
-            update.left_out |= {store.stored_page(folder, *row).name: BLANK for row in blank}
-            (update.pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
-            database.commit()
-            try:
-                _label(database, folder, labels)
-            except (ValueError, FileNotFoundError) as error:
-                if labels:
-                    raise
-                warnings.warn(f"{error}. The index keeps the labels that it had", stacklevel=2)
+            store.create(index, folder, model, compute)
+        settle_upgrade(index)
+        with store.open_database(index) as database:
+            present = store.read_about(database).encoding
+        if upgrade and (wanted := store.encoding_of(load_dense(model, compute))) != present:
+            new = start_upgrade(index, folder, files, wanted, prune)
+            if not new.exists():
+                store.create(new, folder, model, compute)
+            update = _update_pages(new, folder, files, None, compute, prune=True)
+            changes = finish_upgrade(index, folder, files, prune)
+            update.dropped, update.moved = len(changes.dropped), len(changes.moved)
+        else:
+            update = _update_pages(index, folder, files, model, compute, prune)
+        with store.open_database(index) as database:
+            update.labels = update_labels(database, labels)
     return update
 
 
-def _is_index_or_empty(index: Path) -> bool:
-    return any((index / name).exists() for name in (store.DATABASE, store.LOCK_FILE)) or not any(
-        index.iterdir()
-    )
+def _update_pages(
+    index: Path, folder: Path, files: list[str], model: Path | None, compute: Compute, prune: bool
+) -> Update:
+    with store.connect(index, model, compute) as (database, retriever):
+        store.check_integrity(database)
+        changes = find_changes(database, folder, files)
+        if not prune:
+            refuse_large_loss(changes, index)
+        if changes.unreachable:
+            warnings.warn(f"{changes.unreachable_note()}, and are kept", stacklevel=3)
+        apply_changes(database, changes)
+        reachable = [name for name in files if name not in changes.unreachable]
+        encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
+        for row in database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink").fetchall():
+            left_out.setdefault(store.stored_page(folder, *row).name, BLANK)
+        (pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
+    return Update(pages, encoded, len(changes.dropped), left_out, len(changes.moved))
 
 
-def _drop_deleted(database: sqlite3.Connection, index: Path, folder: Path, files: list[str]) -> int:
-    """A collection may move, but indexing another one must not empty the index."""
-    known = {file for (file,) in database.execute("SELECT DISTINCT file FROM pages")}
-    gone = known - set(map(os.fsencode, files))
-    (before,) = database.execute("SELECT folder FROM about").fetchone()
-    if len(gone) > len(known) / 2 and before != os.fsencode(folder):
-        raise ValueError(
-            f"{index} is the index of {os.fsdecode(before)}, and {folder} lacks most of its files: "
-            "give --out a new name"
-        )
-    database.executemany("DELETE FROM pages WHERE file = ?", [(file,) for file in gone])
-    database.execute("UPDATE about SET folder = ?", [os.fsencode(folder)])
-    return len(gone)
+def _check_place(index: Path) -> None:
+    """A folder without a database may hold only what an interrupted first run leaves."""
+    if index.exists() and not (index / store.DATABASE).is_file():
+        names = {path.name for path in index.iterdir()} if index.is_dir() else {index.name}
+        if store.LOCK_FILE in names:
+            names = {name for name in names - {MODEL_FILE} if not name.startswith(".")}
+        if names:
+            raise FileExistsError(f"{index} exists and is not an index: give --out a new name")
+    check_writable(index / store.DATABASE)
 
 
-def _unread_pages(database: sqlite3.Connection, folder: Path, name: str, update: Update) -> Iterator[ToRead]:
-    path, file = folder / name, os.fsencode(name)
-    stored = database.execute("SELECT frames, stamp, hash FROM pages WHERE file = ?", [file]).fetchone()
-    frames, old_stamp, digest = stored or (0, "", "")
+@contextmanager
+def _locked(index: Path) -> Iterator[None]:
+    """One writer at a time. Searches take no part in this lock."""
+    index.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(index / store.LOCK_FILE)
     try:
-        parts = with_layout_file(path)
-        stamp = str([(status.st_size, status.st_mtime_ns) for status in map(os.stat, parts)])
-        if stamp != old_stamp:  # a file that was only copied or touched keeps its hash, and so its pages
-            digest = " ".join(map(content_hash, parts))
-            database.execute("DELETE FROM pages WHERE file = ? AND hash != ?", [file, digest])
-            database.execute("UPDATE pages SET stamp = ? WHERE file = ?", [stamp, file])
-            frames = count_frames(path)
-    except (ValueError, OSError) as error:
-        update.left_out[name] = str(error).removeprefix(f"{path}: ")
-        return
-    done = {frame for (frame,) in database.execute("SELECT frame FROM pages WHERE file = ?", [file])}
-    for frame in sorted(set(range(frames)) - done):
-        yield store.stored_page(folder, file, frame, frames), (file, frame, frames, stamp, digest)
-
-
-def _encode(retriever: DenseRetriever, page: Page) -> Encoded:
+        lock.acquire(timeout=0)
+    except Timeout:
+        warnings.warn(f"another command is updating {index}: waiting for it to end", stacklevel=4)
+        lock.acquire()
     try:
-        writing = read_writing(page)
-        return Encoded(
-            int(writing.ink.sum()), retriever.embed([writing.ink]).astype("<f2").tobytes(), writing.note
-        )
-    except (ValueError, OSError) as error:
-        return Encoded(note=str(error).removeprefix(f"{page}: "))
-
-
-def _add(database: sqlite3.Connection, page: Page, row: tuple, encoded: Encoded, update: Update) -> None:
-    if encoded.embedding:
-        update.encoded += 1
-        if encoded.note:
-            warnings.warn(f"{page.name}: {encoded.note}", stacklevel=3)
-    elif encoded.note != BLANK:  # not stored, so tried again next time: the cause may pass
-        update.left_out[page.name] = encoded.note
-        return
-    database.execute(
-        "INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", [*row, encoded.ink, encoded.embedding]
-    )
-    database.commit()
-
-
-def _label(database: sqlite3.Connection, folder: Path, given: Path | None) -> None:
-    (kept,) = database.execute("SELECT labels FROM about").fetchone()
-    labels = given or (Path(os.fsdecode(kept)) if kept else find_label_file(folder))
-    rows = database.execute("SELECT file, frame, frames FROM pages").fetchall()
-    if not labels or not rows:
-        return
-    pages = [store.stored_page(folder, *row) for row in rows]
-    for page, (file, frame, _) in zip(apply_labels(pages, Path(labels), False), rows, strict=True):
-        columns = json.dumps(({"writer": page.writer} if page.writer else {}) | dict(page.columns))
-        change = "UPDATE pages SET columns = ?1 WHERE file = ?2 AND frame = ?3 AND columns != ?1"
-        database.execute(change, [columns, file, frame])
-    if given:
-        database.execute("UPDATE about SET labels = ?", [os.fsencode(Path(given).resolve())])
+        yield
+    finally:
+        lock.release()

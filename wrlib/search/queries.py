@@ -1,8 +1,10 @@
 """From scans to a query, and from a query to its ranked matches."""
 
 import math
-from collections.abc import Sequence
+import os
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -13,8 +15,9 @@ import torch
 from wrlib.models.dense import inked_cells
 from wrlib.pages.collections import page_name
 from wrlib.pages.scans import Page, count_frames
-from wrlib.pages.writing import Rectangle, read_writing
+from wrlib.pages.writing import Rectangle
 from wrlib.search.index import Index
+from wrlib.search.marks import COPY, mark_matches
 
 ENOUGH_CELLS = 400  # inked cells: about ten words
 SHEET_SIDE = 700  # pixels: an image this large should show lines
@@ -28,16 +31,27 @@ class Query:
     embedding: np.ndarray
     ink: int  # pixels
     cautions: list[str]
+    inputs: Sequence[Path] = ()  # its own files and its index's, which no output may replace
 
     @property
     def name(self) -> str:
         return " + ".join(page.name or str(page) for page in self.pages)
 
 
-class Match(NamedTuple):
+class _Match(NamedTuple):
     page: Page
     similarity: float
     strangers: float  # how many pages would come as close if the whole index were by other hands; or NaN
+
+
+class Match(_Match):
+    """Unpacks into a page, its similarity and its expected strangers. Its `marks` are not part of the tuple."""
+
+    marks: tuple[str, ...] = ()  # any of COPY, CHANGED and MISSING in `wrlib.search.marks`
+
+    @property
+    def is_copy(self) -> bool:
+        return COPY in self.marks
 
 
 class Answer(NamedTuple):
@@ -46,7 +60,7 @@ class Answer(NamedTuple):
 
 
 def query_pages(image: str | Path) -> list[Page]:
-    """Every page of a file, or with FILE#3 its third."""
+    """The pages that a name on the command line means: all of a file, or with FILE#3 its third."""
     file, _, number = str(image).rpartition("#")
     if Path(image).exists() or not number.isdecimal():
         file, number = str(image), ""
@@ -60,8 +74,8 @@ def query_pages(image: str | Path) -> list[Page]:
 
 
 def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None = None) -> Query:
-    """Several pages make one query, as if they were one page."""
-    writings = [read_writing(page, rectangle) for page in pages]
+    """Encode pages as one query, with the index's own model. `rectangle` takes that part of each."""
+    writings = [index.retriever.read(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
     if sum(inked_cells(torch.from_numpy(ink)[None, None].float()).sum() for ink in inks) < ENOUGH_CELLS:
         cautions.append("too little writing (less than about ten words), so the ranking is unreliable")
@@ -71,22 +85,35 @@ def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None 
     elif unlined:
         cautions.append("too few lines to measure their spacing, so the script may not be at the right size")
     embedding = index.retriever.embed_together(inks)
-    return Query(pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions)
+    inputs = [*index.inputs, *(page.path for page in pages)]
+    return Query(pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions, inputs)
 
 
 def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool = False) -> Answer:
-    """The query's own pages are never matches."""
+    """The `top` most similar pages. The query's own pages are left out, and copies of them are marked."""
     similarities = index.similarities(query.embedding)
-    own_pages = {(page.path.resolve(), page.frame) for page in query.pages}
-    own_folders = {page.path.parent.resolve() for page in query.pages if other_folders}
-
-    def is_other(row: int) -> bool:
-        path, frame = index.pages[row].path, index.pages[row].frame
-        return (path.resolve(), frame) not in own_pages and path.parent.resolve() not in own_folders
-
+    ranking = np.argsort(-similarities, kind="stable").tolist()
+    rows = list(islice(eligible_rows(index, query.pages, ranking, other_folders), top))
     matches, strangers = [], None if NO_LINES in query.cautions else index.retriever.strangers
-    for row in islice(filter(is_other, np.argsort(-similarities, kind="stable").tolist()), top):
+    for row in rows:
         similarity, ink = float(similarities[row]), math.sqrt(query.ink * index.ink[row])
         chance = strangers.chance(similarity, ink) if strangers else math.nan
         matches.append(Match(index.pages[row], similarity, chance * len(index.pages)))
+    if index.sources:
+        indexed = [(index.pages[row], index.sources[row]) for row in rows]
+        for match, marks in zip(matches, mark_matches(query.pages, indexed), strict=True):
+            match.marks = marks
     return Answer(query, matches)
+
+
+def eligible_rows(
+    index: Index, query: Sequence[Page], rows: Iterable[int], other_folders: bool
+) -> Iterator[int]:
+    """Those of the index's `rows` that are not the query's own pages, or with `other_folders` in its folders."""
+    real = cache(os.path.realpath)
+    own_pages = {(real(page.path), page.frame) for page in query}
+    own_folders = {real(page.path.parent) for page in query if other_folders}
+    for row in rows:
+        path, frame = index.pages[row].path, index.pages[row].frame
+        if real(path.parent) not in own_folders and (real(path), frame) not in own_pages:
+            yield row

@@ -1,0 +1,34 @@
+import pytest
+
+from wrlib.search import open_index, update_index
+
+LABELS = "file,scribe,shelfmark\nw0/0.png,Anna,MS 1\nw9/lost.png,Bo,MS 2\n"
+
+
+def test_rows_and_pages_without_a_partner_are_reported(scans, index, wrlib, capsys):
+    (scans / "labels.csv").write_text(LABELS)
+    assert wrlib("index", scans, "--out", index) == 0
+    summary = update_index(scans, index).labels
+    assert str(summary) in capsys.readouterr().out
+    assert summary.rows_without_page == ["w9/lost.png"] and len(summary.pages_without_row) == 5
+
+
+@pytest.mark.filterwarnings("ignore:.*has been deleted")
+@pytest.mark.parametrize("given", [False, True])
+def test_labels_move_with_the_folder_and_go_with_their_file(scans, index, given):
+    name = "catalogue.csv" if given else "labels.csv"
+    (scans / name).write_text(LABELS)
+    update_index(scans, index, labels=scans / name if given else None)
+    moved = scans.rename(scans.with_name("moved"))
+    (moved / name).write_text(LABELS.replace("Anna", "Cleo"))
+    update_index(moved, index)
+    assert open_index(index).pages[0].columns == {"writer": "Cleo", "shelfmark": "MS 1"}
+    (moved / name).unlink()
+    update_index(moved, index)
+    assert not any(page.columns for page in open_index(index).pages)
+
+
+def test_a_stray_label_file_only_draws_a_warning(scans, index):
+    (scans / "labels.txt").write_text("notes on the boxes")
+    with pytest.warns(match="keeps the labels"):
+        assert update_index(scans, index).pages == 6
