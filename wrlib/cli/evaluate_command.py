@@ -2,36 +2,82 @@
 
 import argparse
 import json
+import sys
+from contextlib import redirect_stdout
 from pathlib import Path
+from typing import Any
 
-from wrlib.cli.flags import NewCommand
+from wrlib.cli.flags import NewCommand, add_device
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
+    from wrlib.io.plugins import resolve
     from wrlib.retrieval.evaluate import evaluate_folder
 
-    scores = evaluate_folder(
-        arguments.folder, arguments.method, arguments.train, arguments.labels, arguments.rerank
-    )
-    if arguments.json:
-        print(json.dumps(scores))
-    else:
-        print(
-            f"Top-1 {scores['top1']:.1%}, mAP {scores['map']:.1%} "
-            f"({scores['queries']} queries among {scores['pages']} pages{', re-ranked' * arguments.rerank})"
+    with redirect_stdout(sys.stderr):  # what a user's method prints must not spoil the JSON
+        for module in arguments.plugin:
+            resolve(f"{module.partition(':')[0].removesuffix('.py')}:", {})
+        scores = evaluate_folder(
+            arguments.folder,
+            arguments.method,
+            arguments.train,
+            arguments.labels,
+            arguments.rerank,
+            other_documents=arguments.other_documents,
+            queries=arguments.queries,
+            against=arguments.against,
+            adapt=not arguments.no_adapt,
+            device=arguments.device,
         )
+    print(json.dumps(scores) if arguments.json else _as_text(scores, arguments))
+
+
+def _as_text(scores: dict[str, Any], arguments: argparse.Namespace) -> str:
+    def failures(count: int) -> str:
+        return f", {count} failed page{'s' * (count > 1)}" if count else ""
+
+    text = (
+        f"Top-1 {scores['top1']:.1%}, mAP {scores['map']:.1%} "
+        f"({scores['queries']} queries {'against' if arguments.queries else 'among'} {scores['pages']} pages"
+        f"{', other documents only' * arguments.other_documents}{', re-ranked' * arguments.rerank}"
+        f"{failures(scores['failed'])})"
+    )
+    if arguments.against is None:
+        return text
+    difference, low, high = (f"{100 * scores[f'map_difference{end}']:+.1f}" for end in ("", "_low", "_high"))
+    return (
+        f"{text}\nagainst {arguments.against}: Top-1 {scores['against_top1']:.1%}, "
+        f"mAP {scores['against_map']:.1%}{failures(scores['against_failed'])}\n"
+        f"mAP difference {difference} points (95% interval {low} to {high}, p = {scores['p']:.3g})"
+    )
 
 
 def declare(command: NewCommand) -> None:
     add = command(evaluate, "score a method on a folder of pages whose writers are known")
-    add("folder", type=Path, metavar="FOLDER", help="the pages; each queries all the others")
+    add("folder", type=Path, metavar="FOLDER", help="the gallery; each of its pages queries all the others")
     add(
         "--method",
         default="dense",
-        metavar="NAME",
-        help="a method, or a trained run's folder (default dense)",
+        metavar="METHOD",
+        help="dense (default), sift-vlad, a run's folder, my_module:MyClass or FILE.npz",
     )
+    add("--against", metavar="METHOD", help="also give the paired difference in mAP from this method")
+    add(
+        "--other-documents",
+        action="store_true",
+        help="no match from the query's own `document` (a label column)",
+    )
+    add("--queries", type=Path, metavar="FOLDER", help="these pages query the gallery, and not each other")
     add("--train", type=Path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
+    add("--no-adapt", action="store_true", help="fit nothing on the gallery")
     add("--labels", type=Path, metavar="FILE", help="a table of file names and writers")
     add("--rerank", action="store_true", help="re-rank by the similarity graph")
+    add(
+        "--plugin",
+        action="append",
+        default=[],
+        metavar="MODULE",
+        help="import this module, which a run needs",
+    )
     add("--json", action="store_true", help="print the scores as one JSON object")
+    add_device(add)

@@ -1,19 +1,18 @@
-"""Leave-one-out retrieval scores. Pages that tie score their exact mean over all the orders they could take."""
+"""Top-k, precision at k and mAP. Pages that tie score their exact mean over all the orders they could take."""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cache
 from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from wrlib.metrics.intervals import writer_interval
+from wrlib.metrics.protocols import Candidates, page_mask, plain_labels
+from wrlib.metrics.ranks import HARD_K, SOFT_K, expected_precision, match_shares, rank_matches  # noqa: F401 (their released place)
 from wrlib.metrics.similarity import similarity_rows
-
-SOFT_K, HARD_K = (5, 10), (2, 3, 4)  # the cut-offs of the ICDAR 2017 competition; precision uses HARD_K
 
 
 @dataclass(frozen=True, repr=False)
@@ -21,9 +20,10 @@ class RetrievalScores:
     """Scores as fractions. `per_query` maps each score's name to one value a query."""
 
     per_query: dict[str, np.ndarray]
-    query_pages: np.ndarray  # the pages whose writer has another page
+    query_pages: np.ndarray  # the indices of the pages that have a match to find
     query_writers: np.ndarray  # their writers, numbered in canonical order
-    pages: int
+    pages: int  # in the gallery
+    separate_queries: int | None = None  # pages that were given as queries apart from the gallery
 
     @property
     def top1(self) -> float:
@@ -39,7 +39,8 @@ class RetrievalScores:
 
     @property
     def skipped(self) -> int:
-        return self.pages - self.queries
+        """How many would-be queries have no match to find."""
+        return (self.separate_queries or self.pages) - self.queries
 
     def mean(self, score: str) -> float:
         return math.fsum(self.per_query[score]) / self.queries  # an exact sum has no order
@@ -51,7 +52,7 @@ class RetrievalScores:
         return np.add.reduceat(self.per_query[score][order], starts), counts
 
     def interval(self, score: str = "map") -> tuple[float, float]:
-        """The 95% interval from resampling writers."""
+        """The 95% bootstrap interval, from resampling writers."""
         return writer_interval(*self.writer_sums(score))
 
     def as_dict(self) -> dict[str, float]:
@@ -66,37 +67,79 @@ class RetrievalScores:
         return f"RetrievalScores(top1={self.top1:.4f}, map={self.map:.4f}, {counts})"
 
 
-def retrieval_scores(embeddings: Any, writers: Any, names: Sequence[str] | None = None) -> RetrievalScores:
+def retrieval_scores(
+    embeddings: Any,
+    writers: Any,
+    names: Sequence[str] | None = None,
+    *,
+    documents: Any = None,
+    is_query: Any = None,
+    copies: Any = None,
+    failed: Any = None,
+) -> RetrievalScores:
     """Let each page query all the others by cosine similarity, and score the whole ranking.
 
     `embeddings` is (pages, D) and `writers` has one label a page: arrays, tensors or lists. `names` are
-    for error messages. A page whose writer has no other page stays in the gallery, and is no query.
+    for error messages. A page that has no match to find stays in the gallery, and is no query.
+
+    A query ranks no page that shares its label in `documents`, or in `copies`. With the mask `is_query`, those
+    pages rank the rest and not each other. The pages in the mask `failed` have no row in `embeddings`: they
+    score 0 as queries, and are matches that no query finds.
     """
-    numbers = number_writers(embeddings, writers)
-    is_query = np.bincount(numbers)[numbers] > 1
-    ranks = (
-        (page, _rank_matches(similarities, numbers == numbers[page], page))
-        for page, similarities in similarity_rows(embeddings, names)
-        if is_query[page]
-    )
-    per_page: dict[str, np.ndarray] = {}
+    if failed is None:
+        numbers = number_writers(embeddings, writers)
+        embedded = np.arange(len(numbers))
+    else:
+        numbers = _writer_numbers(plain_labels(writers))
+        embedded = np.flatnonzero(~page_mask(failed, len(numbers), "failed"))
+        _check_rows(embeddings, len(embedded))
+    candidates, matches = check_protocol(numbers, documents, is_query, copies)
+
+    def rank(page: int, similarities: np.ndarray) -> np.ndarray:
+        allowed = candidates.allowed(page, embedded)
+        return rank_matches(similarities[allowed], numbers[embedded[allowed]] == numbers[page], matches[page])
+
+    rows = similarity_rows(embeddings, names, None if is_query is None else matches[embedded] > 0)
+    ranks = ((page, rank(page, row)) for index, row in rows if matches[page := embedded[index]])
+    per_page = {score: np.zeros(len(numbers)) for score in match_shares(np.ones((5, 0), int), 0)}
     while batch := dict(islice(ranks, 512)):
-        owners = np.repeat(list(batch), [matches.shape[1] for matches in batch.values()])
-        shares = _match_shares(np.hstack(list(batch.values())), len(numbers))
-        for score, share in shares.items():
-            per_page[score] = per_page.get(score, 0) + np.bincount(owners, share, len(numbers))
-    if not per_page:
-        raise ValueError(f"no writer has a second page among these {len(numbers)}, so no query has a match")
-    per_query = {score: values[is_query].clip(0, 1) for score, values in per_page.items()}
-    return RetrievalScores(per_query, np.flatnonzero(is_query), numbers[is_query], len(numbers))
+        owners = np.repeat(list(batch), [found.shape[1] for found in batch.values()])
+        for score, share in match_shares(np.hstack(list(batch.values())), len(numbers)).items():
+            per_page[score] += np.bincount(owners, share, len(numbers))
+    queries = np.flatnonzero(matches)
+    per_query = {score: values[queries].clip(0, 1) for score, values in per_page.items()}
+    separate = None if is_query is None else int(candidates.may_query.sum())
+    return RetrievalScores(per_query, queries, numbers[queries], candidates.gallery_size, separate)
+
+
+def check_protocol(
+    writers: Any, documents: Any = None, is_query: Any = None, copies: Any = None
+) -> tuple[Candidates, np.ndarray]:
+    """What each page ranks, and how many matches it has there. Refuses a protocol that leaves no query."""
+    groups = [labels for labels in (documents, copies) if labels is not None]
+    candidates = Candidates(len(writers), groups, is_query)
+    matches = candidates.count_matches(np.unique(writers, return_inverse=True)[1])
+    if not matches.any():
+        cause = "no writer has a second page" if is_query is None else "no query's writer has a gallery page"
+        where = f"among these {candidates.gallery_size}" if documents is None else "in another document"
+        raise ValueError(f"{cause} {where}, so no query has a match")
+    return candidates, matches
 
 
 def number_writers(embeddings: Any, writers: Any) -> np.ndarray:
     """Each page's writer as 0, 1, ... in canonical order: by name, with digits compared as numbers."""
-    labels = [label.item() if hasattr(label, "item") else label for label in writers]
-    pages = embeddings.shape[0] if hasattr(embeddings, "shape") else len(embeddings)
-    if pages != len(labels) or not pages:
-        raise ValueError(f"got {pages} embeddings and {len(labels)} writers: each page needs one of each")
+    labels = plain_labels(writers)
+    _check_rows(embeddings, len(labels))
+    return _writer_numbers(labels)
+
+
+def _check_rows(embeddings: Any, pages: int) -> None:
+    rows = embeddings.shape[0] if hasattr(embeddings, "shape") else len(embeddings)
+    if rows != pages or not rows:
+        raise ValueError(f"got {rows} embeddings and {pages} writers: each page needs one of each")
+
+
+def _writer_numbers(labels: list) -> np.ndarray:
     for page, label in enumerate(labels):
         if label is None or label != label:
             raise ValueError(f"page {page} (counting from 0) has no writer: its label is {label}")
@@ -107,54 +150,3 @@ def number_writers(embeddings: Any, writers: Any) -> np.ndarray:
 
     numbers = {label: number for number, label in enumerate(sorted(set(labels), key=canonical))}
     return np.array([numbers[label] for label in labels])
-
-
-def expected_precision(
-    above: np.ndarray, tied: np.ndarray, matches_above: np.ndarray, matches_tied: np.ndarray, pages: int
-) -> np.ndarray:
-    """The precision at a match, averaged over the places it can take among the `tied` (itself included)."""
-    harmonic = _harmonic_numbers(pages)
-    density = (matches_tied - 1) / np.maximum(tied - 1, 1)
-    mean_inverse_rank = np.where(tied > 1, (harmonic[above + tied] - harmonic[above]) / tied, 1 / (above + 1))
-    return density + (matches_above + 1 - density * (above + 1)) * mean_inverse_rank
-
-
-@cache
-def _harmonic_numbers(count: int) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(1 / np.arange(1, count + 1))])
-
-
-def _rank_matches(similarities: np.ndarray, same_writer: np.ndarray, page: int) -> np.ndarray:
-    """(5, matches): the pages above and tied with each match, the same among matches, and their number."""
-    same_writer[page] = False
-    matches = np.sort(similarities[same_writer])
-    counts = []
-    for ranked in (np.sort(similarities), matches):
-        end = ranked.searchsorted(matches, "right")
-        counts += [len(ranked) - end, end - ranked.searchsorted(matches)]
-    return np.array([*counts, np.full(len(matches), len(matches))])
-
-
-def _match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
-    """What each match adds to each score of its query."""
-    above, tied, matches_above, matches_tied, matches = ranks
-
-    def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:
-        """The chance that the tied pages which fall within the first k are all among `wanted` of them."""
-        drawn = np.arange(k)[:, None]
-        odds = np.maximum(wanted - drawn, 0) / np.maximum(tied - drawn, 1)
-        return np.where(drawn < np.minimum(k - above, tied), odds, 1).prod(axis=0)
-
-    shares = {
-        "top1": (above == 0) / tied,
-        "map": expected_precision(above, tied, matches_above, matches_tied, pages) / matches,
-    }
-    for k in SOFT_K:  # settled by the tie that holds the first match
-        missed = chance_of_only(tied - matches_tied, k)
-        shares[f"soft_top{k}"] = (matches_above == 0) * (1 - missed) / matches_tied
-    for k in HARD_K:  # settled by the tie that holds the k-th match, if only matches lie above it
-        settles = (above == matches_above) & (above < k) & (k <= above + matches_tied)
-        shares[f"hard_top{k}"] = settles * chance_of_only(matches_tied, k) / matches_tied
-    for k in HARD_K:
-        shares[f"precision_at{k}"] = ((k - above) / tied).clip(0, 1) / k
-    return shares

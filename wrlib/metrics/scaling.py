@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wrlib.metrics.retrieval import expected_precision, number_writers
+from wrlib.metrics.ranks import expected_precision
+from wrlib.metrics.retrieval import number_writers
 from wrlib.metrics.similarity import similarity_rows
 
 MAX_SIZES = 100  # with more than 1,000 writers the step grows

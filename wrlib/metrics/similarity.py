@@ -42,15 +42,18 @@ def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def blocks(count: int) -> Iterator[slice]:
-    """Runs of rows of a (count, count) matrix that fit in memory."""
+    """Split the rows of a (count, count) matrix into slices that each fit in memory."""
     size = max(1, BLOCK_ENTRIES // count)
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
-def similarity_rows(embeddings: Any, names: Sequence[str] | None = None) -> Iterator[tuple[int, np.ndarray]]:
+def similarity_rows(
+    embeddings: Any, names: Sequence[str] | None = None, wanted: np.ndarray | None = None
+) -> Iterator[tuple[int, np.ndarray]]:
     """Yield every page's index and its similarities to all pages, with -inf for itself, in no set order.
 
-    A SciPy sparse array, as re-ranking returns for many pages, must already have unit rows.
+    With the mask `wanted`, only those pages' rows are computed. A SciPy sparse array, as re-ranking returns
+    for many pages, must already have unit rows.
     """
     sparse = hasattr(embeddings, "tocsr")
     if sparse:
@@ -59,8 +62,12 @@ def similarity_rows(embeddings: Any, names: Sequence[str] | None = None) -> Iter
         rows, index = distinct_rows(unit_rows(embeddings, names))
     columns = rows.T.tocsr() if sparse else rows.T
     for block in blocks(rows.shape[0]):
-        product = (rows[block] @ columns).toarray() if sparse else rows[block] @ columns
-        for page in np.flatnonzero((index >= block.start) & (index < block.stop)).tolist():
-            similarities = product[index[page] - block.start].take(index)
+        in_block = (index >= block.start) & (index < block.stop)
+        pages = np.flatnonzero(in_block if wanted is None else in_block & wanted)
+        needed, places = np.unique(index[pages], return_inverse=True)
+        product = rows[block if wanted is None else needed] @ columns
+        product = product.toarray() if sparse else product
+        for page, place in zip(pages.tolist(), places, strict=True):
+            similarities = product[place].take(index)
             similarities[page] = -np.inf
             yield page, similarities

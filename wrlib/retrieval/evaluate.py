@@ -1,56 +1,148 @@
-"""`wrlib evaluate`: score a method, by name or by the folder of its run, on a labelled collection."""
+"""`wrlib evaluate`: score a method on a labelled collection, and compare it with another."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from wrlib.io.choices import not_among
-from wrlib.io.files import content_hash
-from wrlib.metrics.retrieval import retrieval_scores
-from wrlib.pages.collections import read_collection, writers_of
+from wrlib.io.plugins import name_of
+from wrlib.metrics.comparison import compare_scores
+from wrlib.metrics.retrieval import RetrievalScores, check_protocol
+from wrlib.pages.collections import find_label_file, read_collection
 from wrlib.pages.scans import Page
-from wrlib.retrieval.methods import METHODS, load_retriever
-from wrlib.retrieval.retriever import embed_collection, fit_retriever, say
+from wrlib.retrieval.methods import METHODS as METHODS
+from wrlib.retrieval.methods import load_retriever
+from wrlib.retrieval.overlap import copies_in, shared_writers
+from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever, say
+from wrlib.retrieval.scoring import (
+    NO_RERANKING_OF_QUERIES,
+    adapt_to_gallery,
+    protocol_labels,
+    score_collection,
+)
+
+WHO_IS_THE_WRITER = (
+    "The writer is the label file's, else the subfolder's name, else the file name up to its first '-'"
+)
 
 
 def evaluate_folder(
     folder: Path,
-    method: str = "dense",
+    method: Any = "dense",
     train: Path | None = None,
     labels: Path | None = None,
     rerank: bool = False,
-) -> dict[str, float]:
-    """With `rerank`, `top1` and `map` are the re-ranked scores, and the plain ones start with `plain_`."""
-    if method.lower() not in METHODS and not Path(method).exists():
-        raise ValueError(f"--method is not a run's folder, and the method {not_among(method, METHODS)}")
-    pages = read_collection(folder, labels)
-    writers = writers_of(pages)
-    if len(set(writers)) in (1, len(pages)):
-        raise ValueError(
-            f"{folder}: {'all pages have one writer' if len(set(writers)) == 1 else 'no writer has a second page'}, "
-            "so there is nothing to score. The writer is the label file's, else the subfolder's name, else the "
-            "file name up to its first '-'"
-        )
-    training = read_collection(train, writers_required=False) if train else []
-    if training and {content_hash(p.path) for p in training} & {content_hash(p.path) for p in pages}:
-        say(f"{train} holds pages of the gallery itself, which flatters the scores")
-    elif shared := sorted(set(writers_of(training)) & set(writers)):
-        say(
-            f"these writers are in both {train} and {folder}, which flatters the scores: {', '.join(shared[:10])}"
-        )
-    embeddings = embed_pages(pages, method, training)
-    scores = retrieval_scores(embeddings, writers, [page.name for page in pages])
-    if not rerank:
-        return scores.as_dict()
-    from wrlib.retrieval.rerank import rerank as by_graph
+    *,
+    other_documents: bool = False,
+    queries: Path | None = None,
+    against: Any = None,
+    adapt: bool = True,
+    device: str = "auto",
+) -> dict[str, Any]:
+    """What `wrlib evaluate --json` prints. `method` and `against` are whatever `load_retriever` takes.
 
-    plain = {"plain_top1": scores.top1, "plain_map": scores.map}
-    return retrieval_scores(by_graph(embeddings), writers).as_dict() | plain
+    With `rerank`, `top1` and `map` are the re-ranked scores, and the plain ones start with `plain_`.
+    """
+    if rerank and queries:
+        raise ValueError(NO_RERANKING_OF_QUERIES)
+    methods = [(_name_of(one), load_retriever(one, device)) for one in (method, against) if one is not None]
+    gallery, query_pages = _read_pages(Path(folder), queries and Path(queries), labels)
+    _check_scorable(folder, gallery, query_pages, other_documents)
+    training = _read_training(train, folder, gallery + query_pages) if train else []
+    for name, retriever in methods:  # refuse the second method before the first is run
+        retriever.check_collection(gallery + query_pages)
+        if retriever.needs_fit and not training and not adapt:
+            raise ValueError(
+                f"--no-adapt fits nothing on the gallery, so {name} needs other pages: give --train"
+            )
+
+    def run(name: str, retriever: Retriever) -> tuple[RetrievalScores, dict[str, Any]]:
+        if training:
+            _fit(name, retriever, training)
+        parts: Sequence[Embedded] = [embed_collection(retriever, p) for p in (gallery, query_pages) if p]
+        failed = {page: cause for part in parts for page, cause in part.failed.items()}
+        for page, cause in failed.items():
+            say(f"{name} failed on {page}: {cause}")
+        if adapt:
+            parts = adapt_to_gallery(retriever, *parts)
+        scores = score_collection(parts[0], parts[1] if queries else None, other_documents, rerank)
+        values: dict[str, Any] = scores.as_dict() | _failures(failed, query_pages)
+        if rerank:
+            plain = score_collection(parts[0], other_documents=other_documents)
+            values |= {"plain_top1": plain.top1, "plain_map": plain.map}
+        return scores, values
+
+    scores, values = run(*methods[0])
+    if against is not None:
+        other_scores, others = run(*methods[1])
+        values |= {
+            f"against_{k}": others[k] for k in ("top1", "map", "failed", "failed_pages") if k in others
+        }
+        names = "map_difference", "map_difference_low", "map_difference_high", "p"
+        values |= dict(zip(names, compare_scores(scores, other_scores), strict=True))
+    return values
 
 
 def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence[Page] = ()) -> np.ndarray:
+    """A row for each page, not adapted to the collection. Unlike in `embed_collection`, a bad page is an error."""
     retriever = load_retriever(method)
     if training:
-        fit_retriever(retriever, training)
+        _fit(method, retriever, training)
     return embed_collection(retriever, pages, strict=True).embeddings
+
+
+def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tuple[list[Page], list[Page]]:
+    gallery = read_collection(folder, labels, keep_unreadable=True, report=say)
+    if not queries:
+        return gallery, []
+    if folder.resolve() in queries.resolve().parents:  # a subfolder of queries is no part of the gallery
+        gallery = [
+            page for page in gallery if not page.path.parent.resolve().is_relative_to(queries.resolve())
+        ]
+        labels = labels or find_label_file(folder)
+    own_labels = find_label_file(queries) if queries.is_dir() else None
+    query_pages = read_collection(queries, own_labels or labels, keep_unreadable=True, report=say)
+    if copies := len(copies_in(gallery, query_pages).keys() & set(query_pages)):
+        say(f"{copies} of the queries are also in the gallery; none is matched with itself")
+    return gallery, query_pages
+
+
+def _check_scorable(folder: Path, gallery: list[Page], queries: list[Page], other_documents: bool) -> None:
+    if len({page.writer for page in gallery}) < 2:
+        raise ValueError(
+            f"{folder}: all pages have one writer, so there is nothing to score. {WHO_IS_THE_WRITER}"
+        )
+    labels = protocol_labels(gallery, queries, other_documents)
+    try:
+        check_protocol(**labels)
+    except ValueError as error:
+        raise ValueError(f"{folder}: {error}. {WHO_IS_THE_WRITER}") from None
+
+
+def _read_training(train: Path, folder: Path, scored: list[Page]) -> list[Page]:
+    training = read_collection(train, writers_required=False, keep_unreadable=True)
+    if copies_in(training, scored):
+        say(f"{train} holds pages of the gallery itself, or queries, which flatters the scores")
+    elif shared := shared_writers(training, scored):
+        say(
+            f"these writers are in both {train} and {folder}, which flatters the scores: {', '.join(shared[:10])}"
+        )
+    return training
+
+
+def _fit(name: str, retriever: Retriever, training: Sequence[Page]) -> None:
+    if not retriever.can_fit:
+        say(f"--train is not used: {name} comes with all that it needs")
+    for page, cause in fit_retriever(retriever, training).items():
+        say(f"{name} is fitted without {page}: {cause}")
+
+
+def _name_of(method: Any) -> str:
+    return str(method) if isinstance(method, str | Path) else name_of(method, {})
+
+
+def _failures(failed: Mapping[Page, str], queries: Sequence[Page]) -> dict[str, Any]:
+    # A query may have the name of a gallery page, so it goes by its path.
+    named = {str(page) if page in queries else page.name: cause for page, cause in failed.items()}
+    return {"failed": len(failed)} | ({"failed_pages": named} if failed else {})
