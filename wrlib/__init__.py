@@ -1,9 +1,59 @@
-"""Writer retrieval on historical handwriting."""
+"""Writer retrieval on historical handwriting. docs/api.md has an example for each name here.
 
+A name is imported when it is first used, since PyTorch takes seconds to load.
+"""
+
+import importlib
 import sys
+from typing import TYPE_CHECKING, Any
 
 from wrlib.old_names import OldNames
 
+if TYPE_CHECKING:
+    from wrlib.metrics.comparison import compare_scores as compare_scores
+    from wrlib.metrics.retrieval import retrieval_scores as retrieval_scores
+    from wrlib.pages.collections import read_collection as read_collection
+    from wrlib.pages.scans import read_scan as read_scan
+    from wrlib.retrieval.evaluate import evaluate_folder as evaluate_folder
+    from wrlib.retrieval.methods import load_retriever as load_retriever
+    from wrlib.retrieval.retriever import Retriever as Retriever
+    from wrlib.retrieval.retriever import embed_collection as embed_collection
+    from wrlib.retrieval.scoring import adapt_to_gallery as adapt_to_gallery
+    from wrlib.retrieval.scoring import score_collection as score_collection
+    from wrlib.search import open_index as open_index
+    from wrlib.search import update_index as update_index
+    from wrlib.search.one_call import search_index as search_index
+    from wrlib.study.results import open_study as open_study
+
 __version__ = "0.1.0"
+
+_MODULE_OF = {
+    "read_collection": "pages.collections",
+    "read_scan": "pages.scans",
+    "Retriever": "retrieval.retriever",
+    "load_retriever": "retrieval.methods",
+    "embed_collection": "retrieval.retriever",
+    "adapt_to_gallery": "retrieval.scoring",
+    "score_collection": "retrieval.scoring",
+    "retrieval_scores": "metrics.retrieval",
+    "compare_scores": "metrics.comparison",
+    "evaluate_folder": "retrieval.evaluate",
+    "update_index": "search",
+    "open_index": "search",
+    "search_index": "search.one_call",
+    "open_study": "study.results",
+}
+
+if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
+    __all__ = list(_MODULE_OF)
+
+    def __getattr__(name: str) -> Any:
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'wrlib' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"wrlib.{_MODULE_OF[name]}"), name)
+
+    def __dir__() -> list[str]:
+        return sorted([*_MODULE_OF, "__version__"])
+
 
 sys.meta_path.insert(0, OldNames())
