@@ -1,4 +1,4 @@
-"""Tensors with a description of themselves, in safetensors files: loading one executes no code."""
+"""Model files: tensors in the safetensors format, with a JSON description. Loading one executes no code."""
 
 import json
 from collections.abc import Mapping
@@ -23,7 +23,7 @@ def save_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[s
 
 
 def find_model(place: Path) -> Path:
-    """A model's file, given as itself or as the folder of its run."""
+    """The path of a model file, given the file itself or the folder of its run."""
     path = place / MODEL_FILE if place.is_dir() else place
     if not path.is_file():
         raise FileNotFoundError(
@@ -57,6 +57,6 @@ def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The inverse of `prefixed`."""
+    """The tensors whose names start with `prefix`, without it: the inverse of `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

@@ -1,4 +1,4 @@
-"""95% intervals. A writer's pages are not independent, so for retrieval scores writers are resampled."""
+"""95% confidence intervals. A writer's pages are not independent, so retrieval scores get a cluster bootstrap."""
 
 import warnings
 from collections.abc import Sequence
@@ -21,13 +21,13 @@ class Difference:
 
 
 def writer_interval(sums: np.ndarray, queries: np.ndarray) -> tuple[float, float]:
-    """The interval of a mean over queries, from each writer's sum of scores and number of queries."""
+    """The percentile bootstrap interval of a mean over queries, from each writer's sum and query count."""
     low, high = np.quantile(_resampled_means(sums, queries, np.random.default_rng(0)), [0.025, 0.975])
     return float(low), float(high)
 
 
 def paired_difference(sums_a: np.ndarray, sums_b: np.ndarray, queries: np.ndarray) -> Difference:
-    """A minus B, from per-writer sums of shape (seeds, writers), or (writers,) for a single run.
+    """Paired bootstrap of A minus B, from per-writer sums (seeds, writers), or (writers,) for a single run.
 
     Both sides see the same resampled writers. Seeds are paired row by row, and a single run is paired with
     every seed of the other side. Resampling three seeds would understate their spread, so the error of

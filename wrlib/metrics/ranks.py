@@ -36,7 +36,7 @@ def rank_matches(similarities: np.ndarray, same_writer: np.ndarray, total: int) 
 
 
 def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
-    """What each match adds to each score of its query."""
+    """The ranks (5, matches) of `rank_matches` -> what each match adds to each score of its query."""
     above, tied, matches_above, matches_tied, matches = ranks
 
     def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:

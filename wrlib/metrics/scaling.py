@@ -1,4 +1,4 @@
-"""Scores of the first 10, 20, ... writers retrieved among themselves, in canonical and shuffled orders."""
+"""Scores against gallery size: for the first 10, 20, ... writers, in canonical and in shuffled orders."""
 
 import warnings
 from typing import Any
@@ -13,8 +13,9 @@ MAX_SIZES = 100  # with more than 1,000 writers the step grows
 
 
 def scaling_curves(embeddings: Any, writers: Any, shuffles: int = 20, seed: int = 0) -> dict[str, np.ndarray]:
-    """`writers`: the gallery sizes. `top1` and `map`: (1 + shuffles, sizes), the canonical order first.
+    """Leave-one-out Top-1 and mAP in galleries of growing numbers of writers.
 
+    Returns `writers`, the sizes, and `top1` and `map` as (1 + shuffles, sizes), the canonical order first.
     No gallery is ranked anew. It is enough to know how many pages of each writer outrank each match: the
     rank in any gallery is a sum of those counts. A gallery without a query scores NaN.
     """

@@ -9,8 +9,9 @@ from wrlib.metrics.similarity import similarity_rows
 
 
 def top4_map(embeddings: Any, writers: Any) -> float:
-    """With h matches among the four, the precisions at those within the first h ranks, divided by h.
+    """The mean over queries of a truncated average precision, for embeddings (pages, D).
 
+    With h matches among the four nearest: the sum of the precisions at those within the first h ranks, over h.
     Where pages tie, other writers come first. A page whose writer has no other is no query.
     """
     numbers = number_writers(embeddings, writers)

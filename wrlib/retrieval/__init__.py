@@ -1,1 +1,1 @@
-"""From pages to descriptors, rankings and a searchable index."""
+"""The `Retriever` interface and its methods; whitening, re-ranking and evaluation."""

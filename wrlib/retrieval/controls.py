@@ -1,4 +1,4 @@
-"""Descriptors that know nothing of handwriting. What they score, any method gets for free."""
+"""Control baselines that ignore the handwriting. Their scores show how much page size or background gives away."""
 
 from collections.abc import Sequence
 
@@ -10,21 +10,21 @@ from wrlib.sampling.pictures import Pictures
 
 
 def size_and_density(pages: Sequence[Page]) -> np.ndarray:
-    """(N, 3): the logarithms of each page's height, width and share of ink."""
+    """The logarithms of each page's height, width and share of ink: (N, 3)."""
     return np.log([[*ink.shape, ink.mean()] for ink in map(read_ink, pages)])
 
 
 def nearness_embeddings(features: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """Rows whose cosines rank pages by the distance of their standardised features.
+    """Features (N, D) -> embeddings (N, D + 1) whose cosine ranking is the Euclidean one of the z-scores.
 
-    A large constant coordinate puts them all on a patch of the sphere so small that it is flat.
+    A large constant coordinate makes all angles small, and a small angle is proportional to the distance.
     """
     standardised = (features - training.mean(0)) / training.std(0).clip(min=0.01)
     return np.column_stack([standardised, np.full(len(features), 1000.0)])
 
 
 def classify_by_background(training: Pictures, labels: np.ndarray, test: Pictures) -> np.ndarray:
-    """The classes that a random forest gives the test pictures, from their paper or parchment alone."""
+    """Predict the test pictures' classes with a random forest that sees only their background colour."""
     from sklearn.ensemble import RandomForestClassifier
 
     seen, unseen = ([_background_tones(p[index]) for index in range(len(p))] for p in (training, test))
@@ -33,7 +33,7 @@ def classify_by_background(training: Pictures, labels: np.ndarray, test: Picture
 
 
 def _background_tones(picture: np.ndarray) -> np.ndarray:
-    """The tone and the grain of a picture's lighter half, which is the support and not the ink."""
+    """Colour quantiles and standard deviations (12,) of a picture's lighter half: the paper, not the ink."""
     pixels = picture[::4, ::4].reshape(-1, 3).astype(np.float32)
     lightness = pixels.mean(1)
     support = pixels[lightness >= np.median(lightness)]

@@ -43,7 +43,10 @@ def exemplar_svms(pages: np.ndarray, negatives: np.ndarray, cost: float = 1000.0
 def _solve(
     inverse: Tensor, constant: Tensor, linear: Tensor, cross: Tensor, own: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """A primal-dual active set method. The few negatives beyond the margin are taken out of the shared inverse."""
+    """Solve one SVM by a primal-dual active set method: its positive's dual, and its negatives' duals (M,).
+
+    The few negatives beyond the margin are taken out of the shared inverse.
+    """
     free = torch.stack([constant, linear], 1)
     outside = torch.zeros(len(constant), dtype=torch.bool)
     for _ in range(MAX_ROUNDS):

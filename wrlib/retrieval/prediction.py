@@ -21,7 +21,7 @@ KINDS: dict[str, Any] = {"classification": Classifier, "crop": Classifier, "segm
 
 @torch.no_grad()
 def mean_outputs(model: Classifier, pictures: Pictures, compute: Compute) -> np.ndarray:
-    """(N, outputs): of each picture whole, or the mean over its ten fixed crops."""
+    """The network's outputs (N, outputs) for each picture: resized whole, or averaged over its ten test crops."""
     size = max(1, _views_at_once(model.side, compute) // (1 if pictures.whole else TEST_CROPS))
     outputs = []
     for start in range(0, len(pictures), size):
@@ -33,9 +33,9 @@ def mean_outputs(model: Classifier, pictures: Pictures, compute: Compute) -> np.
 
 @torch.no_grad()
 def label_page(model: Segmenter, picture: np.ndarray, compute: Compute | None = None) -> np.ndarray:
-    """An RGB page -> its label image, by windows that overlap by half. The highest score wins a pixel.
+    """Sliding-window segmentation: an RGB page (H, W, 3) -> its label image (H, W, 3).
 
-    Only each pixel's best score and class are kept, not all its scores.
+    Windows overlap by half, and a pixel takes the class with the highest score in any of them.
     """
     compute, side = compute or choose_compute(), model.side
     small = resize(picture, model.scale)

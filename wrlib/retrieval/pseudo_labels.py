@@ -1,4 +1,4 @@
-"""Labels for patches that need no writers: the clusters of their RootSIFT descriptors."""
+"""Pseudo-labels for unsupervised training: the k-means cluster of each patch's RootSIFT descriptor."""
 
 import numpy as np
 import torch
@@ -12,7 +12,7 @@ AMBIGUOUS = 0.9  # a patch is dropped if its nearest centre is more than this sh
 
 
 def cluster_patches(bank: PatchBank, clusters: int, seed: int = 0) -> np.ndarray:
-    """(N, 3): the page, the keypoint and the cluster of each patch that clearly belongs to one."""
+    """Cluster the patches, and keep those that pass a ratio test: (N, 3), as page, keypoint and cluster."""
     sample = sample_descriptors(bank.pages, VOCABULARY_SAMPLE, seed)
     reduction = PCA(DIMENSIONS, random_state=seed).fit(sample)
     centres = torch.as_tensor(fit_centres(reduction.transform(sample), clusters, seed))

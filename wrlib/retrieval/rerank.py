@@ -12,7 +12,7 @@ TOP_ENTRIES = 64
 
 
 def rerank(embeddings: Any, neighbours: int = 2, gamma: float = 0.4, keep: int | None = None) -> Any:
-    """New unit descriptors, one row a page, for `retrieval_scores`.
+    """Re-rank by the similarity graph: embeddings (N, D) -> unit rows (N, at most N) for `retrieval_scores`.
 
     With S the cosine similarities and A = exp(-(1 - S)² / gamma), a page becomes its row of A plus the rows
     of its nearest neighbours, each weighted by S. All rows are read before any is changed, and equal pages

@@ -132,7 +132,7 @@ def _describe(page: Page) -> dict[str, np.ndarray]:
 
 
 def _upright(keypoints: Iterable[cv2.KeyPoint]) -> list[cv2.KeyPoint]:
-    """The strongest keypoint of each pixel. Slant is part of a hand, so none is turned to its own angle."""
+    """Keep the strongest keypoint of each pixel, at angle 0: rotation invariance would lose the slant."""
     strongest = {}
     for keypoint in sorted(keypoints, key=lambda keypoint: keypoint.response):
         keypoint.angle = 0
