@@ -2,8 +2,7 @@ import pytest
 from PIL import Image
 
 from wrlib.datasets.writer_sets import load_writer_set, writer_set_fingerprint
-from wrlib.pages.collections import read_collection, split_by_writer, writers_of
-from wrlib.pages.labels import read_labels
+from wrlib.pages.collections import broken_links, read_collection, split_by_writer, writers_of
 from wrlib.pages.scans import Page
 
 
@@ -22,39 +21,6 @@ def test_the_writer_is_the_labels_then_the_subfolders_then_the_file_names(tmp_pa
         pages = read_collection(tmp_path)
     assert writers_of(pages) == ["7", "bede", "007"]
     assert pages[2].columns == {"folio": "1r"}
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize(
-    "text",
-    [
-        "file,writer\na.png,Jörg\nb.png,NA\n",
-        "My hands;;\r\n\r\nWriter ID;File_Name;\r\nJörg;a.png;\r\n;;\r\nNA;b.png;\r\n",
-        'sep=\t\nFILE\tSCRIBE\n"a.png"\t Jörg \nb.png\tNA',
-        "a.png Jörg\nb.png NA\n",
-        "file\xa0name,writer\na.png\xa0,Jörg\nb.png,NA\n",
-    ],
-)
-def test_label_files_as_they_are_saved(tmp_path, text, encoding):
-    (tmp_path / "l.csv").write_bytes(text.encode(encoding))
-    labels = read_labels(tmp_path / "l.csv")
-    assert {name: label.value for name, label in labels.items()} == {"a.png": "Jörg", "b.png": "NA"}
-
-
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("file,writer\na.png,1\na.png,2\n", "line 3: a.png is both"),
-        ('file,writer\na.png,"1\nb.png,2\n', "is a quote left open"),
-        ("file,colour,size\na.png,red,1\n", "found no header"),
-        ("file,writer\nother.png,1\n", "no row names a file"),
-        ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),
-    ],
-)
-def test_ambiguous_label_files_are_refused(tmp_path, text, cause):
-    (collection(tmp_path, "x/a.png", "y/a.png") / "labels.csv").write_text(text)
-    with pytest.raises(ValueError, match=cause):
-        read_collection(tmp_path)
 
 
 def test_an_empty_folder_and_shared_writers_are_refused(tmp_path):
@@ -78,3 +44,20 @@ def test_a_set_is_known_by_its_content_and_not_its_place(tmp_path):
     assert writer_set_fingerprint(first) == writer_set_fingerprint(second)
     Image.new("L", (8, 9)).save(tmp_path / "y" / names[0])
     assert writer_set_fingerprint(first) != writer_set_fingerprint(second)
+
+
+def test_a_broken_link_is_never_passed_over(tmp_path):
+    (collection(tmp_path, "x/a.png") / "x" / "disk").symlink_to(tmp_path / "gone")
+    assert broken_links(tmp_path) == ["x/disk"]
+    with pytest.warns(match=r"1 link\(s\) lead nowhere \(x/disk\)"):
+        assert len(read_collection(tmp_path)) == 1
+    (tmp_path / "b.png").symlink_to("gone.png")
+    with pytest.raises(FileNotFoundError, match=r"b\.png: no such file \(a broken link to gone\.png"):
+        read_collection(tmp_path)
+
+
+def test_an_unreadable_file_can_be_kept_as_one_page(tmp_path):
+    (collection(tmp_path, "a-1.png") / "a-2.tif").write_bytes(b"")
+    with pytest.raises(ValueError, match=r"a-2\.tif: cannot be read"):
+        read_collection(tmp_path)
+    assert [page.name for page in read_collection(tmp_path, keep_unreadable=True)] == ["a-1.png", "a-2.tif"]

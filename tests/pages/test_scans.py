@@ -1,4 +1,12 @@
+import re
+import subprocess
+import sys
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import imagecodecs
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
 
@@ -71,3 +79,81 @@ def test_ink_is_the_same_in_a_negative_and_in_a_binary_jpeg(tmp_path, handwritin
     assert 0.03 < ink.mean() < 0.3
     assert np.array_equal(find_ink(255 - binary), ink)
     assert np.array_equal(read_ink(Page(tmp_path / "a.jpg")), ink)
+
+
+@pytest.mark.parametrize("suffix", ["png", "jp2"])
+@pytest.mark.parametrize("bits", [12, 16])
+def test_deep_colour_keeps_its_levels(tmp_path, suffix, bits):
+    colours = np.random.default_rng(0).integers(0, 256, (40, 60, 3), np.uint8)
+    deep = colours.astype(np.uint16) << (bits - 8)
+    encode = imagecodecs.png_encode if suffix == "png" else imagecodecs.jpeg2k_encode
+    (tmp_path / f"a.{suffix}").write_bytes(encode(deep))
+    assert np.array_equal(read_scan(tmp_path / f"a.{suffix}", colour=True), colours)
+
+
+def test_a_dark_picture_of_eight_bits_stays_dark(tmp_path):
+    Image.new("RGB", (9, 9), (3, 9, 12)).save(tmp_path / "a.png")
+    assert read_scan(tmp_path / "a.png", colour=True)[0, 0].tolist() == [3, 9, 12]
+
+
+@pytest.mark.parametrize("suffix", ["tif", "png", "jpg"])
+@pytest.mark.parametrize(
+    ("dpi", "orientation", "shape"),
+    [((204, 98), 1, (42, 40)), ((200, 100), 6, (40, 40)), ((300, 301), 1, (20, 40)), ((72, 1), 1, (20, 40))],
+)
+def test_pixels_are_made_square(tmp_path, suffix, dpi, orientation, shape):
+    exif = Image.Exif()
+    exif[274] = orientation
+    Image.fromarray(GREY).save(tmp_path / f"a.{suffix}", dpi=dpi, exif=exif)
+    assert read_scan(tmp_path / f"a.{suffix}").shape == shape
+
+
+def test_heic_is_read_or_its_extra_is_named(tmp_path, monkeypatch):
+    pillow_heif.from_pillow(Image.fromarray(GREY).convert("RGB")).save(tmp_path / "a.heif", quality=95)
+    assert np.array_equal(read_scan(*list_pages(tmp_path)) < 128, INK)
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    with pytest.raises(ValueError, match=r"a\.heif: cannot be read: .*wrlib\[heic\]"):
+        read_scan(tmp_path / "a.heif")
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [("MS.12", "PNG"), ("a", "TIFF"), ("a.pdf", "PNG"), ("a.jpg", "PDF"), ("a.avif", "AVIF")],
+)
+def test_the_content_decides_the_format(tmp_path, name, kind):
+    Image.fromarray(GREY).save(tmp_path / name, kind)
+    (tmp_path / "notes").write_text("BM 12 is in the British Museum")
+    (page,) = list_pages(tmp_path)
+    assert np.array_equal(read_scan(page) < 128, INK)
+
+
+def test_a_format_that_is_not_read_is_always_named(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.png")
+    Image.fromarray(GREY).save(tmp_path / "b.NEF", "TIFF")  # Pillow would take its thumbnail for the picture
+    Image.fromarray(GREY).save(tmp_path / "c.tif", tiffinfo={50706: b"\1\4\0\0"})
+    (tmp_path / "d").write_bytes(b"AT&TFORM\0\0\0\0DJVU")
+    (tmp_path / "e.jxl").write_bytes(b"\xff\x0a")
+    causes = ["NEF: .*raw format", "tif: .*raw format", "d: .*DjVu", "jxl: .*JPEG XL"]
+    with pytest.warns() as caught:
+        assert [page.name for page in list_pages(tmp_path)] == ["a.png"]
+    for page, warning, cause in zip(
+        list_pages(tmp_path, keep_unreadable=True)[1:], caught, causes, strict=True
+    ):
+        assert re.search(cause, str(warning.message))
+        with pytest.raises(ValueError, match=cause):
+            read_scan(page)
+
+
+def test_a_warning_of_a_library_names_its_own_file_in_any_thread(tmp_path):
+    paths = [tmp_path / f"{number}.jpg" for number in range(8)]
+    for path in paths:
+        Image.fromarray(GREY).save(path, exif=b"Exif\0\0II*\0\x08\0\0\0\x05\0\x12\x01")
+    with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(4) as pool:
+        warnings.simplefilter("default")  # which shows each text once
+        list(pool.map(read_scan, paths))
+    assert sorted(str(one.message).partition(": Corrupt EXIF")[0] for one in caught) == list(map(str, paths))
+
+
+def test_reading_scans_does_not_import_torch():
+    code = "import sys, wrlib.pages.collections, wrlib.pages.layout_files; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0

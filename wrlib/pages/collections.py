@@ -2,37 +2,21 @@
 
 import hashlib
 import os
-import posixpath
-import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from wrlib.pages.labels import read_labels
-from wrlib.pages.scans import IMAGE_SUFFIXES, Page, count_frames
+from wrlib.pages.decoding.formats import UnreadFormat, looks_like_image
+from wrlib.pages.label_files.matching import match_rows as match_rows
+from wrlib.pages.labelling import LABEL_FILES as LABEL_FILES
+from wrlib.pages.labelling import LabelSummary as LabelSummary
+from wrlib.pages.labelling import Report, apply_labels, examples, find_label_file
+from wrlib.pages.scans import Page, count_frames
 
-LABEL_FILES = ("labels.csv", "labels.tsv", "labels.txt")
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
-
-
-@dataclass(frozen=True)
-class LabelSummary:
-    """How a label file met a collection. `str()` gives one line for the user."""
-
-    path: Path
-    writer_column: str | None  # its heading, or None if no column names the writers
-    rows: int
-    pages: int
-    rows_without_page: list[str]
-    pages_without_row: list[str]
-
-    def __str__(self) -> str:
-        return (
-            f"{self.path}: {len(self.rows_without_page)} of {self.rows} rows name no page; "
-            f"{len(self.pages_without_row)} of {self.pages} pages have no row"
-        )
+SPLITS = ("train", "validation", "test")
 
 
 def read_collection(
@@ -40,9 +24,9 @@ def read_collection(
     labels: Path | None = None,
     writers_required: bool = True,
     keep_unreadable: bool = False,
-    report: Callable[[LabelSummary], object] | None = None,
+    report: Report | None = None,
 ) -> list[Page]:
-    """Every page under `folder`, in order of name. Only the headers of the files are read.
+    """Every page under `folder`, in order of name. The files' headers are read, and seldom more.
 
     The writer is the label file's (by default the folder's own `labels.csv`), else the top subfolder's
     name, else the file name up to its first "-". See `list_pages` for `keep_unreadable`, and `apply_labels`
@@ -50,33 +34,38 @@ def read_collection(
     """
     pages = list_pages(Path(folder), keep_unreadable)
     labels = labels or find_label_file(Path(folder))
-    return apply_labels(pages, Path(labels), writers_required, report) if labels else pages
+    if not labels:
+        return pages
+    return apply_labels(
+        pages, Path(labels), writers_required, report, _other_splits(Path(folder), Path(labels))
+    )
 
 
 def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
     """Every page under `folder`, with its writer from the subfolder or file name.
 
-    A file whose header cannot be read is an error. With `keep_unreadable` it is one page instead, and
-    `read_scan` raises the error.
+    A file whose header cannot be read is an error, and one in a format that is not read is named in a warning.
+    With `keep_unreadable` either is one page instead, and `read_scan` raises the error.
     """
-    pages = []
+    pages, unread = [], []
     for name in list_files(folder):
-        path = folder / name
         try:
-            frames = count_frames(path)
-        except (ValueError, OSError):
+            frames = count_frames(folder / name)
+        except (ValueError, OSError) as error:
+            if isinstance(error, UnreadFormat) and not keep_unreadable:
+                unread.append(error)
+                continue
             if not keep_unreadable:
                 raise
             frames = 1
-        writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
-        pages += [Page(path, frame, page_name(name, frame, frames), writer) for frame in range(frames)]
+        pages += _pages_of(folder, name, frames)
+    if not pages:
+        raise unread[0]
+    for cause in unread:
+        warnings.warn(f"{cause}. It is left out", stacklevel=2)
+    if links := broken_links(folder):
+        warnings.warn(f"{folder}: {len(links)} link(s) lead nowhere{examples(links, 10)}", stacklevel=2)
     return pages
-
-
-def broken_links(folder: Path) -> list[str]:
-    """The paths within `folder`, sorted, of the links that lead nowhere, such as to an unmounted disk."""
-    links = (path for path in _entries(folder, ()) if path.is_symlink() and not os.path.exists(path))
-    return sorted(path.relative_to(folder).as_posix() for path in links)
 
 
 def page_name(file: str, frame: int, frames: int) -> str:
@@ -84,21 +73,30 @@ def page_name(file: str, frame: int, frames: int) -> str:
 
 
 def list_files(folder: Path) -> list[str]:
-    """The paths of the scans within `folder`, sorted. No file is opened."""
+    """The paths within `folder`, sorted, of the files that look like images, whether or not they can be read."""
     if not folder.is_dir():
-        raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else 'no such folder'}")
-    names = sorted(
-        path.relative_to(folder).as_posix()
-        for path in _entries(folder, ())
-        if path.suffix.lower() in IMAGE_SUFFIXES
-    )
+        cause = (
+            "not a folder"
+            if folder.exists()
+            else "a broken link"
+            if folder.is_symlink()
+            else "no such folder"
+        )
+        raise FileNotFoundError(f"{folder}: {cause}")
+    names = _image_names(folder)
     if not names:
-        raise ValueError(f"{folder}: the folder holds no images (JPEG, PNG, JPEG 2000, TIFF or PDF)")
+        links = broken_links(folder)
+        raise ValueError(
+            f"{folder}: the folder holds no images (JPEG, PNG, JPEG 2000, TIFF or PDF)"
+            + (f", and {len(links)} link(s) lead nowhere{examples(links)}" if links else "")
+        )
     return names
 
 
-def find_label_file(folder: Path) -> Path | None:
-    return next((path for path in sorted(folder.iterdir()) if path.name.lower() in LABEL_FILES), None)
+def broken_links(folder: Path) -> list[str]:
+    """The paths within `folder`, sorted, of the links that lead nowhere, such as to an unmounted disk."""
+    links = (path for path in _entries(folder, ()) if not os.path.exists(path))
+    return sorted(path.relative_to(folder).as_posix() for path in links)
 
 
 def writers_of(pages: Sequence[Page]) -> list[str]:
@@ -127,8 +125,36 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
     return [p for p in pages if p.writer not in held_out], [p for p in pages if p.writer in held_out]
 
 
+def _pages_of(folder: Path, name: str, frames: int) -> list[Page]:
+    path = folder / name
+    writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
+    return [Page(path, frame, page_name(name, frame, frames), writer) for frame in range(frames)]
+
+
+def _other_splits(folder: Path, labels: Path) -> list[Page]:
+    """The pages of `test` and `validation`, if `folder` is `train` and the label file lies beside all three."""
+    folder = Path(os.path.abspath(folder))
+    if folder.name.lower() not in SPLITS or labels.parent.resolve() != folder.parent.resolve():
+        return []
+    pages = []
+    for other in sorted(folder.parent.iterdir()):
+        if other != folder and other.name.lower() in SPLITS and other.is_dir():
+            for name in (f"{other.name}/{inner}" for inner in _image_names(other)):
+                frames = 1
+                with suppress(ValueError, OSError):  # named when its own split is read
+                    frames = count_frames(folder.parent / name)
+                pages += _pages_of(folder.parent, name, frames)
+    return pages
+
+
+def _image_names(folder: Path) -> list[str]:
+    return sorted(
+        path.relative_to(folder).as_posix() for path in _entries(folder, ()) if looks_like_image(path)
+    )
+
+
 def _entries(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """Follows linked folders, but not round a loop."""
+    """All but folders and hidden files. Follows linked folders, but not round a loop."""
     if folder.resolve() in ancestors:
         return
     for path in folder.iterdir():
@@ -138,72 +164,3 @@ def _entries(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
             yield from _entries(path, (*ancestors, folder.resolve()))
         else:
             yield path
-
-
-def apply_labels(
-    pages: list[Page],
-    path: Path,
-    writers_required: bool,
-    report: Callable[[LabelSummary], object] | None = None,
-) -> list[Page]:
-    """The pages with the writers and other columns of a label file.
-
-    Without `writers_required` the file needs no writer column. `report`, such as `print`, is given the
-    `LabelSummary`, which commands should show. Without it, rows and pages that found no partner are a warning.
-    """
-    labels = read_labels(path, required=writers_required)
-    rows = match_rows(pages, list(labels), path)
-    unlabelled = [page.name for page in pages if page not in rows or not labels[rows[page]].value]
-    if report:
-        unused = sorted(labels.keys() - rows.values())
-        report(
-            LabelSummary(
-                path, None, len(labels), len(pages), unused, [p.name for p in pages if p not in rows]
-            )
-        )
-    elif unlabelled and writers_required:
-        warnings.warn(
-            f"{path} gives no writer for {len(unlabelled)} of {len(pages)} pages, such as {unlabelled[0]}; "
-            "their folder or file names are used",
-            stacklevel=3,
-        )
-    found = {page: labels[row] for page, row in rows.items()}
-    return [
-        replace(p, writer=found[p].value or p.writer, columns=found[p].columns) if p in found else p
-        for p in pages
-    ]
-
-
-def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
-    """The row that names each page most fully: by any end of its path, with or without the extension."""
-    whole = {_endings(name)[0]: name for name in names}
-    # A row may start with folders of another machine; then the page's path in the collection is its end.
-    ends = Counter(ending for name in names for ending in _endings(name)[1:])
-    longer = {ending: name for name in names for ending in _endings(name)[1:] if ends[ending] == 1}
-    rows: dict[Page, str] = {}
-    first_match: dict[str, Page] = {}
-    for page in pages:
-        files = _endings(os.path.abspath(page.path))
-        spellings = [s for f in files for s in (f"{f}#{page.frame + 1}", f, posixpath.splitext(f)[0])]
-        row = next((whole[s] for s in spellings if s in whole), None)
-        row = (
-            row or longer.get(_endings(page.name)[0]) or longer.get(_endings(page.name)[0].rpartition("#")[0])
-        )
-        if row is None:
-            continue
-        other = first_match.setdefault(row, page)
-        if other.path.parent != page.path.parent:
-            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its subfolder")
-        rows[page] = row
-    if not rows:
-        raise ValueError(
-            f"{path}: no row names a file of the collection: it has {names[0]!r}, "
-            f"and the folder has {pages[0].name!r}"
-        )
-    return rows
-
-
-def _endings(name: str) -> list[str]:
-    """A\\b.png -> [a/b.png, b.png]: spelt alike whichever system wrote the name."""
-    parts = posixpath.normpath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/")).split("/")
-    return ["/".join(parts[start:]) for start in range(len(parts))]

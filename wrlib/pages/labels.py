@@ -1,24 +1,37 @@
 """Label files as spreadsheets save them: a column of file names, a column of labels, and any others."""
 
-import csv
-import io
 import re
-from collections.abc import Sequence
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-import charset_normalizer
+from wrlib.pages.label_files.headers import (
+    FILE_COLUMNS,
+    LAST_RESORTS,
+    WRITER_COLUMNS,
+    Table,
+    find_columns,
+    find_table,
+)
+from wrlib.pages.label_files.tables import MAX_BYTES as MAX_BYTES  # released under this name
+from wrlib.pages.label_files.tables import WORKBOOKS, Rows
 
-FILE_COLUMNS = ("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name")
-WRITER_COLUMNS = ("writer", "writer id", "hand", "scribe", "writer name", "scribe name", "author", "label")
-MAX_BYTES = 50_000_000
-
-Rows = list[tuple[int, list[str]]]  # the line number and the cells of each row that is not empty
+DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
 
 
 class Label(NamedTuple):
     value: str  # the cell in the wanted column; may be empty
     columns: dict[str, str]  # the row's other cells, by their headings
+
+
+class LabelFile(NamedTuple):
+    labels: dict[str, Label]  # by file name
+    column: (
+        str | None
+    )  # the heading of the wanted column; "" without a header; None if there is no such column
+    respelt: dict[str, str]  # a writer's rarer spellings -> the one that is used
 
 
 def read_labels(
@@ -29,99 +42,102 @@ def read_labels(
     Headings match whatever their case, spaces and underscores. A file without a header has two columns:
     file name and label. Unless `required`, the label column may be absent, and all values are then empty.
     """
-    header, rows = _find_table(path, column_names, required)
-    file_column, label_column = _find_column(header, FILE_COLUMNS), _find_column(header, column_names)
-    labels: dict[str, Label] = {}
-    for line, cells in rows:
-        if cells == header:  # repeated where two tables were joined
-            continue
-        if len(cells) > len(header):
-            raise ValueError(
-                f"{path}, line {line}: {len(cells)} cells under {len(header)} headings; "
-                "put quotes around a value that contains the separator"
-            )
-        row = dict(enumerate(cells + [""] * (len(header) - len(cells))))
-        name, value = row.pop(file_column or 0), "" if label_column is None else row.pop(label_column)
-        if not name:
-            continue
-        label = Label(value, {header[column]: cell for column, cell in row.items() if header[column]})
-        if labels.setdefault(name, label).value != value:
-            raise ValueError(f"{path}, line {line}: {name} is both {labels[name].value!r} and {value!r}")
-    if not labels:
-        raise ValueError(f"{path}: the label file has no rows")
-    return labels
+    return read_label_file(path, column_names, required).labels
 
 
-def _find_table(path: Path, column_names: Sequence[str], required: bool) -> tuple[list[str], Rows]:
-    """The header and the rows below it, under whichever separator gives the wanted columns."""
-    text = _read_text(path)
-    tables = []
-    for separator in ",;\t| ":
-        tables.append(rows := _split(path, text, separator))
-        for number, (_, cells) in enumerate(rows[:50]):
-            if _is_header(cells, column_names) and separator != " ":
-                return cells, rows[number + 1 :]
-    for rows in tables[:-1] if not required else []:
-        for number, (_, cells) in enumerate(rows[:50]):
-            if len(cells) > 1 and _find_column(cells, FILE_COLUMNS) is not None:
-                return cells, rows[number + 1 :]
-    for rows in tables:
-        if rows and all(len(cells) == 2 for _, cells in rows):
-            first = rows[0][1]
-            if _is_header(first, column_names):
-                return first, rows[1:]
-            if (
-                "." not in first[0]
-                and rows[1:]
-                and all("." in cells[0] for _, cells in rows[1:])
-                and not required
-            ):
-                return [FILE_COLUMNS[0], first[1]], rows[1:]  # a header in words that we do not know
-            if _find_column(first, [*FILE_COLUMNS, *column_names]) is None:
-                return [FILE_COLUMNS[0], column_names[0]], rows
-    raise ValueError(
-        f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS)}) "
-        f"and a column of labels ({', '.join(column_names)}); the file starts with {text.strip()[:60]!r}"
+def read_label_file(
+    path: Path,
+    column_names: Sequence[str] = WRITER_COLUMNS,
+    required: bool = True,
+    names_page: Callable[[str], bool] | None = None,
+) -> LabelFile:
+    """`read_labels`, with the choices that were made. `names_page` says whether a cell names one of the pages."""
+    table, of_writers = find_table(path, column_names, required, names_page), column_names == WRITER_COLUMNS
+    header, rows = _distinct(table.header), _full_rows(path, table)
+    file_column, candidates = (
+        find_columns(table.header, FILE_COLUMNS)[0],
+        find_columns(table.header, column_names),
     )
+    rows = [(line, cells) for line, cells in rows if cells[file_column]]
+    if not rows:
+        raise ValueError(f"{path}: the label file has no rows")
+    column = (
+        _writer_column(path, table.header, rows, required) if of_writers else next(iter(candidates), None)
+    )
+    values = ["" if column is None else cells[column] for _, cells in rows]
+    respelt = _respellings(values) if of_writers else {}
+    labels: dict[str, Label] = {}
+    for (line, cells), value in zip(rows, values, strict=True):
+        if value.casefold() in DITTO_MARKS:
+            raise ValueError(
+                f"{path}, line {line}: write out the value that the ditto mark {value} stands for"
+            )
+        others = {h: cells[n] for n, h in enumerate(header) if h and n not in (file_column, column)}
+        name, value = cells[file_column], respelt.get(value, value)
+        earlier = labels.setdefault(name, Label(value, others))
+        clashes = [("", earlier.value, value)] if earlier.value != value else []
+        for heading, cell in others.items() if of_writers else ():
+            if cell and earlier.columns[heading] not in ("", cell):
+                clashes.append((f" under {heading!r}", earlier.columns[heading], cell))
+            earlier.columns[heading] = earlier.columns[heading] or cell
+        for where, one, other in clashes:
+            raise ValueError(
+                f"{path}, line {line}: {name} is both {one!r} and {other!r}{where}; keep one row for each page"
+            )
+    return LabelFile(labels, None if column is None else header[column] if table.headed else "", respelt)
 
 
-def _read_text(path: Path) -> str:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such label file")
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path}: a label file may have at most {MAX_BYTES // 10**6} MB")
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-    if text is None or path.suffix.lower() in (".xlsx", ".xls", ".ods", ".numbers"):
-        raise ValueError(f"{path}: not a text file; save the sheet as CSV (UTF-8)")
-    return str(text)
+def writer_key(name: str) -> str:
+    """Equal for names that differ only in letter case, spacing or Unicode form. "1 2" stays apart from "12"."""
+    spaced = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold().split())
+    return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
-def _split(path: Path, text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
-    rows, lines = [], len(io.StringIO(text, newline=None).readlines())
-    try:
-        for row in reader:
-            if row and "\n" in row[-1] and reader.line_num >= lines and not text.rstrip().endswith('"'):
-                raise csv.Error("the last cell runs to the end of the file")
-            cells = [cell.replace("\xa0", " ").strip() for cell in row]
-            while cells and not cells[-1]:
-                cells.pop()
-            if cells:
-                rows.append((reader.line_num, cells))
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {reader.line_num}: {error}; is a quote left open?") from None
+def _full_rows(path: Path, table: Table) -> Rows:
+    rows, width = [], len(table.header)
+    for line, cells in table.rows:
+        if len(cells) > width:
+            if path.suffix.lower() not in WORKBOOKS:
+                raise ValueError(
+                    f"{path}, line {line}: {len(cells)} cells under {width} headings; "
+                    "put quotes around a value that contains the separator"
+                )
+            cells = cells[:width]  # a remark beside the table: a workbook's cells cannot have slipped
+        if cells != table.header:  # repeated where two tables were joined
+            rows.append((line, [cell.strip() for cell in cells] + [""] * (width - len(cells))))
     return rows
 
 
-def _is_header(cells: list[str], column_names: Sequence[str]) -> bool:
-    found = {_find_column(cells, FILE_COLUMNS), _find_column(cells, column_names)}
-    return None not in found and len(found) == 2
+def _distinct(header: list[str]) -> list[str]:
+    """[note, note] -> [note, note (2)], so that neither column is lost."""
+    counts = [header[:number].count(heading) for number, heading in enumerate(header)]
+    return [f"{h} ({count + 1})" if h and count else h for h, count in zip(header, counts, strict=True)]
 
 
-def _find_column(header: list[str], names: Sequence[str]) -> int | None:
-    headings = [_plain(cell) for cell in header]
-    return next((headings.index(_plain(name)) for name in names if _plain(name) in headings), None)
+def _writer_column(path: Path, header: list[str], rows: Rows, required: bool) -> int | None:
+    """Several columns may name the writers, such as by number and by name, if they group the pages alike."""
+    last = find_columns(header, LAST_RESORTS)
+    columns = [column for column in find_columns(header, WRITER_COLUMNS) if column not in last] or last
+    columns = [column for column in columns if any(cells[column] for _, cells in rows)] or columns
+    for rival in columns[1:]:
+        forwards: dict[str, str] = {}
+        backwards: dict[str, str] = {}
+        for line, cells in rows:
+            one, other = writer_key(cells[columns[0]]), writer_key(cells[rival])
+            if other and (
+                forwards.setdefault(one, other) != other or backwards.setdefault(other, one) != one
+            ):
+                if not required:
+                    return None  # both are kept as ordinary columns
+                raise ValueError(
+                    f"{path}, line {line}: the columns {header[columns[0]]!r} and {header[rival]!r} could each "
+                    "name the writer, and they group the pages differently; rename the one that does not"
+                )
+    return next(iter(columns), None)
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
+def _respellings(writers: list[str]) -> dict[str, str]:
+    spellings = defaultdict(list)
+    for writer, _ in Counter(writers).most_common():
+        spellings[writer_key(writer)].append(writer)
+    return {rarer: usual for usual, *others in spellings.values() for rarer in others}

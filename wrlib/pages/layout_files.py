@@ -1,16 +1,21 @@
-"""The lines of text that an ALTO or PAGE file beside a scan marks."""
+"""Fit the main text that an ALTO or PAGE file marks to its scan, or say why the file does not fit."""
 
-import re
+import math
 from pathlib import Path
-from xml.etree import ElementTree
 
 import cv2
 import numpy as np
+from PIL import Image
 
-from wrlib.pages.scans import Page, count_frames
+from wrlib.pages.decoding.pixels import Geometry
+from wrlib.pages.layout_outlines import Layout, read_layouts
+from wrlib.pages.scans import Page, count_frames, read_scan, stored_geometry
 
 MASK_SIDE = 1000
-MAX_BYTES = 50_000_000
+PROPORTION_TOLERANCE = 0.02
+OVERHANG = 0.05  # of the page's side, by which an outline may leave it
+CLEARLY_MORE = 1.15  # times as many edges under one mask as under another
+UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}
 
 
 def find_layout_file(scan: Path) -> Path | None:
@@ -29,50 +34,106 @@ def marked_text(page: Page, shape: tuple[int, int]) -> tuple[np.ndarray | None, 
     """The main text that the page's layout file marks on its upright scan of `shape` (height, width).
 
     Returns a square uint8 mask that stretches over the scan, or None, and a note that says why a layout
-    file was set aside, or "".
+    file was set aside, or "". Other XML, and a layout with nothing marked, give neither.
     """
-    layout = find_layout_file(page.path)
+    path = find_layout_file(page.path)
     try:
-        return (read_regions(layout) if layout and count_frames(page.path) == 1 else None), ""
-    except ValueError as error:
+        if path is None or not (layouts := read_layouts(path)):
+            return None, ""
+        if len(layouts) != (frames := count_frames(page.path)):
+            raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
+        layout = layouts[page.frame]
+        if layout.has_other_text and not layout.outlines:
+            raise ValueError(f"{path.name} marks no main text")
+        return (_widened(_fitted(layout, page, shape, path.name)) if layout.outlines else None), ""
+    except (ValueError, OSError) as error:
         return None, f"{error}, so the writing was found without it"
 
 
 def read_regions(path: Path) -> np.ndarray | None:
-    """A square mask that stretches over the page, whatever its units or the scan's present resolution.
+    """The mask of `marked_text` for the first page, taking on trust that the file fits its scan."""
+    layout = next(iter(read_layouts(path)), None)
+    if layout is None or not layout.outlines:
+        return None
+    if layout.size is None:
+        raise ValueError(f"{path.name} does not state the size of its page")
+    return _widened(_mask(layout, layout.size, path.name))
 
-    Blocks stand in where there are no lines. None for other XML, and for a page with nothing marked.
-    """
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB")
-    try:
-        page = ElementTree.parse(path).find(".//{*}Page")
-        if page is None:
-            return None
-        marked = (page.findall(f".//{{*}}{tag}") for tag in ("TextLine", "TextBlock", "TextRegion"))
-        outlines = next(filter(None, ([o for o in map(_outline, kind) if len(o) > 2] for kind in marked)), [])
-        if not outlines:
-            return None
-        size = [float(page.get(a) or page.attrib[b]) for a, b in _SIZE]
-        factors = [MASK_SIDE / side for side in size]
-    except (ElementTree.ParseError, ValueError, LookupError, ZeroDivisionError) as error:
-        raise ValueError(f"{path.name} cannot be read as ALTO or PAGE ({error})") from None
+
+def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np.ndarray:
+    """Some programs describe a scan as it is shown, and others as it is stored, before its EXIF orientation."""
+    shown = Geometry((shape[1], shape[0]))
+    stored = stored_geometry(page)
+    if stored and stored.dpi:
+        shown = shown._replace(dpi=(max(stored.dpi), max(stored.dpi)))
+    views = [shown]
+    if stored and (stored.orientation != 1 or stored.stretch != (1, 1)):
+        views.append(stored)
+    masks, errors = [], []
+    for view in views:
+        try:
+            mask = _mask(layout, _page_size(layout, view, name), name)
+            masks.append(np.array(view.upright(Image.fromarray(mask))))
+        except ValueError as error:
+            errors.append(error)
+    if not masks:
+        raise errors[0]
+    if len(masks) == 1 or (masks[0] & masks[1]).sum() >= 0.9 * (masks[0] | masks[1]).sum():
+        return masks[0]
+    return _on_the_writing(masks, read_scan(page), name)
+
+
+def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]:
+    """The scan's width and height in the layout's units."""
+    width, height = view.size
+    if layout.size:
+        # Only pixels can be oblong: lengths describe the sheet.
+        across, down = (1, 1) if layout.unit == "pixel" else view.stretch
+        proportion = width * across / (height * down)
+        if not math.isclose(layout.size[0] / layout.size[1], proportion, rel_tol=PROPORTION_TOLERANCE):
+            raise ValueError(
+                f"{name} describes a page of {layout.size[0]:g} × {layout.size[1]:g}, which has other proportions "
+                f"than the scan's {width} × {height} pixels"
+            )
+        return layout.size
+    if layout.unit == "pixel":
+        return width, height
+    # Programs write 72 or 96 dpi where they do not know the resolution.
+    if layout.unit not in UNITS_PER_INCH or not view.dpi or max(view.dpi) < 99:
+        raise ValueError(
+            f"{name} measures in {layout.unit}, but states no page size, and the scan no resolution"
+        )
+    return width / view.dpi[0] * UNITS_PER_INCH[layout.unit], height / view.dpi[1] * UNITS_PER_INCH[
+        layout.unit
+    ]
+
+
+def _mask(layout: Layout, size: tuple[float, float], name: str) -> np.ndarray:
     mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
-    for outline in outlines:
-        cv2.fillPoly(mask, [(outline * factors).clip(-1, MASK_SIDE).round().astype(np.int32)], 1)
-    # Outlines often clip ascenders and descenders.
+    for outline in layout.outlines:
+        points = outline * [MASK_SIDE / side for side in size]
+        if np.abs(points / MASK_SIDE - 0.5).max() > 0.5 + OVERHANG:
+            raise ValueError(f"{name} has outlines beyond its page of {size[0]:g} × {size[1]:g}")
+        cv2.fillPoly(mask, [points.clip(-1, MASK_SIDE).round().astype(np.int32)], 1)
+    if not mask.any():
+        raise ValueError(f"{name} marks nothing within its page")
+    return mask
+
+
+def _on_the_writing(masks: list[np.ndarray], grey: np.ndarray, name: str) -> np.ndarray:
+    """The mask under which the scan has clearly more edges."""
+    small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
+    edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    # Where the masks overlap, there is nothing to tell them apart.
+    own = [mask > other if (mask > other).any() else mask > 0 for mask, other in (masks, masks[::-1])]
+    amounts = [float(edges[part].mean()) for part in own]
+    if max(amounts) <= CLEARLY_MORE * min(amounts):
+        raise ValueError(
+            f"{name} could describe the scan either before or after the turn that its header asks for"
+        )
+    return masks[int(np.argmax(amounts))]
+
+
+def _widened(mask: np.ndarray) -> np.ndarray:
+    """Outlines often clip ascenders and descenders."""
     return cv2.dilate(mask, np.ones((9, 9), np.uint8))
-
-
-_SIZE = ("WIDTH", "imageWidth"), ("HEIGHT", "imageHeight")
-
-
-def _outline(element: ElementTree.Element) -> np.ndarray:
-    shapes = [*element.findall("{*}Shape/{*}Polygon"), *element.findall("{*}Coords")]
-    points = next((shape.get("POINTS") or shape.get("points") for shape in shapes), None)
-    if points:
-        return np.array(re.findall(r"-?[\d.]+", points), float).reshape(-1, 2)
-    if "HPOS" not in element.attrib:
-        return np.empty((0, 2))
-    x, y, width, height = (float(element.attrib[name]) for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT"))
-    return np.array([[x, y], [x + width, y], [x + width, y + height], [x, y + height]])

@@ -1,8 +1,6 @@
-"""The one loader for scans: any supported file becomes upright 8-bit pixels, 0 black and 255 white."""
+"""The one loader for scans: any supported file becomes upright, square, 8-bit pixels, 0 black and 255 white."""
 
-import math
 import os
-import threading
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -11,20 +9,22 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, ImageSequence, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".png", ".jp2", ".j2k", ".jpx", ".jpf", ".tif", ".tiff", ".pdf"}
-    | {".bmp", ".gif", ".webp", ".pbm", ".pgm", ".ppm", ".jfif", ".avif"}
-    | {".heic", ".djvu"}  # cannot be read, but should be named as such and not passed over
-)
+from wrlib.pages.decoding.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
+from wrlib.pages.decoding.formats import UnreadFormat, readable_format
+from wrlib.pages.decoding.grey_levels import DIM, eight_bits, image_from_samples
+from wrlib.pages.decoding.library_warnings import naming_warnings, warn
+from wrlib.pages.decoding.pdf_pages import PDF_DPI as PDF_DPI
+from wrlib.pages.decoding.pdf_pages import count_pdf_pages, render_pdf_page
+from wrlib.pages.decoding.pixels import Geometry, check_size, flattened
+from wrlib.pages.decoding.tiff_pages import Directory, read_tiff_page, tiff_pages
+
 MAX_PIXELS = int(float(os.environ.get("WRLIB_MAX_MEGAPIXELS", "250")) * 1e6)
-PDF_DPI = 300  # for a PDF page that is not one scanned picture
 
 # Pillow's own limit would turn away large scans that are within ours.
 Image.MAX_IMAGE_PIXELS = MAX_PIXELS
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
-_pdf_lock = threading.Lock()  # PDFium is not thread-safe
 
 
 @dataclass(frozen=True)
@@ -42,15 +42,22 @@ class Page:
 def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
     """uint8 (H, W), or (H, W, 3) in RGB order with `colour`. Transparent parts become white."""
     page = page if isinstance(page, Page) else Page(Path(page))
-    with _naming_errors(page):
-        if page.path.suffix.lower() == ".pdf":
-            return _pixels(_render_pdf(page), colour)
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles one that is tagged as turned.
-        with page.path.open("rb") as file, Image.open(file) as image:
-            image.seek(_page_frames(image)[page.frame])
-            _check_size(*image.size)
-            ImageOps.exif_transpose(image, in_place=True)
-            return _pixels(image, colour)
+    with _naming(page):
+        kind = readable_format(page.path)
+        if kind == "PDF":
+            return flattened(render_pdf_page(page.path, page.frame, MAX_PIXELS), colour)
+        if kind == "TIFF":
+            directory = _directory(page)
+            return directory.geometry.with_square_pixels(
+                flattened(read_tiff_page(page.path, directory, MAX_PIXELS), colour)
+            )
+        with _opened(page, kind) as image:
+            check_size(image.size, MAX_PIXELS)
+            geometry = _geometry(image)
+            check_size(geometry.read_size, MAX_PIXELS)
+            if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
+                warn("only the first frame of an animation is read")
+            return geometry.with_square_pixels(flattened(_upright_eight_bits(image, page, geometry), colour))
 
 
 def resize(image: np.ndarray, scale: float) -> np.ndarray:
@@ -60,87 +67,104 @@ def resize(image: np.ndarray, scale: float) -> np.ndarray:
 
 
 def count_frames(path: Path) -> int:
-    """The number of pages in a file, from its headers alone. An oversized single image is refused here."""
-    with _naming_errors(Page(path)):
-        if path.suffix.lower() == ".pdf":
-            import pypdfium2
+    """The number of pages in a file. An oversized single image is refused here.
 
-            with _pdf_lock, pypdfium2.PdfDocument(path) as document:
-                return len(document)
-        with Image.open(path) as image:
-            size, frames = image.size, len(_page_frames(image))
+    Only headers are read, except in a TIFF file where one picture may be a smaller version of another.
+    """
+    with _naming(Page(path)):
+        kind = readable_format(path)
+        if kind == "PDF":
+            return count_pdf_pages(path)
+        if kind == "TIFF":
+            directories = tiff_pages(path, MAX_PIXELS)
+            size, frames = directories[0].geometry.read_size, len(directories)
+        else:
+            with _opened(Page(path), kind) as image:
+                size, frames = image.size, _frames(image)
         if frames == 1:
-            _check_size(*size)
+            check_size(size, MAX_PIXELS)
         return frames
 
 
+def stored_geometry(page: Page) -> Geometry | None:
+    """The page's size, orientation and resolution as its file has them. None for a PDF, which has no pixels."""
+    with _naming(page):
+        kind = readable_format(page.path)
+        if kind in ("PDF", "TIFF"):
+            return _directory(page).geometry if kind == "TIFF" else None
+        with _opened(page, kind) as image:
+            return _geometry(image)
+
+
 @contextmanager
-def _naming_errors(page: Page) -> Iterator[None]:
+def _naming(page: Page) -> Iterator[None]:
+    """Errors and warnings from within start with the page's name."""
     try:
-        yield
+        with naming_warnings(page):
+            yield
     except FileNotFoundError:
-        raise FileNotFoundError(f"{page}: no such file") from None
+        cause = f"a broken link to {page.path.readlink()}" if page.path.is_symlink() else ""
+        raise FileNotFoundError(f"{page}: no such file{cause and f' ({cause})'}") from None
     except Image.DecompressionBombError:
         limit = f"{MAX_PIXELS / 1e6:g} megapixels"
         raise ValueError(f"{page}: larger than the limit of {limit} (WRLIB_MAX_MEGAPIXELS)") from None
     except UnidentifiedImageError:
         raise ValueError(f"{page}: cannot be read: damaged, empty or not an image") from None
+    except UnreadFormat as error:
+        raise UnreadFormat(f"{page}: cannot be read: {error}") from None
     except Exception as error:  # decoders raise nearly every type of error on a damaged file
-        raise ValueError(f"{page}: cannot be read: {error or type(error).__name__}") from error
+        raise ValueError(f"{page}: cannot be read: {str(error).strip() or type(error).__name__}") from error
 
 
-def _check_size(width: float, height: float) -> None:
-    if width * height > MAX_PIXELS:
-        raise Image.DecompressionBombError
+def _directory(page: Page) -> Directory:
+    directories = tiff_pages(page.path, MAX_PIXELS)
+    if page.frame >= len(directories):
+        raise ValueError(f"it has only {len(directories)} page(s)")
+    return directories[page.frame]
 
 
-def _page_frames(image: Image.Image) -> list[int]:
-    """The frames that are pages, unlike a camera's previews or the smaller levels of a TIFF pyramid."""
-    if image.format != "TIFF":
-        return [0]
-    kinds = [frame.getexif().get(ExifTags.Base.NewSubfileType, 0) for frame in ImageSequence.Iterator(image)]
-    return [number for number, kind in enumerate(kinds) if not kind & 1] or [0]
+@contextmanager
+def _opened(page: Page, kind: str) -> Iterator[Image.Image]:
+    if kind == "HEIF":
+        try:
+            import pillow_heif
+        except ImportError:
+            raise UnreadFormat("HEIC and HEIF need an extra: pip install 'wrlib[heic]'") from None
+        pillow_heif.register_heif_opener()
+    with page.path.open("rb") as file, Image.open(file) as image:
+        if page.frame >= _frames(image):
+            raise ValueError(f"it has only {_frames(image)} page(s)")
+        if _frames(image) > 1:
+            image.seek(page.frame)
+        yield image
 
 
-def _render_pdf(page: Page) -> Image.Image:
-    import pypdfium2
-
-    with _pdf_lock, pypdfium2.PdfDocument(page.path) as document:
-        sheet = document[page.frame]
-        area = math.prod(sheet.get_size())
-        pictures = sheet.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE])
-        scales = []
-        for picture in pictures:
-            a, b, c, d, _, _ = picture.get_matrix().get()
-            covered = abs(a * d - b * c)
-            if covered > area / 4:  # the scan itself, not a library's logo: keep its resolution
-                scales.append(math.sqrt(math.prod(picture.get_px_size()) / covered))
-        scale = max(scales, default=PDF_DPI / 72)
-        _check_size(*(side * scale for side in sheet.get_size()))
-        # The renderer rounds sizes up, and one pixel too many would blur the whole scan.
-        return sheet.render(scale=scale * (1 - 1e-6)).to_pil().copy()
+def _frames(image: Image.Image) -> int:
+    """In other formats than HEIF, further frames are a camera's previews or an animation."""
+    return getattr(image, "n_frames", 1) if image.format == "HEIF" else 1
 
 
-def _pixels(image: Image.Image, colour: bool) -> np.ndarray:
+def _geometry(image: Image.Image) -> Geometry:
+    info = image.info
+    density = info.get("dpi") or info.get("jfif_density") or info.get("aspect")
+    if info.get("jfif_unit") == 0 and len(set(info["jfif_density"])) > 1:
+        density = info["jfif_density"]  # only a ratio, which Pillow's `dpi` leaves out
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return Geometry.of(image.size, orientation, density, per_inch=density is info.get("dpi"))
+
+
+def _upright_eight_bits(image: Image.Image, page: Page, geometry: Geometry) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        image = _to_eight_bits(image)
-    elif image.mode == "LAB":
-        image = image.convert("RGB")
-    elif image.has_transparency_data:
-        ink = image.convert("RGBA")
-        image = Image.new("RGB", ink.size, "white")
-        image.paste(ink, mask=ink)
-    mode = "RGB" if colour else "L"
-    return np.array(image if image.mode == mode else image.convert(mode))
+        return geometry.upright(Image.fromarray(eight_bits(np.asarray(image))))
+    # Of 16-bit colour Pillow keeps the high byte, which is too little if only 10 to 14 bits are used.
+    if image.format in ("PNG", "JPEG2000", "PPM") and image.mode in ("RGB", "RGBA") and _is_dim(image):
+        samples = cv2.imdecode(np.fromfile(page.path, np.uint8), cv2.IMREAD_UNCHANGED)
+        if samples is not None and samples.dtype == np.uint16 and samples.ndim == 3:
+            samples[..., :3] = samples[..., 2::-1]  # OpenCV's order is BGR
+            return geometry.upright(image_from_samples(samples, "RGBA"[: samples.shape[2]]))
+    ImageOps.exif_transpose(image, in_place=True)
+    return image
 
 
-def _to_eight_bits(image: Image.Image) -> Image.Image:
-    """Scale by the bit depth, where Pillow's own conversion would clip."""
-    values = np.asarray(image)
-    if image.mode.startswith("I;16"):
-        bits = getattr(image, "tag_v2", {}).get(ExifTags.Base.BitsPerSample, [16])[0]
-        return Image.fromarray((values >> (bits - 8)).astype(np.uint8))
-    # 32-bit files state no range: take the smallest usual one that holds the values.
-    top = values.max()
-    white = next((white for white in (1, 255, 65535) if top <= white), top)
-    return Image.fromarray((values.astype(np.float32) * (255 / white)).clip(0, 255).round().astype(np.uint8))
+def _is_dim(image: Image.Image) -> bool:
+    return bool(np.asarray(image.reduce(8))[..., :3].max() < DIM)

@@ -1,0 +1,216 @@
+import datetime
+import unicodedata
+
+import openpyxl
+import pytest
+from PIL import Image
+
+from wrlib.pages.collections import read_collection, writers_of
+from wrlib.pages.labels import Label, read_labels
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def collection(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        Image.new("L", (8, 8)).save(folder / name)
+    return folder
+
+
+@pytest.fixture
+def labelled(tmp_path):
+    """The pages and the summary for the folder `mine`, with a catalogue beside it."""
+
+    def read(text, *names, required=True):
+        (tmp_path / "l.csv").write_text(text, encoding="utf-8")
+        folder, summaries = collection(tmp_path / "mine", *(names or ("a.png", "b.png"))), []
+        return read_collection(folder, tmp_path / "l.csv", required, report=summaries.append), summaries[0]
+
+    return read
+
+
+def workbook(path, **sheets):
+    book = openpyxl.Workbook()
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for row in rows:
+            sheet.append(row)
+    book.save(path)
+    return book
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize(
+    "text",
+    [
+        "file,writer\na.png,Jörg\nb.png,NA\n",
+        "My hands;;\r\n\r\nWriter ID;File_Name;\r\nJörg;a.png;\r\n;;\r\nNA;b.png;\r\n",
+        'sep=\t\nFILE\tSCRIBE\n"a.png"\t Jörg \nb.png\tNA',
+        "a.png Jörg\nb.png NA\n",
+        "file\xa0name,writer\na.png\xa0,Jörg\nb.png,NA\n",
+    ],
+)
+def test_label_files_as_they_are_saved(tmp_path, text, encoding):
+    (tmp_path / "l.csv").write_bytes(text.encode(encoding))
+    labels = read_labels(tmp_path / "l.csv")
+    assert {name: label.value for name, label in labels.items()} == {"a.png": "Jörg", "b.png": "NA"}
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("file,writer\na.png,1\na.png,2\n", "line 3: a.png is both"),
+        ('file,writer\na.png,"1\nb.png,2\n', "is a quote left open"),
+        ('file,writer,note\na.png,",x\nb.png,",y\nc.png,1,z\n', "line 2: a stray quote"),
+        ('file,writer,note\nc,1,z\na,1,"\nb,1,"\n', "line 3: a stray quote"),
+        ('file,writer,note\na.png,1,"x\nb.png,1,5"\n', "line 2: a stray quote"),
+        ('file,writer,note,folio\na.png,",",1r\n', "line 2: a stray quote"),
+        ('file,writer\nb.png,1\na.png,""""\n', "line 3: write out the value"),
+        ("file,writer,folio\na.png,1,2r\na.png,1,3r\n", "line 3: a.png is both '2r' and '3r' under 'folio'"),
+        ("file,hand,scribe\na.png,1,A\nb.png,1,B\n", "line 3: the columns 'hand' and 'scribe'"),
+        ("file,writer,writer\na.png,1,A\nb.png,2,A\n", "could each name the writer"),
+        ("file,writer\nx/A.png,1\nX/A.PNG,2\n", "both name x/a.png"),
+        ("plik;sygnatura\na;MS 1\nb;MS 2\n", "found no header"),
+        ("file,colour,size\na.png,red,1\n", "found no header"),
+        ("file,writer\nother.png,1\n", "no row names a file"),
+        ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),
+    ],
+)
+def test_ambiguous_label_files_are_refused(tmp_path, text, cause):
+    (collection(tmp_path, "x/a.png", "y/a.png") / "labels.csv").write_text(text)
+    with pytest.raises(ValueError, match=cause):
+        read_collection(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("text", "column", "writers"),
+    [
+        ("file,author,copyist\na,Bede,X\nb,Bede,Y", "copyist", "XY"),
+        ("file,author\na,X\nb,Y", "author", "XY"),
+        ("file,writer name,writer id\na,X,1\nb,Y,2", "writer id", "12"),
+        ("file,writer,hand\na,,X\nb,,Y", "hand", "XY"),
+        ("a X\nb Y", "", "XY"),
+        ('file,writer,note\na,X,"torn, at the foot\nsee b, c, and d"\nb,Y,5" wide', "writer", "XY"),
+    ],
+)
+def test_the_column_that_is_taken_for_the_writer_is_named(labelled, text, column, writers):
+    pages, summary = labelled(text)
+    assert (summary.writer_column, writers_of(pages), summary.clean) == (column, list(writers), True)
+
+
+@pytest.mark.parametrize(
+    ("text", "columns"),
+    [
+        ("fichier;cote\na;MS 1\nb;MS 2", {"cote": "MS 1"}),
+        ("plik;sygnatura\na;MS 1\nb;MS 2", {"sygnatura": "MS 1"}),
+        ("file,hand,scribe\na,1,X\nb,1,Y", {"hand": "1", "scribe": "X"}),
+        ("file,note,note\na,x,\na,,y\nb", {"note": "x", "note (2)": "y"}),
+    ],
+)
+def test_without_a_sure_writer_the_columns_are_kept(labelled, text, columns):
+    pages, summary = labelled(text, required=False)
+    assert (summary.writer_column, pages[0].writer, pages[0].columns) == (None, "a", columns)
+
+
+def test_rows_and_pages_without_a_partner_are_counted_and_named(labelled, tmp_path):
+    pages, summary = labelled("file,hand\nmine/a.png,X\ntheirs/b.png,Y\n", required=False)
+    assert writers_of(pages) == ["X", "b"]
+    assert str(summary) == (
+        f"{tmp_path / 'l.csv'}: the column 'hand' was taken for the writer; "
+        "1 of 2 rows name no page (theirs/b.png); 1 of 2 pages have no row (b.png)"
+    )
+    with pytest.warns(match="1 of 2 rows name no page"):
+        read_collection(tmp_path / "mine", tmp_path / "l.csv", writers_required=False)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "writers", "note"),
+    [
+        (r"D:\old\mine\a.png", r"D:\old\mine\b.png", "XY", None),
+        (r"D:\old\mine\a.png", r"D:\old\theirs\b.png", "Xb", "no writer for 1"),
+        (r"D:\Scans\a.png", r"D:\Scans\b.png", "XY", "the rows' folder D:/Scans was taken to be this one"),
+        ("theirs/a.png", "theirs/b.png", None, None),
+        ("/old/theirs/a.png", "/old/others/b.png", None, None),
+    ],
+)
+def test_a_row_of_another_manuscript_is_not_taken(labelled, first, second, writers, note):
+    text = f"file,writer\n{first},X\n{second},Y\n"
+    if writers is None:
+        with pytest.raises(ValueError, match="no row names a file"):
+            labelled(text)
+    else:
+        pages, summary = labelled(text)
+        assert writers_of(pages) == list(writers)
+        assert note in str(summary) if note else summary.clean
+
+
+def test_a_folder_may_be_renamed_with_its_label_file_in_it(tmp_path):
+    (collection(tmp_path, "x/a.png") / "labels.csv").write_text("file,writer\nscans/x/a.png,X\n")
+    assert writers_of(read_collection(tmp_path)) == ["X"]
+
+
+def test_zeros_that_a_spreadsheet_dropped(labelled):
+    pages, _ = labelled("file,writer\n999,X\n1,Y\n0,Z\n", "000.png", "01.png", "0999.png", "1.png")
+    assert writers_of(pages) == ["Z", "01", "X", "Y"]
+    with pytest.raises(ValueError, match=r"'999' could be 00999\.png or 0999\.png"):
+        labelled("file,writer\n999,X\n", "00999.png")
+
+
+def test_spellings_of_one_writer_become_the_commonest(labelled):
+    names = ["józef  1", "Józef 1", "Józef 1", unicodedata.normalize("NFD", "Józef1"), "1 2", "12"]
+    text = "file,writer\n" + "".join(f"{n}.png,{name}\n" for n, name in enumerate(names))
+    pages, summary = labelled(text, *(f"{n}.png" for n in range(6)))
+    assert writers_of(pages) == ["Józef 1"] * 4 + ["1 2", "12"]
+    assert "'józef  1' is 'Józef 1'" in str(summary)
+
+
+@pytest.mark.parametrize(
+    "rows", ["train/a.png,X\ntest/b.png,Y", "a,X\nb,Y", "/old/set/train/a.png,X\n/old/set/test/b.png,Y"]
+)
+def test_a_label_file_that_train_and_test_share_is_clean(tmp_path, rows):
+    (labels := collection(tmp_path, "train/a.png", "test/b.png") / "labels.csv").write_text(
+        f"file,writer\n{rows}"
+    )
+    assert [read_collection(tmp_path / split, labels)[0].writer for split in ("train", "test")] == ["X", "Y"]
+
+
+def test_a_workbook_is_read_as_it_was_typed(tmp_path):
+    rows = [
+        ["My catalogue"],
+        [],
+        ["File", "Scribe", "year", "seen", "height"],
+        [999, "NA", 1410.0, datetime.datetime(2020, 3, 1), 21.5],
+        ["b.png", None, "#N/A", None, 0.1 + 0.2, None, "a remark beside the table"],
+    ]
+    book = workbook(path := tmp_path / "labels.xlsx", notes=[["about", "this"]], pages=rows)
+    book["pages"]["A4"].number_format, book["pages"]["E4"].number_format = "0000", "0.00"
+    book["pages"].merge_cells("B4:B5")
+    book.save(path)
+    assert read_labels(path) == {
+        "0999": Label("NA", {"year": "1410", "seen": "2020-03-01", "height": "21.50"}),
+        "b.png": Label("NA", {"year": "", "seen": "", "height": "0.3"}),
+    }
+    assert writers_of(read_collection(collection(tmp_path, "0999.png", "b.png"))) == ["NA", "NA"]
+
+
+def test_two_sheets_and_two_label_files_are_not_chosen_between(tmp_path):
+    rows = [["file", "writer"], ["a.png", "X"]]
+    workbook(collection(tmp_path, "a.png") / "labels.xlsx", old=rows, new=rows)
+    with pytest.raises(ValueError, match="the sheets 'old' and 'new'"):
+        read_collection(tmp_path)
+    workbook(tmp_path / "labels.xlsx", only=rows)
+    (tmp_path / "labels.csv").write_text("file,writer\na.png,X\n")
+    assert writers_of(read_collection(tmp_path)) == ["X"]
+    (tmp_path / "labels.csv").write_text("file,writer\na.png,Y\n")
+    with pytest.raises(ValueError, match=r"differ, labels\.csv and labels\.xlsx"):
+        read_collection(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"), [("labels.xlsx", "cannot be read as a workbook"), ("labels.ods", "save the sheet as")]
+)
+def test_a_workbook_that_cannot_be_read_is_named(tmp_path, name, cause):
+    (collection(tmp_path, "a.png") / name).write_bytes(b"PK\3\4")
+    with pytest.raises(ValueError, match=f"{name}: .*{cause}"):
+        read_collection(tmp_path)

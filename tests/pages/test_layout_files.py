@@ -1,0 +1,121 @@
+import numpy as np
+import pytest
+from PIL import Image, ImageOps
+
+from wrlib.pages.layout_files import marked_text
+from wrlib.pages.scans import Page, read_scan
+
+# A scan of 200 × 300 pixels, with writing in one corner.
+SCAN = np.full((300, 200), 230, np.uint8)
+SCAN[30:120, 20:100] = np.random.default_rng(0).integers(0, 150, (90, 80))
+BOX = 20, 30, 80, 90
+
+
+def line(box=BOX, more=""):
+    return '<TextLine HPOS="{}" VPOS="{}" WIDTH="{}" HEIGHT="{}" {}/>'.format(*box, more)
+
+
+def alto(content=None, size=(200, 300), unit="pixel", pages=1):
+    stated = 'WIDTH="{}" HEIGHT="{}"'.format(*size) if size else ""
+    tags = "".join(
+        f'<OtherTag ID="{n}" LABEL="{name}"/>'
+        for n, name in enumerate(("MainZone:column#1", "MarginTextZone:note", "NumberingZone"))
+    )
+    return (
+        f'<alto xmlns="http://www.loc.gov/standards/alto/ns-v4#"><Description><MeasurementUnit>{unit}'
+        f"</MeasurementUnit></Description><Tags>{tags}</Tags><Layout>"
+        f"{f'<Page {stated}>{content or line()}</Page>' * pages}</Layout></alto>"
+    )
+
+
+def page_xml(content):
+    return f'<PcGts xmlns="urn:page"><Page imageWidth="200" imageHeight="300">{content}</Page></PcGts>'
+
+
+@pytest.fixture
+def marked(tmp_path):
+    def mask_and_note(xml, scan=SCAN, orientation=1, **options):
+        exif = Image.Exif()
+        exif[274] = orientation
+        Image.fromarray(scan).save(path := tmp_path / "a.png", exif=exif, **options)
+        (tmp_path / "a.xml").write_text(xml)
+        grey = read_scan(path)
+        mask, note = marked_text(Page(path), grey.shape)
+        if mask is None:
+            return note
+        inside, writing = np.array(Image.fromarray(mask).resize(grey.shape[::-1], 0)) > 0, grey < 200
+        assert note == ""
+        return "on the writing" if (inside & writing).sum() > 0.85 * (inside | writing).sum() else "elsewhere"
+
+    return mask_and_note
+
+
+OTHER = line((120, 200, 60, 60))
+COORDS, FAR = '<Coords points="20,30 100,30 100,120 20,120"/>', '<Coords points="120,200 180,200 180,260"/>'
+POINTS = "".join(f'<Point x="{x}" y="{y}"/>' for x, y in [(20, 30), (100, 30), (100, 120), (20, 120)])
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        alto(size=None),
+        alto(size=(0, 0)),
+        alto(line([3 * n for n in BOX]), (600, 901)),
+        alto(line([n * 2 for n in BOX]), None, "mm10"),
+        alto(line([n * 1200 / 127 for n in BOX]), None, "inch1200"),
+        alto(f'<TextBlock TAGREFS="0">{line()}</TextBlock><TextBlock TAGREFS="1">{OTHER}</TextBlock>'),
+        alto(f'<ComposedBlock TAGREFS="x 2"><TextBlock>{OTHER}</TextBlock></ComposedBlock>{line()}'),
+        alto(f"<RightMargin><TextBlock>{OTHER}</TextBlock></RightMargin><PrintSpace>{line()}</PrintSpace>"),
+        page_xml(f"<TextRegion><TextLine><Coords>{POINTS}</Coords></TextLine></TextRegion>"),
+        page_xml(
+            f'<TextRegion type="heading">{COORDS}</TextRegion><TextRegion type="page-number">{FAR}</TextRegion>'
+        ),
+        page_xml(
+            f'<TextRegion>{COORDS}</TextRegion><TextRegion custom="structure {{type:marginalia;}}">'
+            f"<TextLine>{FAR}</TextLine></TextRegion>"
+        ),
+    ],
+)
+def test_the_main_text_is_fitted_to_the_scan(marked, xml):
+    assert marked(xml, dpi=(127, 127)) == "on the writing"
+
+
+@pytest.mark.parametrize("orientation", range(2, 9))
+@pytest.mark.parametrize("has_size", [True, False])
+def test_a_layout_may_describe_the_scan_before_or_after_its_turn(marked, orientation, has_size):
+    assert marked(alto(size=has_size and (200, 300)), orientation=orientation) == "on the writing"
+    image = Image.fromarray(SCAN)
+    image.getexif()[274] = orientation
+    upright = ImageOps.exif_transpose(image)
+    left, top, right, bottom = upright.point(lambda tone: tone < 200).getbbox()
+    xml = alto(line((left, top, right - left, bottom - top)), has_size and upright.size)
+    assert marked(xml, orientation=orientation) == "on the writing"
+
+
+def test_a_layout_in_the_oblong_pixels_of_a_fax(marked):
+    assert marked(alto(), dpi=(200, 100)) == "on the writing"
+
+
+@pytest.mark.parametrize(
+    ("xml", "cause"),
+    [
+        (alto(size=(300, 200)), "a.xml describes a page of 300 × 200, which has other proportions"),
+        (alto(size=(200, 320)), "other proportions"),
+        (alto(line((60, 90, 240, 270)), None), "a.xml has outlines beyond its page"),
+        (alto(size=None, unit="mm10"), "a.xml measures in mm10, but states no page size"),
+        (alto(pages=2), "a.xml describes 2 page(s), but the scan has 1"),
+        (alto(line(more='TAGREFS="1"')), "a.xml marks no main text"),
+        (alto(line((20, 30, "nan", 9))), "a.xml cannot be read"),
+        (alto()[:-9], "a.xml cannot be read"),
+    ],
+)
+def test_a_layout_that_does_not_fit_is_set_aside(marked, xml, cause):
+    assert cause in marked(xml)
+
+
+def test_a_turn_that_the_writing_does_not_settle_is_not_guessed(marked):
+    assert "before or after the turn" in marked(alto(), np.minimum(SCAN, SCAN[::-1, ::-1]), orientation=3)
+
+
+def test_other_xml_is_no_layout(marked):
+    assert marked("<TEI><text/></TEI>") == ""
