@@ -1,3 +1,4 @@
+import hashlib
 import os
 import threading
 from functools import partial
@@ -51,7 +52,14 @@ class RangeHandler(SimpleHTTPRequestHandler):
         path = Path(self.translate_path(self.path))
         if not path.is_file():
             return self.send_error(404)
+        if self.server.refusals:
+            status, pause = self.server.refusals.pop(0)
+            self.send_response(status)
+            if pause is not None:
+                self.send_header("Retry-After", pause)
+            return self.end_headers()
         start = int(self.headers.get("Range", "bytes=0-").removeprefix("bytes=").rstrip("-"))
+        start *= self.server.resumes
         self.server.starts.append(start)
         content = path.read_bytes()[start:]
         self.send_response(206 if start else 200)
@@ -65,12 +73,22 @@ class RangeHandler(SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves `server.folder` at `server.url` on loopback, and hangs up after `breaks_after` bytes."""
+    """Serves `server.folder` at `server.url` on loopback, and hangs up after `breaks_after` bytes.
+
+    It first gives each of `refusals`, a status and a Retry-After. `serve` adds a file and returns its md5.
+    """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (folder := tmp_path / "served").mkdir()
+
+    def serve(name, content):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content)
+        return hashlib.md5(content).hexdigest()
+
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(RangeHandler, directory=folder)) as http:
         http.folder, http.url = folder, f"http://127.0.0.1:{http.server_port}"
         http.starts, http.breaks_after = [], None
+        http.serve, http.refusals, http.resumes = serve, [], True
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
         http.shutdown()

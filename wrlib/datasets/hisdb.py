@@ -1,55 +1,126 @@
-"""DIVA-HisDB: its official archives become a folder for each manuscript."""
+"""DIVA-HisDB: its official archives, or the folders that they unzip to, become a folder for each manuscript."""
 
+import hashlib
+import itertools
+import shutil
 import tempfile
 from pathlib import Path
 
-from filelock import FileLock
-
+from wrlib.io.archives import unpacking_lock, unpacking_place
 from wrlib.io.download import download, unpack
+from wrlib.io.files import cache_folder
 
 URL = "https://diuf.unifr.ch/main/hisdoc/sites/diuf.unifr.ch.main.hisdoc/files/uploads/diva-hisdb/hisdoc"
 MANUSCRIPTS = ("CB55", "CS18", "CS863")
 PUBLIC, PRIVATE = "all.zip", "all-privateTest.zip"
 KINDS = ("img", "pixel-level-gt")
+SPLITS = {PUBLIC: ("training", "validation", "public-test"), PRIVATE: ("private-test",)}
+
+Splits = dict[tuple[str, str], Path]  # folders by their kind and split
 
 
 def fetch_hisdb(root: Path) -> Path:
     """No checksums are published, so the archives' own are what verifies them."""
-    download(f"{URL}/{PUBLIC}", root / "hisdb" / PUBLIC)
-    download(f"{URL}/private-test/{PRIVATE}", root / "hisdb" / PRIVATE)
+    home = root / "hisdb"
+    for archive, url in ((PUBLIC, f"{URL}/{PUBLIC}"), (PRIVATE, f"{URL}/private-test/{PRIVATE}")):
+        if not all(_has(_unpacked(home, manuscript), SPLITS[archive]) for manuscript in MANUSCRIPTS):
+            download(url, home / archive)
     for manuscript in MANUSCRIPTS:
         hisdb_folder(root, manuscript)
-    return root / "hisdb"
+    return home
 
 
 def hisdb_folder(root: Path, manuscript: str) -> Path:
-    """`hisdb/<manuscript>` under `root`. What it lacks is taken from any official archives in `hisdb`."""
+    """A folder with the manuscript's `img/<split>` and `pixel-level-gt/<split>`, from what `root`/hisdb holds.
+
+    That is `hisdb/<manuscript>`, into which any official archives are unpacked. Where the copy is read-only,
+    or was unzipped by hand into `img-CS18/img` and the like, it is a folder in the cache.
+    """
     home = root / "hisdb"
-    for archive, split in ((PUBLIC, "training"), (PRIVATE, "private-test")):
-        if (home / archive).is_file():
-            with FileLock(home / ".unpack.lock"):
-                if not (home / manuscript / KINDS[-1] / split).is_dir():
-                    _unpack(home / archive)
-    if not (home / manuscript).is_dir():
+    place = unpacking_place(home)
+    for archive, splits in SPLITS.items():
+        inner = [path for kind in KINDS for path in _pieces(home, manuscript, kind, archive, ".zip")]
+        for source in filter(Path.is_file, [*inner, home / archive]):
+            if not _has(_unpacked(home, manuscript), splits[:1]):
+                with unpacking_lock(place):
+                    if not _has(_unpacked(home, manuscript), splits[:1]):  # unless another process was faster
+                        _unpack(source, place)
+    found = _unpacked(home, manuscript)
+    for folder in (home / manuscript, place / manuscript):
+        if folder.is_dir() and all(path.is_relative_to(folder) for path in found.values()):
+            return folder
+    if not found:
         raise FileNotFoundError(
-            f"{home / manuscript} is missing: run `wrlib fetch hisdb`, or put {PUBLIC} in {home}"
+            f"{home / manuscript} is missing: run `wrlib fetch hisdb`, or put {PUBLIC} or its contents in {home}"
         )
-    return home / manuscript
+    return _linked(found)
 
 
-def _unpack(archive: Path) -> None:
-    with tempfile.TemporaryDirectory(dir=archive.parent, prefix=".unpacking-") as temporary:
-        unpack(archive, Path(temporary))
-        for manuscript in MANUSCRIPTS:
-            for kind in KINDS:  # the labels come last: with them in place, a manuscript is whole
-                target = archive.parent / manuscript / kind
-                # The private archive spells CS18 as CSG18, and holds one folder of that name.
-                names = {f"{kind}-{manuscript}", f"{kind}-{manuscript.replace('CS', 'CSG')}"}
-                for inner in sorted(Path(temporary).rglob("*.zip")):
-                    if inner.stem in names:
-                        unpack(inner, target.parent)
-                    elif inner.stem.removesuffix("-privateTest") in names:
-                        unpack(inner, inner.with_suffix(""))
-                        target.mkdir(parents=True, exist_ok=True)
-                        if not (target / "private-test").exists():
-                            inner.with_suffix("").rename(target / "private-test")
+def _has(found: Splits, splits: tuple[str, ...]) -> bool:
+    return all((kind, split) in found for kind in KINDS for split in splits)
+
+
+def _names(manuscript: str, kind: str, archive: str) -> list[str]:
+    """Of an inner archive, without its suffix. The private ones spell CS18 as CSG18."""
+    end = "-privateTest" if archive == PRIVATE else ""
+    return [f"{kind}-{name}{end}" for name in dict.fromkeys([manuscript, manuscript.replace("CS", "CSG")])]
+
+
+def _pieces(home: Path, manuscript: str, kind: str, archive: str, suffix: str = "") -> list[Path]:
+    """An inner archive or its folder, wherever unzipping the outer one has left it."""
+    folders = (home, home / Path(archive).stem, home / manuscript, home.parent)
+    paths = (folder / f"{name}{suffix}" for folder in folders for name in _names(manuscript, kind, archive))
+    return [path for path in paths if path.exists()]
+
+
+def _unpacked(home: Path, manuscript: str) -> Splits:
+    found: Splits = {}
+    for kind in KINDS:
+        own = [home / manuscript, unpacking_place(home) / manuscript]
+        for folder in [*own, *_pieces(home, manuscript, kind, PUBLIC)]:
+            for split in (*SPLITS[PUBLIC], *SPLITS[PRIVATE]):
+                if (folder / kind / split).is_dir():
+                    found.setdefault((kind, split), folder / kind / split)
+        for folder in _pieces(home, manuscript, kind, PRIVATE):
+            found.setdefault((kind, "private-test"), folder)
+    return found
+
+
+def _unpack(archive: Path, place: Path) -> None:
+    """An outer archive, or one of the inner ones that it holds."""
+    with tempfile.TemporaryDirectory(dir=place, prefix=".unpacking-") as name:
+        temporary, inner = Path(name), [archive]
+        if archive.name in SPLITS:
+            unpack(archive, temporary)
+            inner = sorted(temporary.rglob("*.zip"))
+        for manuscript, kind, path in itertools.product(MANUSCRIPTS, KINDS, inner):
+            target = place / manuscript / kind
+            if path.stem in _names(manuscript, kind, PUBLIC):
+                unpack(path, target.parent)
+            elif path.stem in _names(manuscript, kind, PRIVATE) and not (target / "private-test").exists():
+                unpack(path, temporary / "private")
+                target.mkdir(parents=True, exist_ok=True)
+                (temporary / "private").rename(target / "private-test")
+
+
+def _linked(found: Splits) -> Path:
+    """The files in the official layout, as links in the cache. Their own folders stay as they are."""
+    files = {
+        Path(kind, split, path.relative_to(folder)): path.resolve()
+        for (kind, split), folder in found.items()
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+    }
+    state = [(name, path, path.stat().st_mtime_ns) for name, path in files.items()]
+    view = cache_folder() / "hisdb" / hashlib.sha256(ascii(state).encode()).hexdigest()[:16]
+    with unpacking_lock(view.parent):
+        if not view.is_dir():
+            partial = Path(tempfile.mkdtemp(dir=view.parent))
+            for name, path in files.items():
+                (partial / name).parent.mkdir(parents=True, exist_ok=True)
+                try:
+                    (partial / name).symlink_to(path)
+                except OSError:  # Windows lets few users make links
+                    shutil.copyfile(path, partial / name)
+            partial.rename(view)
+    return view

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from wrlib.datasets.zenodo import fetch_from_zenodo
 from wrlib.io.archives import find_copy, unpacked_folder
-from wrlib.io.download import download
 
 RECORD_URL = "https://zenodo.org/records/1324999"
 API_URL = "https://zenodo.org/api/records/1324999"
@@ -40,22 +40,5 @@ def fetch_historical_wi(root: Path, colour: bool = False) -> Path:
     """Download the archives that are missing, checked against the md5 sums that Zenodo publishes."""
     home = root / "historical-wi"
     missing = [part.archive for part in PARTS[colour] if find_copy(home, part.archive, part.folder) is None]
-    checksums = _published_checksums(missing, home) if missing else {}
-    for archive in missing:
-        download(f"{RECORD_URL}/files/{archive}", home / archive, checksums[archive])
+    fetch_from_zenodo(f"{RECORD_URL}/files", API_URL, missing, home)
     return historical_wi_folders(root, colour)[0].parent
-
-
-def _published_checksums(archives: list[str], home: Path) -> dict[str, str]:
-    import requests
-
-    try:
-        response = requests.get(API_URL, timeout=30)
-        response.raise_for_status()
-        sums = {file["key"]: file["checksum"].removeprefix("md5:") for file in response.json()["files"]}
-        return {archive: sums[archive] for archive in archives}
-    except (requests.RequestException, KeyError) as error:
-        raise OSError(
-            f"could not get the list of files from {API_URL} ({type(error).__name__}). Try again, or save "
-            f"{' and '.join(archives)} from {RECORD_URL} in {home}"
-        ) from error

@@ -1,10 +1,13 @@
 """Official archives that a user may hold as they came, or already unpacked."""
 
+import hashlib
+import os
 from pathlib import Path
 
-from filelock import FileLock
+from filelock import BaseFileLock, FileLock
 
 from wrlib.io.download import unpack
+from wrlib.io.files import cache_folder
 
 
 def find_copy(home: Path, archive: str, folder: str) -> Path | None:
@@ -16,6 +19,7 @@ def find_copy(home: Path, archive: str, folder: str) -> Path | None:
 
 
 def unpacked_folder(home: Path, archive: str, folder: str, fetch_name: str) -> Path:
+    """The archive's `folder`, which is unpacked first if need be."""
     copy = find_copy(home, archive, folder)
     if copy is None:
         raise FileNotFoundError(
@@ -23,10 +27,23 @@ def unpacked_folder(home: Path, archive: str, folder: str, fetch_name: str) -> P
         )
     if copy.is_dir():
         return copy
-    home.mkdir(parents=True, exist_ok=True)
-    with FileLock(home / ".unpack.lock"):
-        if not (home / folder).is_dir():
-            unpack(copy, home)
-    if not (home / folder).is_dir():
+    place = unpacking_place(home)
+    if not (place / folder).is_dir():
+        with unpacking_lock(place):
+            if not (place / folder).is_dir():
+                unpack(copy, place)
+    if not (place / folder).is_dir():
         raise ValueError(f"{copy}: the archive has no folder {folder}")
-    return home / folder
+    return place / folder
+
+
+def unpacking_place(home: Path) -> Path:
+    """A data set's `home` or, if that is read-only, a folder in the cache."""
+    if os.access(home if home.exists() else home.parent, os.W_OK):
+        return home
+    return cache_folder() / "unpacked" / hashlib.sha256(os.fsencode(home.resolve())).hexdigest()[:16]
+
+
+def unpacking_lock(place: Path) -> BaseFileLock:
+    place.mkdir(parents=True, exist_ok=True)
+    return FileLock(place / ".unpack.lock")

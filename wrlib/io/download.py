@@ -3,11 +3,14 @@
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
+import time
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
+from typing import TypeVar
 
 import platformdirs
 from filelock import FileLock
@@ -16,7 +19,12 @@ from tqdm import tqdm
 from wrlib.io.choices import not_among
 
 TIMEOUT_SECONDS = 30
-ATTEMPTS = 3
+ATTEMPTS = 3  # that bring nothing new
+BUSY = (429, 503)  # the statuses with which a server asks for a pause
+MOST_PAUSES = 6
+LONGEST_PAUSE_SECONDS = 120
+
+Result = TypeVar("Result")
 
 
 def data_root() -> Path:
@@ -33,8 +41,6 @@ def find_folder(name: str, known: Iterable[str]) -> Path:
 
 def download(url: str, target: Path, md5: str | None = None, progress: bool = True) -> Path:
     """Fetch `url` unless `target` exists. It appears only when whole; until then it is `target`.part."""
-    import requests
-
     if target.exists():
         if md5 and md5_of(target) != md5:
             raise ValueError(f"{target}: its md5 is not {md5}; delete it to download it again")
@@ -44,23 +50,51 @@ def download(url: str, target: Path, md5: str | None = None, progress: bool = Tr
     with FileLock(target.with_name(f".{target.name}.lock")):
         if target.exists():  # another process was faster
             return target
-        for attempt in range(1, ATTEMPTS + 1):
-            try:
-                _append_rest(url, part, progress)
-                break
-            except requests.RequestException as error:
-                status = error.response.status_code if isinstance(error, requests.HTTPError) else None
-                if status or attempt == ATTEMPTS:
-                    cause = f"HTTP status {status}" if status else type(error).__name__
-                    raise (FileNotFoundError if status == 404 else OSError)(
-                        f"could not download {url} ({cause}). Run the command again to resume, "
-                        f"or save a copy of the file as {target}"
-                    ) from error
+        with_retries(
+            url,
+            lambda: _append_rest(url, part, progress),
+            f"Run the command again to resume, or save a copy of the file as {target}",
+            lambda: part.stat().st_size if part.exists() else 0,
+        )
         if md5 and (found := md5_of(part)) != md5:
             part.unlink()
             raise ValueError(f"{url}: the download has md5 {found}, not {md5}, and was discarded")
         part.replace(target)
     return target
+
+
+def with_retries(
+    url: str, request: Callable[[], Result], advice: str, received: Callable[[], int] = int
+) -> Result:
+    """Calls `request` again after a dropped connection, and after the pause that a busy server asks for.
+
+    A try after which `received` counts more bytes than ever before is not held against the limits.
+    """
+    import requests
+    import urllib3
+
+    failures, pauses, most = 0, 0, received()
+    while True:
+        try:
+            return request()
+        except (requests.RequestException, urllib3.exceptions.HTTPError) as error:
+            response = error.response if isinstance(error, requests.HTTPError) else None
+            status = None if response is None else response.status_code
+            cause = f"HTTP status {status}" if status else type(error).__name__
+            if received() > most:
+                failures, pauses, most = 0, 0, received()
+                continue
+            if response is None and (failures := failures + 1) < ATTEMPTS:
+                continue
+            if response is not None and status in BUSY:
+                seconds = _pause(response.headers.get("Retry-After", ""), default=2**pauses)
+                cause += f", with a pause of {seconds:.0f} s before the next try"
+                if (pauses := pauses + 1) <= MOST_PAUSES and seconds <= LONGEST_PAUSE_SECONDS:
+                    tqdm.write(f"{url}: {cause}", file=sys.stderr)
+                    time.sleep(seconds)
+                    continue
+            kind = FileNotFoundError if status == 404 else OSError
+            raise kind(f"could not download {url} ({cause}). {advice}") from error
 
 
 def unpack(archive: Path, folder: Path) -> None:
@@ -77,6 +111,16 @@ def unpack(archive: Path, folder: Path) -> None:
                 shutil.copytree(entry, folder / entry.name, dirs_exist_ok=True, copy_function=os.replace)
             else:
                 entry.replace(folder / entry.name)
+
+
+def _pause(retry_after: str, default: float) -> float:
+    """The header Retry-After holds seconds or a date."""
+    import urllib3
+
+    try:
+        return urllib3.Retry().parse_retry_after(retry_after)
+    except (urllib3.exceptions.InvalidHeader, ValueError, OverflowError):
+        return default
 
 
 def _append_rest(url: str, part: Path, progress: bool) -> None:
@@ -99,7 +143,8 @@ def _append_rest(url: str, part: Path, progress: bool) -> None:
             part.open("ab" if have else "wb") as file,
             tqdm(desc=part.stem, total=total, initial=have, unit="B", unit_scale=True, disable=quiet) as bar,
         ):
-            for chunk in response.iter_content(1 << 16):
+            # Unlike `iter_content`, `read1` does not lose the last piece when the connection drops.
+            while chunk := response.raw.read1(1 << 16, decode_content=True):
                 bar.update(file.write(chunk))
 
 

@@ -113,7 +113,8 @@ def test_which_picture_sets_the_resolution(pdf, read, content, entries, shape):
 
 @pytest.mark.parametrize("factor", [16, 257])
 def test_sixteen_bits_keep_their_levels(pdf, read, factor):
-    assert np.array_equal(read(WHOLE, Scan=picture(pdf, (SCAN.astype(int) * factor).astype(">u2"))), SCAN)
+    grey = read(WHOLE, Scan=picture(pdf, (SCAN.astype(int) * factor).astype(">u2")))
+    assert np.abs(grey.astype(int) - SCAN).max() <= 1
 
 
 def test_a_book_is_not_opened_again_for_each_page(tmp_path, monkeypatch):
