@@ -7,34 +7,43 @@ dependencies:
   - python>=3.11
   - pip
   - charset-normalizer>=3.3
-  - filelock>=3.13
-  - huggingface_hub
+  - filelock>=3.14
+  - huggingface_hub>=0.24
+  - imagecodecs>=2024.6.1
   - ipykernel>=6.29
+  - ipython>=8.18
   - jinja2>=3.1
+  - jupyter_client>=8.6
   - markdown-it-py>=3
+  - markupsafe>=2.1.2
   - matplotlib-base>=3.9
   - nbformat>=5.10
   - numpy>=2
   - py-opencv>=4.10
-  - pandas>=2.2
+  - openpyxl>=3.1
+  - pandas>=2.2.2
   - papermill>=2.6
-  - pillow>=11
+  - pikepdf>=9
+  - pillow>=11.3
   - platformdirs>=4
   - psutil>=6
   - pydantic>=2.7
-  - pypdfium2>=4.30
-  - pytorch>=2.6
+  - pypdfium2>=5
   - pyyaml>=6
+  - requests>=2.32.2
   - ruamel.yaml>=0.18
-  - requests>=2.32
   - safetensors>=0.4
   - scikit-learn>=1.5
   - scipy>=1.13
   - seaborn>=0.13
-  - timm>=1.0
+  - tifffile>=2024.8.30
+  - timm>=1.0.3
+  - pytorch>=2.6
   - torchvision>=0.21
   - tqdm>=4.66
-  # The extras lab, slurm and test.
+  - urllib3>=2.2.2
+  # The extras heic, lab, slurm and test.
+  - pillow-heif>=1
   - jupyterlab>=4
   - submitit>=1.5
   - hatchling

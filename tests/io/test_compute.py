@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
@@ -63,3 +65,10 @@ def test_an_apple_gpu_without_bf16_is_used_unless_bf16_is_asked_for(gpus):
     assert str(choose_compute()) == "Apple GPU, fp32"
     with pytest.warns(match="BFloat16 is not supported"):
         assert choose_compute("mps", "bf16") == compute.Compute(torch.device("cpu"), True)
+
+
+def test_float64_is_computed_on_the_cpu_for_an_apple_gpu():
+    on_apple = SimpleNamespace(device=torch.device("mps"), cpu=lambda: torch.tensor([0.5]))
+    with pytest.warns(match="no float64"):
+        moved = compute.as_float64(on_apple)
+    assert (moved.dtype, moved.tolist()) == (torch.float64, [0.5])

@@ -1,3 +1,5 @@
+import sys
+
 import numpy as np
 import pytest
 import tifffile
@@ -107,3 +109,15 @@ def test_a_file_that_changes_or_is_cut_short(tmp_path):
     assert np.array_equal(read_scan(whole), RAMP)
     with pytest.raises(ValueError, match=r"a\.tif#2: cannot be read: .*cut short"):
         read_scan(lost)
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="libtiff cannot be reached")
+def test_a_fax_with_bad_lines_is_named(tmp_path, capfd):
+    ink = np.random.default_rng(0).random((99, 99)) < 0.3
+    Image.fromarray(ink).save(path := tmp_path / "a.tif", compression="group4")
+    content = bytearray(path.read_bytes())
+    content[500:520] = b"\2" * 20
+    path.write_bytes(content)
+    with pytest.warns(match=r"a\.tif: the picture's data are damaged"):
+        read_scan(path)
+    assert capfd.readouterr().err == ""

@@ -4,10 +4,12 @@ Pages are read in threads, where `warnings.catch_warnings` is not safe. And Pyth
 the name must be in it before it is filtered. Pillow's readers are therefore given a `warnings` of their own.
 """
 
+import ctypes
 import logging
+import re
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
@@ -44,6 +46,16 @@ def _log_as_warning(record: logging.LogRecord) -> bool:
     return False
 
 
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
+def _libtiff_error(_decoder: bytes | None, template: bytes, _arguments: int) -> None:
+    """libtiff prints its errors itself, and after some, such as a fax's bad lines, Pillow returns a picture."""
+    cause = re.sub(r"%[\d.]*l*\w", "_", template.decode(errors="replace"))
+    with suppress(Warning):  # raised if warnings are errors, and it cannot pass through C
+        warn(f"the picture's data are damaged (libtiff: {cause})")
+
+
+with suppress(AttributeError, OSError):  # on Windows, Pillow hides its libtiff
+    ctypes.CDLL(vars(Image.core)["__file__"]).TIFFSetErrorHandler(_libtiff_error)
 for _module in (Image, JpegImagePlugin, PngImagePlugin, TiffImagePlugin):
     vars(_module)["warnings"] = _NamingWarnings()
 for _logger in ("tifffile", "PIL.TiffImagePlugin"):
