@@ -141,6 +141,9 @@ def test_a_stored_name_that_fits_two_pages_is_refused(tmp_path):
     for pages in (frames, namesakes):
         with pytest.raises(ValueError, match=r"'a\.tif' is ambiguous"):
             embed_collection(stored(tmp_path, ["a.tif"], ROWS[:1]), pages)
+    told_apart = stored(tmp_path, ["queries/a.tif", "a.tif"], ROWS[:2])
+    told_apart.check_collection(namesakes)
+    assert np.array_equal(embed_collection(told_apart, namesakes[1:]).embeddings, ROWS[:1])
 
 
 def test_the_manuals_dinov2_tells_two_synthetic_writers_apart(tmp_path):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from wrlib.datasets.historical_wi import PARTS
 from wrlib.io.files import content_hash
+from wrlib.pages.labels import writer_key
 from wrlib.pages.scans import Page
 
 
@@ -29,7 +30,8 @@ def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
     parts = _historical_wi_part(training), _historical_wi_part(test)
     if all(parts) and parts not in (("training", "training"), ("test", "test")):
         return []
-    return sorted({page.writer for page in training} & {page.writer for page in test})
+    known = {writer_key(page.writer) for page in training}
+    return sorted({page.writer for page in test if writer_key(page.writer) in known})
 
 
 def _historical_wi_part(pages: Sequence[Page]) -> str:

@@ -113,9 +113,13 @@ class PatchRetriever(Retriever):
 
 
 def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
+    """What `save` wrote. The module of a user's aggregator or encoder must already be imported."""
     tensors, description = load_model(path)
     kind = _imported_class(path, "aggregator", description["aggregator"], AGGREGATORS)
-    model = PatchModel(kind, **description["model"])
+    settings = dict(description["model"])
+    if ":" in settings.get("encoder", ""):  # a user's class, and not one of timm's names
+        settings["encoder"] = _imported_class(path, "encoder", settings["encoder"], {})
+    model = PatchModel(kind, **settings)
     model.load_state_dict(under("model", tensors))
     stored = under("whitening", tensors)
     whitening = Whitening.from_tensors(stored) if stored else None

@@ -1,6 +1,5 @@
 """Score embedded collections under a protocol: leave-one-out, other documents only, or separate queries."""
 
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
+from wrlib.pages.labels import writer_key
 from wrlib.pages.scans import Page
 from wrlib.retrieval.overlap import copies_in
 from wrlib.retrieval.rerank import rerank as rerank_by_graph
@@ -54,8 +54,8 @@ def protocol_labels(
     """The arguments of `retrieval_scores` that state a protocol, for the gallery's pages and then the queries."""
     writers = [page.writer for page in gallery]
     # Two label files, or two disks, may spell one name in another case or Unicode form.
-    spelling = {_folded(writer): writer for writer in writers} | {writer: writer for writer in writers}
-    writers += [spelling.get(p.writer) or spelling.get(_folded(p.writer), p.writer) for p in queries]
+    spelling = {writer_key(writer): writer for writer in writers} | {writer: writer for writer in writers}
+    writers += [spelling.get(p.writer) or spelling.get(writer_key(p.writer), p.writer) for p in queries]
     labels: dict[str, Any] = {"writers": writers}
     if other_documents:
         labels["documents"] = documents_of(gallery) + (documents_of(queries) if queries else [])
@@ -69,7 +69,14 @@ def protocol_labels(
 def documents_of(pages: Sequence[Page]) -> list[str]:
     """Each page's cell in the label column `document`, or "" if it has none."""
     documents = [
-        next((_folded(cell) for name, cell in page.columns.items() if _folded(name) == DOCUMENT_COLUMN), "")
+        next(
+            (
+                writer_key(cell)
+                for name, cell in page.columns.items()
+                if name.strip().casefold() == DOCUMENT_COLUMN
+            ),
+            "",
+        )
         for page in pages
     ]
     if not any(documents):
@@ -79,7 +86,3 @@ def documents_of(pages: Sequence[Page]) -> list[str]:
             f"any page beside it has a document (their other columns: {columns})"
         )
     return documents
-
-
-def _folded(text: str) -> str:
-    return unicodedata.normalize("NFC", text.strip().casefold())

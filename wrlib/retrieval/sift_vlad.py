@@ -1,7 +1,6 @@
 """The classical baseline: upright RootSIFT descriptors, encoded against a vocabulary by VLAD."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from numbers import Integral
 from pathlib import Path
 
 import cv2
@@ -33,12 +32,15 @@ class SiftVlad(Retriever):
     def __init__(self, clusters: int = 100, pooling: str = "gmp", seed: int = 0) -> None:
         if pooling not in POOLINGS:
             raise ValueError(f"the pooling {not_among(pooling, POOLINGS)}")
-        if not isinstance(clusters, Integral) or clusters < 1:
+        if not isinstance(clusters, int | np.integer) or clusters < 1:
             raise ValueError(f"clusters must be a whole number from 1 up, not {clusters!r}")
-        self.clusters, self.pooling, self.seed = clusters, pooling, seed
+        self.clusters: int = clusters
+        self.pooling: str = pooling
+        self.seed: int = seed
         self.centres: np.ndarray | None = None
         self.svms: ExemplarSvms | None = None
-        self.needs_fit, self._from_run = True, False
+        self.needs_fit = True
+        self._from_run: bool = False
 
     @property
     def can_fit(self) -> bool:

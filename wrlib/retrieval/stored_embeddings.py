@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.pages.collections import match_rows
+from wrlib.pages.label_files.matching import match_rows
 from wrlib.pages.scans import Page
 from wrlib.retrieval.retriever import Retriever
 
@@ -34,7 +34,10 @@ class StoredEmbeddings(Retriever):
     def check_collection(self, pages: Sequence[Page]) -> None:
         if all(page in self._rows for page in pages):
             return
-        if all(page.name in self._row_of_name for page in pages):
+        own_names = {page.name for page in pages}
+        # A query may have the name of a gallery page. Then only rows with folders can tell the two apart.
+        told_apart = len(own_names) < len(pages) and self._row_of_name.keys() - own_names
+        if own_names <= self._row_of_name.keys() and not told_apart:
             names = {page: page.name for page in pages}
         else:
             names = match_rows(list(pages), list(self._row_of_name), self.path)
