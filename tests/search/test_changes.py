@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from wrlib.search import open_index, update_index
 
-pytestmark = pytest.mark.usefixtures("tiny")
+pytestmark = [pytest.mark.usefixtures("tiny"), pytest.mark.filterwarnings("ignore:.*broken link")]
 
 
 @pytest.mark.parametrize(("pages", "allowed"), [(8, 5), (28, 7)])
@@ -60,6 +60,12 @@ def test_pages_on_an_unmounted_disk_are_kept(tmp_path, scans, index, fill, how):
         assert update_index(scans, index, prune=True).pages == 12
     (tmp_path / "away").rename(disk)
     assert update_index(scans, index).encoded == 0
+
+
+def test_a_broken_link_is_named_though_nothing_behind_it_is_indexed(scans, index):
+    (scans / "disk").symlink_to("nowhere")
+    with pytest.warns(match=r"1 broken link\(s\) \(disk\)"):
+        assert update_index(scans, index).pages == 6
 
 
 def test_an_emptied_folder_is_no_mount_point(scans, index):

@@ -9,7 +9,7 @@ def test_rows_and_pages_without_a_partner_are_reported(scans, index, wrlib, caps
     (scans / "labels.csv").write_text(LABELS)
     assert wrlib("index", scans, "--out", index) == 0
     summary = update_index(scans, index).labels
-    assert str(summary) in capsys.readouterr().out
+    assert str(summary) in capsys.readouterr().out and summary.writer_column == "scribe"
     assert summary.rows_without_page == ["w9/lost.png"] and len(summary.pages_without_row) == 5
 
 

@@ -7,7 +7,7 @@ import torch
 
 from wrlib.pages.ink import BlankPage
 from wrlib.retrieval.dense import DenseRetriever, load_dense
-from wrlib.search import indexing, open_index, update_index, upgrading
+from wrlib.search import open_index, update_index, upgrading
 
 
 def as_format_1(index):
@@ -73,10 +73,11 @@ def test_an_upgrade_killed_between_database_and_model_is_whole(scans, index, tin
     with pytest.raises(KeyboardInterrupt):
         update_index(scans, index, tiny_models[1], upgrade=True)
     assert open_index(index).retriever.fingerprint == load_dense(tiny_models[1]).fingerprint
-    assert indexing.update_index(scans, index).encoded == 0
+    assert update_index(scans, index).encoded == 0
     assert (index / "model.safetensors").read_bytes() == tiny_models[1].read_bytes()
 
 
+@pytest.mark.filterwarnings("ignore:.*broken link")
 def test_an_upgrade_that_would_lose_pages_is_refused(tmp_path, scans, index, tiny_models, fill, on_read):
     def blank(page):
         raise BlankPage("nothing here")

@@ -140,7 +140,7 @@ def _obstacle(place: Path) -> tuple[str, float]:
     if not os.path.exists(place):
         return "is a broken link", -1
     if not place.is_dir():
-        return "", -1
+        return "" if os.access(place, os.R_OK) else "cannot be read", -1
     try:
         entries = os.listdir(place)
     except OSError as error:

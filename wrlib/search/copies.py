@@ -7,7 +7,7 @@ from PIL import Image
 from wrlib.pages.scans import Page, read_scan
 
 SIDE, BLOCKS = 192, 6  # a thumbnail is compared in BLOCKS × BLOCKS parts
-LEAST_CORRELATION = 0.5  # measured: above 0.8 for copies of whole pages, and below 0.2 for other pages
+LEAST_CORRELATION = 0.4  # on real scans, copies mostly exceed 0.9, and other pages reach 0.2
 FAINT = 0.05  # a block with less than this share of a full block's detail is paper, and is not compared
 
 

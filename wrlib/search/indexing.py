@@ -11,8 +11,9 @@ from filelock import FileLock, Timeout
 from wrlib.io.compute import Compute, choose_compute
 from wrlib.io.model_files import MODEL_FILE
 from wrlib.io.outputs import check_writable
-from wrlib.pages.collections import LabelSummary, list_files
+from wrlib.pages.collections import broken_links, list_files
 from wrlib.pages.ink import BLANK
+from wrlib.pages.labelling import LabelSummary, examples
 from wrlib.pages.labels import read_labels
 from wrlib.retrieval.dense import load_dense
 from wrlib.search import store
@@ -63,6 +64,8 @@ def update_index(
     if labels:
         read_labels(Path(labels), required=False)  # a bad one should stop the work before it starts
     _check_place(index)
+    if links := broken_links(folder):
+        warnings.warn(f"{folder}: {len(links):,} broken link(s){examples(links, 10)}", stacklevel=2)
     with _locked(index):
         if not (index / store.DATABASE).exists():
             store.create(index, folder, model, compute)

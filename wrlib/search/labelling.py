@@ -6,7 +6,7 @@ import sqlite3
 import warnings
 from pathlib import Path
 
-from wrlib.pages.collections import LabelSummary, apply_labels, find_label_file
+from wrlib.pages.labelling import LabelSummary, apply_labels, find_label_file
 from wrlib.search import store
 
 
