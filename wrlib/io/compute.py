@@ -72,7 +72,7 @@ def _find_device(name: str) -> torch.device:
     number = name.partition(":")[2]
     if number and int(number) >= (count := torch.cuda.device_count()):
         raise ValueError(f"device is {name}, but PyTorch finds {count} GPU(s), numbered from 0")
-    return torch.device("cuda", int(number or os.environ.get("LOCAL_RANK", 0)))
+    return torch.device("cuda", int(number or os.environ.get("LOCAL_RANK", "0")))
 
 
 def _at_precision(device: torch.device, precision: str) -> Compute:

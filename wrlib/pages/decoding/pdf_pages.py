@@ -63,7 +63,7 @@ def _document(path: Path, number: int) -> Iterator[Any]:
     import pypdfium2
 
     key = path, file_stamp(path), os.getpid()  # a forked process must not share the place in the file
-    document, used = _kept.pop(key, None) or (pypdfium2.PdfDocument(path), 0)
+    document, used = _kept.pop(key) if key in _kept else (pypdfium2.PdfDocument(path), 0)
     while _kept:
         _kept.popitem()[1][0].close()
     try:

@@ -96,7 +96,10 @@ def _match_moved(pages: list[Page], rows: dict[Page, str], spelt: dict[str, list
     if not chosen and not any("/" in _folded(row) for row in used):  # else rows have told its true place
         chosen = [prefix for prefix in found if prefix.rpartition("/")[2] == _folded(folder.name)]
     renamed = (
-        not chosen and not rows and len(found) == 1 and _was_renamed(folder, *typed.values(), spelt, path)
+        not chosen
+        and not rows
+        and len(found) == 1
+        and _was_renamed(folder, next(iter(typed.values())), spelt, path)
     )
     if renamed:
         chosen = list(found)
