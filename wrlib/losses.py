@@ -4,18 +4,20 @@ Each returns its named terms, with the total as "loss". Labels are only compared
 except to the classifier of `cross_entropy`.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import torch
+from pydantic import NonNegativeFloat, PositiveFloat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 Terms = dict[str, Tensor]
 
 
-def infonce(embeddings: Tensor, labels: Tensor, temperature: float = 0.1) -> Terms:
-    """The negative log-likelihood that a row's soft nearest neighbour has its label."""
+def infonce(embeddings: Tensor, labels: Tensor, temperature: PositiveFloat = 0.1) -> Terms:
+    """InfoNCE: the negative log-likelihood that a row's soft nearest neighbour has its label."""
     positive, negative = _pairs(labels)
     logits = _cosines(embeddings) / temperature
     lowest = torch.finfo(logits.dtype).min
@@ -25,8 +27,8 @@ def infonce(embeddings: Tensor, labels: Tensor, temperature: float = 0.1) -> Ter
     return {"loss": torch.where(anchors, among_all - among_positives, 0).sum() / anchors.sum()}
 
 
-def triplet(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -> Terms:
-    """The hinge on squared distances between unit vectors, averaged over the triplets that violate it.
+def triplet(embeddings: Tensor, labels: Tensor, margin: NonNegativeFloat = 0.2) -> Terms:
+    """Triplet loss: the hinge on squared distances between unit vectors, averaged over the triplets that violate it.
 
     Averaging over all triplets would let the easy ones, soon nearly all, shrink the gradient to nothing.
     """
@@ -49,7 +51,7 @@ def triplet(embeddings: Tensor, labels: Tensor, margin: float = 0.2) -> Terms:
 def vicreg(
     embeddings: Tensor, labels: Tensor | None = None, weights: tuple[float, float, float] = (25.0, 25.0, 1.0)
 ) -> Terms:
-    """Invariance, variance and covariance (Bardes et al. 2022). The labels are never read.
+    """VICReg: invariance, variance and covariance (Bardes et al. 2022). The labels are never read.
 
     The two views' variance terms are averaged, as in the authors' code; their paper adds them.
     """
@@ -71,9 +73,13 @@ def vicreg(
 
 
 def cross_entropy(
-    embeddings: Tensor, labels: Tensor, classifier: Tensor, centres: Tensor, centre_weight: float = 0.1
+    embeddings: Tensor,
+    labels: Tensor,
+    classifier: Tensor,
+    centres: Tensor,
+    centre_weight: NonNegativeFloat = 0.1,
 ) -> Terms:
-    """Softmax over the writers, without bias, plus the mean squared offset from the writer's centre."""
+    """Softmax over the writers, without bias, plus centre loss: the mean squared offset from the writer's centre."""
     terms = {
         "classification": F.cross_entropy(F.linear(embeddings, classifier).float(), labels),
         "centre": F.mse_loss(embeddings.float(), centres[labels]),
@@ -84,13 +90,14 @@ def cross_entropy(
 class CrossEntropy(nn.Module):
     """`cross_entropy` with the two matrices that it learns."""
 
-    def __init__(self, dimensions: int, writers: int) -> None:
+    def __init__(self, dimensions: int, writers: int, centre_weight: NonNegativeFloat = 0.1) -> None:
         super().__init__()
+        self.centre_weight = centre_weight
         self.classifier = nn.Parameter(torch.randn(writers, dimensions) / dimensions**0.5)
         self.centres = nn.Parameter(torch.zeros(writers, dimensions))
 
     def forward(self, embeddings: Tensor, labels: Tensor) -> Terms:
-        return cross_entropy(embeddings, labels, self.classifier, self.centres)
+        return cross_entropy(embeddings, labels, self.classifier, self.centres, self.centre_weight)
 
 
 # A function is used as it is; a class is built with (dimensions, writers). Mixed InfoNCE differs from
@@ -102,6 +109,13 @@ LOSSES: dict[str, Callable[..., Any]] = {
     "mixed_infonce": infonce,
     "triplet": triplet,
 }
+
+
+def build_loss(loss: Any, dimensions: int, writers: int, settings: Mapping[str, Any] | None = None) -> Any:
+    """A function `(embeddings, labels)` with its own `settings`, such as a margin, filled in."""
+    if isinstance(loss, type):
+        return loss(dimensions, writers, **settings or {})
+    return partial(loss, **settings) if settings else loss
 
 
 def _cosines(embeddings: Tensor) -> Tensor:

@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
+import timm
 import torch
 import torchvision
 
 from wrlib.io.compute import choose_compute
 from wrlib.models.classifiers import Classifier
-from wrlib.models.pretrained import WeightsUnavailable
+from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name
 from wrlib.models.segmenters import Segmenter
 from wrlib.pages.label_images import BLUES
 from wrlib.retrieval.prediction import label_page, load_network, mean_outputs, save_network
@@ -85,3 +86,23 @@ def test_training_never_goes_on_from_random_weights(tmp_path):
         Classifier("resnet18", 2).start_from(str(tmp_path / "part.pth"), *PLAIN)
     with pytest.raises(ValueError, match="299"):
         Classifier("inception_v3", 2, 224)
+
+
+@pytest.mark.parametrize(
+    ("network", "side"), [("vit_tiny_patch16_224", 96), ("vit_small_patch14_dinov2", 56)]
+)
+def test_a_vision_transformer_takes_any_side_with_weights_of_another(network, side, tmp_path):
+    stock = timm.create_model(network, img_size=224)
+    torch.save(stock.state_dict(), tmp_path / "w.pth")
+    model = Classifier(network, 3, side).start_from(str(tmp_path / "w.pth"), *PLAIN)
+    stock.set_input_size((side, side))
+    pictures = torch.rand(2, 3, side, side)
+    with torch.no_grad():
+        torch.testing.assert_close(model.body.forward_features(pictures), stock.forward_features(pictures))
+        assert model(pictures.permute(0, 2, 3, 1)).shape == (2, 3)
+
+
+def test_imagenet_means_torchvisions_weights_for_the_papers_networks():
+    for network in ("vgg19_bn", "inception_v3", "resnet152", "densenet121"):
+        assert imagenet_hub_name(network) == f"timm/{network}.tv_in1k"
+    assert imagenet_hub_name("resnet18") == "timm/resnet18.a1_in1k"

@@ -5,6 +5,7 @@ One with a `fit(features, seed)` method is given training features before traini
 """
 
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 from torch import nn
@@ -25,5 +26,10 @@ AGGREGATORS: dict[str, type[nn.Module]] = {
 
 def build_aggregator(kind: type[nn.Module], **settings: Any) -> nn.Module:
     """Give the class those settings (`features`, `layers`, ...) that its constructor names."""
-    named = inspect.signature(kind.__init__).parameters
-    return kind(**{name: value for name, value in settings.items() if name in named})
+    return kind(**named_by(kind, settings))
+
+
+def named_by(kind: type, offered: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of the offered arguments that the class's constructor names."""
+    named = inspect.signature(kind.__init__).parameters  # type: ignore[misc]
+    return {name: value for name, value in offered.items() if name in named}

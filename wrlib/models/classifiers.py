@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wrlib.models.pretrained import load_pretrained
+from wrlib.models.timm_networks import load_all_but_heads, timm_network
 
 SMALL_CNN = "cnn3"
 OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # their last layers need exactly this input
@@ -19,7 +19,7 @@ def network_names() -> list[str]:
 
 
 def input_side(network: str, side: int) -> int:
-    """A `side` of 0 stands for the network's usual one."""
+    """A `side` of 0 stands for 224 pixels, or for the only size that the network takes."""
     own = OWN_SIDES.get(network)
     if own and side and side != own:
         raise ValueError(f"side is {side}, but {network} needs {own} pixels: set side to {own} or 0")
@@ -38,7 +38,12 @@ class Classifier(nn.Module):
         self.settings = {"network": network, "outputs": outputs, "side": self.side}
         self.register_buffer("mean", torch.zeros(3))
         self.register_buffer("deviation", torch.ones(3))
-        self.body: Any = _small_cnn(outputs) if network == SMALL_CNN else _from_timm(network, outputs)
+        auxiliary = {"aux_logits": True} if network == "inception_v3" else {}
+        self.body: Any = (
+            _small_cnn(outputs)
+            if network == SMALL_CNN
+            else timm_network(network, outputs, self.side, **auxiliary)
+        )
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, pictures: Tensor) -> Tensor:
@@ -57,17 +62,8 @@ class Classifier(nn.Module):
         if weights != "scratch":
             if self.network == SMALL_CNN:
                 raise ValueError(f"{SMALL_CNN} has no pre-trained weights: set weights to scratch")
-            head = self.body.pretrained_cfg["classifier"]
-            heads = [head] if isinstance(head, str) else list(head)
-            load_pretrained(self.body, self.network, weights, (*heads, "AuxLogits.fc"))
+            load_all_but_heads(self.body, self.network, weights)
         return self
-
-
-def _from_timm(network: str, outputs: int) -> nn.Module:
-    import timm
-
-    auxiliary: dict[str, Any] = {"aux_logits": True} if network == "inception_v3" else {}
-    return timm.create_model(network, num_classes=outputs, **auxiliary)
 
 
 def _small_cnn(outputs: int) -> nn.Module:

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from wrlib.models.pretrained import copy_weights
+
 
 class PatchEncoder(nn.Module):
     """Patches (N, 32, 32), 1 for ink, to features (N, `features`). ResNet-18 proper has `width` 64."""
@@ -37,18 +39,8 @@ class PatchEncoder(nn.Module):
 
     def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
         """Take all but the last layer from a stock ResNet-18, whose three input channels become one."""
-        own = {name: tensor for name, tensor in self.state_dict().items() if not name.startswith("project.")}
-        for name, target in own.items():
-            if name.endswith("num_batches_tracked"):
-                continue
-            if name not in state or len(state[name]) != len(target):
-                raise ValueError(
-                    f"weights do not fit a ResNet-18 of width {len(self.conv1.weight)}: see {name}"
-                )
-            source = state[name].sum(1, keepdim=True) if name == "conv1.weight" else state[name]
-            if source.ndim == 4 and (side := target.shape[-1]) < source.shape[-1]:
-                source = source[:, :, 1 : 1 + side, 1 : 1 + side]
-            target.copy_(source)
+        described = f"a ResNet-18 of width {len(self.conv1.weight)}"
+        copy_weights(self, state, described, skip=["project"], cut=_kept_taps)
 
     def _stem(self, patches: Tensor) -> Tensor:
         """conv1, bn1, ReLU and max pooling, with a single pass over their large 16 × 16 map."""
@@ -86,6 +78,13 @@ class PatchEncoder(nn.Module):
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
         return mean, variance
+
+
+def _kept_taps(source: Tensor, target: Tensor) -> Tensor:
+    """Of a 3 × 3 kernel, the taps that `_Convolution` keeps on maps of one or two pixels."""
+    if source.ndim == 4 and (side := target.shape[-1]) < source.shape[-1]:
+        return source[:, :, 1 : 1 + side, 1 : 1 + side]
+    return source
 
 
 @cache

@@ -1,11 +1,16 @@
-"""ImageNet weights, from the Hugging Face hub or from a file."""
+"""Pre-trained weights: fetch them from the Hugging Face hub or a file, and copy them into a network."""
 
+import inspect
 import re
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
 from torch import Tensor, nn
+
+# Studer et al. used torchvision's first weights. For these networks timm's default is a later recipe.
+PAPER_WEIGHTS = {"resnet152": "timm/resnet152.tv_in1k", "densenet121": "timm/densenet121.tv_in1k"}
 
 
 class WeightsUnavailable(OSError):
@@ -13,13 +18,13 @@ class WeightsUnavailable(OSError):
 
 
 def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
-    """`weights` is "imagenet" (timm's default for `network`), a hub name, or a local file."""
+    """`weights` is "imagenet" (see `imagenet_hub_name`), a hub name, or a local file."""
     try:
         path = Path(weights)
         if not path.is_file():
             from huggingface_hub import hf_hub_download
 
-            name = _default_hub_name(network) if weights == "imagenet" else weights
+            name = imagenet_hub_name(network) if weights == "imagenet" else weights
             path = Path(hf_hub_download(name, "model.safetensors"))
         if path.suffix == ".safetensors":
             return load_file(path)
@@ -31,29 +36,57 @@ def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
         ) from error
 
 
+def imagenet_hub_name(network: str) -> str:
+    """What "imagenet" stands for: the weights that Studer et al. used, or else timm's default."""
+    from timm.models import get_pretrained_cfg
+
+    config = get_pretrained_cfg(network)
+    if config is None or not config.hf_hub_id:
+        raise WeightsUnavailable(f"timm lists no weights for {network}")
+    return PAPER_WEIGHTS.get(network, config.hf_hub_id)
+
+
+def copy_weights(
+    module: nn.Module,
+    state: Mapping[str, Tensor],
+    described: str,
+    skip: Sequence[str] = (),
+    cut: Callable[[Tensor, Tensor], Tensor] | None = None,
+) -> None:
+    """Fill every layer of `module` but those in `skip` from the tensors of the same names in `state`.
+
+    A convolution over one channel takes the sum of the three colour kernels. `cut(source, target)` picks the
+    part of a larger tensor that is wanted. `described` names the module in the error for weights that do not fit.
+    """
+    for name, target in module.state_dict().items():
+        if name.endswith("num_batches_tracked") or name.rpartition(".")[0] in skip:
+            continue
+        source = state.get(name)
+        if source is not None and source.ndim == target.ndim:
+            if source.ndim == 4 and (source.shape[1], target.shape[1]) == (3, 1):
+                source = source.sum(1, keepdim=True)
+            source = cut(source, target) if cut else source
+        if source is None or source.numel() != target.numel():
+            raise ValueError(f"the weights do not fit {described}: {name} is missing or has another size")
+        target.copy_(source.reshape(target.shape))  # timm's VGG holds its linear layers as convolutions
+
+
+def first_channels(source: Tensor, target: Tensor) -> Tensor:
+    """A `cut` for `copy_weights`: a narrower network takes the first channels of each layer."""
+    return source[tuple(map(slice, target.shape[:2]))]
+
+
 def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[str, ...] = ()) -> None:
     """Fill all of one of timm's networks but its `heads`, from timm's or torchvision's weights."""
     state = {_timm_name(name, network): value for name, value in pretrained_state(network, weights).items()}
-    for name, target in module.state_dict().items():
-        if name.endswith("num_batches_tracked") or name.rpartition(".")[0] in heads:
-            continue
-        if name not in state or state[name].numel() != target.numel():
-            raise ValueError(
-                f"weights = {weights!r} do not fit {network}: {name} is missing or has another size"
-            )
-        target.copy_(state[name].view(target.shape))
+    if getattr(module, "pretrained_cfg", {}).get("fixed_input_size"):
+        # timm's own converter resamples position embeddings to the input size that the network was built for.
+        convert = getattr(inspect.getmodule(type(module)), "checkpoint_filter_fn", None)
+        state = convert(state, module) if convert else state
+    copy_weights(module, state, f"{network} (weights = {weights!r})", heads)
 
 
 def _timm_name(name: str, network: str) -> str:
     if network.startswith("vgg"):
         return name.replace("classifier.0.", "pre_logits.fc1.").replace("classifier.3.", "pre_logits.fc2.")
     return re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", name)  # as old DenseNet files spell it
-
-
-def _default_hub_name(network: str) -> str:
-    from timm.models import get_pretrained_cfg
-
-    config = get_pretrained_cfg(network)
-    if config is None or not config.hf_hub_id:
-        raise LookupError("timm lists no weights for this network")
-    return config.hf_hub_id

@@ -1,5 +1,7 @@
 """The first stage of NetRVLAD (Peer et al. 2023): single patches, labelled by their cluster of SIFT descriptors."""
 
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor, nn
@@ -12,11 +14,14 @@ from wrlib.training.distributed import gather
 
 
 class ClusterTask(nn.Module):
-    """`patches` (N, 3) gives the page, the keypoint and the cluster of each patch."""
+    """`patches` (N, 3) gives the page, the keypoint and the cluster of each patch. `settings` go to `triplet`."""
 
-    def __init__(self, model: PatchModel, bank: PatchBank, patches: np.ndarray, pairs: int) -> None:
+    def __init__(
+        self, model: PatchModel, bank: PatchBank, patches: np.ndarray, pairs: int, **settings: Any
+    ) -> None:
         super().__init__()
         self.model, self.bank, self.patches, self.pairs = model, bank, patches, pairs
+        self.settings = settings
         self.views = Views(patches[:, 2].tolist())
 
     def batch(self, step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -27,4 +32,4 @@ class ClusterTask(nn.Module):
     def forward(self, batch: tuple[Tensor, Tensor]) -> Terms:
         patches, clusters = batch
         encodings = self.model(patches, torch.ones(len(patches), 1, dtype=torch.bool, device=patches.device))
-        return triplet(gather(encodings), gather(clusters))
+        return triplet(gather(encodings), gather(clusters), **self.settings)

@@ -1,4 +1,4 @@
-"""One run as several processes under torchrun. Alone, each function here does nothing."""
+"""Data-parallel training under torchrun. With a single process, each function here does nothing."""
 
 import os
 

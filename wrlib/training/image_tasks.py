@@ -30,7 +30,10 @@ class ImageTask(nn.Module):
 
 
 class ClassTask(ImageTask):
-    """Epochs follow one another without a gap, so that no batch is short. `balance` weighs by 1 / class size."""
+    """Classification by cross-entropy. `balance` weighs each class by 1 / its size.
+
+    Epochs follow one another without a gap, so that no batch is short.
+    """
 
     model: Classifier
     class_weights: Tensor
@@ -69,15 +72,20 @@ class ClassTask(ImageTask):
 
 
 class TripletTask(ImageTask):
-    """Every step draws new triplets of crops, and every writer alike. Distances are Euclidean and unscaled."""
+    """Triplet loss on unnormalised Euclidean distances. Each step draws new crops, with writers drawn uniformly."""
 
     model: Classifier
 
     def __init__(
-        self, model: Classifier, pictures: Pictures, writers: Sequence[str], batch_size: int
+        self,
+        model: Classifier,
+        pictures: Pictures,
+        writers: Sequence[str],
+        batch_size: int,
+        margin: float = TRIPLET_MARGIN,
     ) -> None:
         super().__init__(model, batch_size)
-        self.pictures, self.views = pictures, Views(writers)
+        self.pictures, self.views, self.margin = pictures, Views(writers), margin
 
     def batch(self, step: int, rng: np.random.Generator) -> Tensor:
         return self.pictures.random_views(self.views.triplets(self.batch_size, rng).ravel(), rng).to(
@@ -86,14 +94,14 @@ class TripletTask(ImageTask):
 
     def forward(self, crops: Tensor) -> Terms:
         losses = [
-            weight * F.triplet_margin_loss(rows[0::3], rows[1::3], rows[2::3], TRIPLET_MARGIN)
+            weight * F.triplet_margin_loss(rows[0::3], rows[1::3], rows[2::3], self.margin)
             for weight, rows in self.model.heads(crops)
         ]
         return {"loss": torch.stack(losses).sum()}
 
 
 class PixelTask(ImageTask):
-    """`sheets` are pages (H, W, 4) with their classes as the fourth channel."""
+    """Segmentation by cross-entropy on random crops. `sheets` are pages (H, W, 4): RGB, and the classes."""
 
     def __init__(self, model: Segmenter, sheets: Sequence[np.ndarray], batch_size: int) -> None:
         super().__init__(model, batch_size)

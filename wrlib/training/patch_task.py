@@ -1,5 +1,6 @@
 """Training an encoder and an aggregator end to end, on pairs of patch subsets."""
 
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wrlib.io.plugins import resolve
-from wrlib.losses import LOSSES, Terms
+from wrlib.losses import LOSSES, Terms, build_loss
 from wrlib.models.patch_model import PatchModel
 from wrlib.sampling.morphology import dilate, erode
 from wrlib.sampling.patches import PatchBank
@@ -37,6 +38,7 @@ class PatchTask(nn.Module):
 
     `model` must be initialised. `loss` is a name or `(embeddings, labels) -> terms or a scalar`. `views` names a
     sampler of `Views`. `erosion` and `dilation` are the chances that a view's ink is thinned or thickened.
+    `loss_settings` are further arguments of the loss.
     """
 
     def __init__(
@@ -49,6 +51,7 @@ class PatchTask(nn.Module):
         views: str = "auto",
         erosion: float = 0.0,
         dilation: float = 0.0,
+        loss_settings: Mapping[str, Any] | None = None,
     ) -> None:
         super().__init__()
         self.model, self.bank, self.pairs, self.patches = model, bank, pairs, patches
@@ -70,9 +73,8 @@ class PatchTask(nn.Module):
             nn.ReLU(),
             nn.Linear(HEAD_WIDTH, HEAD_WIDTH),
         )
-        loss = resolve(loss, LOSSES)
         classes = sampler.pages if views == "page" else sampler.writers
-        self.loss = loss(HEAD_WIDTH, classes) if isinstance(loss, type) else loss
+        self.loss = build_loss(resolve(loss, LOSSES), HEAD_WIDTH, classes, loss_settings)
 
     def batch(self, step: int, rng: np.random.Generator) -> PatchBatch:
         halves, labels = self.sample(self.pairs, rng)

@@ -27,7 +27,7 @@ def neighbour_divergence(embeddings: Tensor, reference: Tensor, temperature: flo
 
 
 class ImitationTask(PatchTask):
-    """Adds `kl_weight` times the divergence from the neighbours that `reference` sees in the same batch."""
+    """Distillation: adds `kl_weight` times the `neighbour_divergence` from `reference` on the same batch."""
 
     def __init__(self, *task: Any, reference: PatchModel, kl_weight: float, **settings: Any) -> None:
         super().__init__(*task, **settings)

@@ -1,0 +1,35 @@
+"""Networks of the timm library, by name and for any input size that they allow."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from wrlib.models.pretrained import load_pretrained
+
+
+def timm_network(name: str, outputs: int, side: int, **settings: Any) -> Any:
+    """A network with random weights, from pictures (N, channels, side, side) to (N, `outputs`)."""
+    import timm
+
+    if ":" in name or not timm.is_model(name):  # with a prefix such as `hf-hub:`, timm would download
+        raise ValueError(f"{name!r} is not one of timm's networks")
+    config = timm.get_pretrained_cfg(name)
+    if config and config.fixed_input_size and config.input_size[-1] != side:
+        settings["img_size"] = side  # vision transformers are built for one size
+    return timm.create_model(name, num_classes=outputs, **settings)
+
+
+def load_all_but_heads(network: Any, name: str, weights: str) -> None:
+    head = network.pretrained_cfg["classifier"]
+    load_pretrained(network, name, weights, (*([head] if isinstance(head, str) else head), "AuxLogits.fc"))
+
+
+class TimmEncoder(nn.Module):
+    """One of timm's networks as a patch encoder: patches (N, 32, 32) to features (N, `features`)."""
+
+    def __init__(self, name: str, features: int) -> None:
+        super().__init__()
+        self.name, self.body = name, timm_network(name, features, 32, in_chans=1)
+
+    def forward(self, patches: Tensor) -> Tensor:
+        return self.body(patches[:, None])
