@@ -3,6 +3,8 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -11,20 +13,12 @@ from wrlib.datasets import kmnist
 from wrlib.datasets.clamm import read_clamm
 from wrlib.datasets.class_folders import Labelled, read_class_folder
 from wrlib.datasets.hands import hands_by_century
+from wrlib.datasets.named_sets import Source, find_source
 from wrlib.datasets.synthetic.tasks import script_folder, tasks_fingerprint
-from wrlib.io.download import data_root, find_folder
+from wrlib.io.download import data_root
 from wrlib.io.files import content_hash
 from wrlib.pages.scans import Page, read_scan
 
-CLASS_SETS = (
-    "digits",
-    "kmnist",
-    "kmnist-test",
-    "clamm-script",
-    "clamm-date",
-    "hands-century",
-    "synthetic-scripts",
-)
 HELD_OUT = 0.2  # the share of each class that becomes a validation or test split, where there is none
 SMALL_SIDE = 128  # pixels: up to here an image is a character or a word, and beyond it a page
 
@@ -45,6 +39,9 @@ class Split(NamedTuple):
             members = rng.permutation(np.flatnonzero(self.labels == label))
             chosen[members[: max(1, round(share * len(members)))]] = True
         return self.take(~chosen), self.take(chosen)
+
+
+Classes = tuple[list[str], dict[str, Split]]  # the names of the classes, and the images by split
 
 
 @dataclass(frozen=True)
@@ -70,7 +67,8 @@ class ClassData:
 
 
 def load_class_set(name: str) -> ClassData:
-    title, classes, splits = _read(name)
+    source = find_source(name, _NAMED, _read_folder)
+    classes, splits = source.read()
     if len(classes) < 2:
         raise ValueError(f"{name}: classification needs two classes, and there is only {classes}")
     if "all" in splits:
@@ -82,12 +80,12 @@ def load_class_set(name: str) -> ClassData:
             f"{name}: no image of the class {classes[unseen[0]]!r} is left to train on. "
             "Each class needs one to train on, one to validate and one to test"
         )
-    return ClassData(title, classes, splits["train"], splits["validation"], splits["test"])
+    return ClassData(source.title, classes, splits["train"], splits["validation"], splits["test"])
 
 
 def class_set_fingerprint(name: str) -> str:
-    if name == "synthetic-scripts":
-        return tasks_fingerprint(name)
+    if recipe := find_source(name, _NAMED, _read_folder).recipe:
+        return recipe
     data, digest = load_class_set(name), hashlib.sha256()
     for images, labels in (data.train, data.validation, data.test):
         in_memory = isinstance(images, np.ndarray)
@@ -98,32 +96,28 @@ def class_set_fingerprint(name: str) -> str:
     return digest.hexdigest()
 
 
-def _read(name: str) -> tuple[str, list[str], dict[str, Split]]:
-    if name == "digits":
-        from sklearn.datasets import load_digits
+def _read_digits() -> Classes:
+    from sklearn.datasets import load_digits
 
-        digits = load_digits()
-        images = (digits.images * 255 / 16).astype(np.uint8)
-        return "scikit-learn's digits", list("0123456789"), {"all": Split(images, digits.target)}
-    if name == "kmnist":
-        parts = {split: Split(*kmnist.read_kmnist(data_root(), split)) for split in ("train", "test")}
-        return "KMNIST", kmnist.CLASSES, parts
-    if name == "kmnist-test":
-        everything = Split(*kmnist.read_kmnist(data_root(), "test"))
-        return "KMNIST's official test set alone, split anew", kmnist.CLASSES, {"all": everything}
-    if name in ("clamm-script", "clamm-date"):
-        task = name.removeprefix("clamm-")
-        train, test = read_clamm(data_root(), task)
-        return f"CLaMM 2017 by {task}", *_numbered({"train": train, "test": test})
-    if name == "hands-century":
-        return "hands (real manuscripts) by century", *_numbered(hands_by_century(data_root()))
-    if name == "synthetic-scripts":
-        return "synthetic scripts", *_numbered(read_class_folder(script_folder()))
-    folder = find_folder(name, CLASS_SETS)
-    return folder.resolve().name, *_numbered(read_class_folder(folder))
+    digits = load_digits()
+    return list("0123456789"), {"all": Split((digits.images * 255 / 16).astype(np.uint8), digits.target)}
 
 
-def _numbered(splits: dict[str, Labelled]) -> tuple[list[str], dict[str, Split]]:
+def _read_kmnist(**official_parts: str) -> Classes:
+    splits = {split: Split(*kmnist.read_kmnist(data_root(), part)) for split, part in official_parts.items()}
+    return kmnist.CLASSES, splits
+
+
+def _read_clamm(task: str) -> Classes:
+    train, test = read_clamm(data_root(), task)
+    return _numbered({"train": train, "test": test})
+
+
+def _read_folder(folder: Path) -> Classes:
+    return _numbered(read_class_folder(folder))
+
+
+def _numbered(splits: dict[str, Labelled]) -> Classes:
     """One order of classes for all splits, with numbers in the order of their values."""
     names = {name for labelled in splits.values() for name in labelled.values()}
     classes = sorted(names, key=lambda name: name.zfill(20) if name.isdecimal() else name)
@@ -132,3 +126,19 @@ def _numbered(splits: dict[str, Labelled]) -> tuple[list[str], dict[str, Split]]
         split: Split(list(labelled), np.array([numbers[name] for name in labelled.values()], np.int64))
         for split, labelled in splits.items()
     }
+
+
+_NAMED: dict[str, Source[Classes]] = {
+    "digits": Source("scikit-learn's digits", _read_digits),
+    "kmnist": Source("KMNIST", partial(_read_kmnist, train="train", test="test")),
+    "kmnist-test": Source("KMNIST's official test set alone, split anew", partial(_read_kmnist, all="test")),
+    "clamm-script": Source("CLaMM 2017 by script", partial(_read_clamm, "script")),
+    "clamm-date": Source("CLaMM 2017 by date", partial(_read_clamm, "date")),
+    "hands-century": Source(
+        "hands (real manuscripts) by century", lambda: _numbered(hands_by_century(data_root()))
+    ),
+    "synthetic-scripts": Source(
+        "synthetic scripts", lambda: _read_folder(script_folder()), tasks_fingerprint("synthetic-scripts")
+    ),
+}
+CLASS_SETS = tuple(_NAMED)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,8 +11,9 @@ import cv2
 import numpy as np
 
 from wrlib.datasets.hisdb import KINDS, MANUSCRIPTS, hisdb_folder
+from wrlib.datasets.named_sets import Source, find_source
 from wrlib.datasets.synthetic.tasks import layout_folder, tasks_fingerprint
-from wrlib.io.download import data_root, find_folder
+from wrlib.io.download import data_root
 from wrlib.io.files import folders_hash
 from wrlib.pages.collections import list_pages
 from wrlib.pages.label_images import classes_from_labels, read_label_image
@@ -44,16 +46,16 @@ class LayoutData:
 
 
 def load_layout_set(name: str, test_split: str = "public-test") -> LayoutData:
-    title, folder = _locate(name)
+    source = _source(name)
+    title, folder = source.title, source.read()
     train, validation, test = (_pairs(folder, split) for split in ("training", "validation", test_split))
     counts = f"{len(train)} training, {len(validation)} validation and {len(test)} {test_split} pages"
     return LayoutData(f"{title}: {counts}", train, validation, test)
 
 
 def layout_set_fingerprint(name: str) -> str:
-    if name == "synthetic-layout":
-        return tasks_fingerprint(name)
-    return folders_hash(*(_locate(name)[1] / kind for kind in KINDS))
+    source = _source(name)
+    return source.recipe or folders_hash(*(source.read() / kind for kind in KINDS))
 
 
 def training_sheets(
@@ -73,13 +75,12 @@ def training_sheets(
     return sheets
 
 
-def _locate(name: str) -> tuple[str, Path]:
-    if name == "synthetic-layout":
-        return "synthetic pages", layout_folder()
-    if manuscript := HISDB.get(name.lower()):
-        return f"DIVA-HisDB {manuscript}", hisdb_folder(data_root(), manuscript)
-    folder = find_folder(name, LAYOUT_SETS)
-    return folder.resolve().name, folder
+def _source(name: str) -> Source[Path]:
+    named = {n: Source(f"DIVA-HisDB {m}", partial(hisdb_folder, data_root(), m)) for n, m in HISDB.items()}
+    named["synthetic-layout"] = Source(
+        "synthetic pages", layout_folder, tasks_fingerprint("synthetic-layout")
+    )
+    return find_source(name.lower() if name.lower() in HISDB else name, named, Path)
 
 
 def _pairs(folder: Path, split: str) -> list[LabelledPage]:

@@ -3,9 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from wrlib.datasets.historical_wi import PARTS, historical_wi_folders
+from wrlib.datasets.named_sets import Source, find_source
 from wrlib.datasets.synthetic.sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
 from wrlib.io.download import data_root, find_folder
 from wrlib.io.files import content_hash
@@ -35,7 +37,12 @@ class WriterData:
 
 def load_writer_set(name: str, validation_share: float = 0.2, fold: int = 0) -> WriterData:
     """`validation_share` of the training writers are held out; each `fold` holds out others."""
-    title, splits = _read_splits(name)
+    source = _source(name)
+    title, splits = source.title, source.read()
+    if name in HISTORICAL_WI and [*map(len, splits[""])] != [
+        part.pages for part in PARTS[HISTORICAL_WI[name]]
+    ]:
+        title += " (not the official number of pages)"
     train, held_out = split_by_writer(splits[""][0], validation_share, fold)
     if validation_share and not _has_queries(held_out):
         raise ValueError(
@@ -56,9 +63,8 @@ def load_writer_set(name: str, validation_share: float = 0.2, fold: int = 0) -> 
 
 def writer_set_fingerprint(name: str) -> str:
     """A hash of the pages that the set uses and of their writers, wherever they lie."""
-    if name in SYNTHETIC_SETS:
-        return synthetic_fingerprint(name)
-    return _fingerprint([pages for pair in _read_splits(name)[1].values() for pages in pair])
+    source = _source(name)
+    return source.recipe or _fingerprint([pages for pair in source.read().values() for pages in pair])
 
 
 def first_writers(pages: Sequence[Page], count: int) -> list[Page]:
@@ -85,6 +91,7 @@ def page_set_fingerprint(name: str) -> str:
 
 
 def page_set(name: str) -> list[Page]:
+    """Pages that need no writers: a named set's training pages, or all of a folder's."""
     if name in WRITER_SETS:
         return load_writer_set(name).train
     return read_collection(find_folder(name, WRITER_SETS), writers_required=False)
@@ -97,23 +104,32 @@ def _fingerprint(collections: Sequence[Sequence[Page]]) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 
 
-def _read_splits(name: str) -> tuple[str, Splits]:
-    """The set's title and its pages."""
-    if name in SYNTHETIC_SETS:
-        return "synthetic handwriting", {"": _read_own(synthetic_folder(name))}
-    if name in HANDS:
-        folders = {prefix: data_root() / "hands" / folder for prefix, folder in HANDS[name].items()}
-        for folder in folders.values():
-            if not folder.is_dir():
-                raise FileNotFoundError(f"{folder} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
-        return f"{name} (real manuscripts)", {prefix: _read_own(f) for prefix, f in folders.items()}
-    if name in HISTORICAL_WI:
-        # Its two parts number their writers separately, so an id in both is not a shared writer.
-        train, test = map(read_collection, historical_wi_folders(data_root(), HISTORICAL_WI[name]))
-        whole = [len(train), len(test)] == [part.pages for part in PARTS[HISTORICAL_WI[name]]]
-        return name if whole else f"{name} (not the official number of pages)", {"": (train, test)}
-    folder = find_folder(name, WRITER_SETS)
-    return folder.resolve().name, {"": _read_own(folder)}
+def _source(name: str) -> Source[Splits]:
+    named = {
+        n: Source("synthetic handwriting", partial(_read_synthetic, n), synthetic_fingerprint(n))
+        for n in SYNTHETIC_SETS
+    }
+    named |= {n: Source(f"{n} (real manuscripts)", partial(_read_hands, HANDS[n])) for n in HANDS}
+    named |= {n: Source(n, partial(_read_historical_wi, HISTORICAL_WI[n])) for n in HISTORICAL_WI}
+    return find_source(name, named, lambda folder: {"": _read_own(folder)})
+
+
+def _read_synthetic(name: str) -> Splits:
+    return {"": _read_own(synthetic_folder(name))}
+
+
+def _read_hands(subfolders: dict[str, str]) -> Splits:
+    folders = {prefix: data_root() / "hands" / folder for prefix, folder in subfolders.items()}
+    for folder in folders.values():
+        if not folder.is_dir():
+            raise FileNotFoundError(f"{folder} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
+    return {prefix: _read_own(folder) for prefix, folder in folders.items()}
+
+
+def _read_historical_wi(colour: bool) -> Splits:
+    # Its two parts number their writers separately, so an id in both is not a shared writer.
+    train, test = map(read_collection, historical_wi_folders(data_root(), colour))
+    return {"": (train, test)}
 
 
 def _read_own(folder: Path) -> tuple[list[Page], list[Page]]:
