@@ -20,10 +20,10 @@ grids:
   controls: {notebook: controls}
   sift_vlad: {notebook: sift_vlad}
   netrvlad: {notebook: netrvlad}
-  layers: {like: main, aggregator: transformer, layers: 1}
-  erosion: {like: main, aggregator: transformer, erosion: 0.1}
-  rezero: {like: main, aggregator: transformer, rezero: true}
-  train_writers: {like: main, aggregator: transformer, train_writers: 8}
+  layers: {like: main, cases: null, aggregator: transformer, layers: 1}
+  erosion: {like: layers, layers: 3, erosion: 0.1}
+  rezero: {like: layers, layers: 3, rezero: true}
+  train_writers: {like: layers, layers: 3, train_writers: 8}
   open_ideas: {notebook: open_ideas, batch_size: 16}
   patch_count: {notebook: patch_count, batch_size: 16}
   writer_or_text: {notebook: writer_or_text, batch_size: 16}

@@ -15,14 +15,14 @@ grids:
     cases: [{pooling: gmp}, {pooling: sum}, {pooling: gmp, exemplar_svm: true}]
   netrvlad: {notebook: netrvlad, pseudo_labels: 1000, batch_size: 2048, learning_rate: 0.0015, seed: 0}
 
-  # Each of these runs has a twin in `main`, with the same seed.
+  # Each of these runs has a matched run in `main`, with the same seed.
   layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2], seed: 0}
   erosion: {like: layers, layers: 3, erosion: 0.1}
   dilation: {like: layers, layers: 3, dilation: 0.1}
   deep: {like: layers, loss: infonce, layers: 6, checkpointing: true}
   rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
 
-  # The rest goes beyond the paper's claims, at the budget of hands-cpu, and has its twins in `short`.
+  # The rest goes beyond the paper's claims, at the budget of hands-cpu, and has its matched runs in `short`.
   short:
     like: main
     loss: infonce

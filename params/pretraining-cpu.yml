@@ -39,7 +39,7 @@ grids:
     batch_size: 16
     steps: 150
 
-  characters_small: {like: characters, network: cnn3, weights: scratch}
+  characters_small: {like: characters, network: cnn3, weights: scratch, side: 32}
   dates_small: {like: dates, network: cnn3, weights: scratch, side: 32, seed: 0}
   scripts_small: {like: scripts, network: cnn3, weights: scratch, side: 32}
   writers_small: {like: writers, network: cnn3, weights: scratch, side: 32, seed: 0}

@@ -1,22 +1,4 @@
-import json
-from pathlib import Path
-
 import pytest
-
-from wrlib.study.grids import identify_runs, parse_settings, plan_runs
-from wrlib.study.local import shares
-from wrlib.study.parameters import read_notebook
-from wrlib.study.shipped import ROOT, find_notebook
-from wrlib.study.study_files import read_study_file
-
-
-@pytest.fixture
-def plan(tmp_path):
-    def planned(text, *settings):
-        (path := tmp_path / "study.yml").write_text(text)
-        return identify_runs(plan_runs(read_study_file(path), path, parse_settings(settings)))
-
-    return planned
 
 
 def grid(values):
@@ -41,6 +23,18 @@ def test_a_rule_yields_to_the_grid_and_beats_shared(plan):
     [
         (grid("agregator: mean"), "Did you mean 'aggregator'"),
         (grid("loss: vicregg"), "Did you mean 'vicreg'"),
+        (grid("steps: 1:30"), "steps = '1:30'"),
+        (grid("steps: 000"), "end of a larger number"),
+        (grid("steps: 1.000"), "decimal point or a separator"),
+        (grid("steps: true"), "expected a number"),
+        (grid("optional: perhaps"), "true or false"),
+        (grid("margin: 1"), "loss.margin"),
+        (grid("loss.margin: 1"), "the loss infonce's setting 'margin' is unknown"),
+        (grid("loss: triplet, loss.margin: wide"), "loss.margin = 'wide'"),
+        (grid("loss.temperature: 0"), "greater than 0"),
+        (grid("aggregator.depth: 1"), "takes no settings"),
+        (grid("aggregator: netvlad, aggregator.clusters: 2"), "notebook's parameter"),
+        ("shared: {loss_settings: {margn: 1}}\n" + grid("loss: triplet"), "Did you mean 'margin'"),
         (grid("steps: -1"), "steps = -1"),
         (grid("seed: 1, seed: 2"), "seed is given twice"),
         (grid(f"seed: {list(range(200))}, steps: {list(range(200))}"), "at most 10,000 runs"),
@@ -54,37 +48,43 @@ def test_mistakes_stop_a_study_before_it_starts(plan, study, cause):
         plan(study)
 
 
-def test_identity_ignores_defaults_and_the_device(plan):
-    plain, spelt_out, other = (plan(grid(v))[0].id for v in ("seed: 0", "width: 8, device: cpu", "seed: 1"))
-    assert plain == spelt_out != other
-
-
-def test_a_notebook_needs_exactly_one_parameters_cell(tmp_path):
-    cell = {"cell_type": "code", "metadata": {}, "source": ['tag = "k=64"']}
-    (path := tmp_path / "n.ipynb").write_text(json.dumps({"cells": [cell]}))
-    with pytest.raises(ValueError, match="exactly one cell"):
-        read_notebook(path)
-    path.write_text(json.dumps({"cells": [cell | {"metadata": {"tags": ["parameters"]}}]}))
-    assert read_notebook(path).defaults == {"tag": "k=64"}
-
-
-@pytest.mark.parametrize("path", sorted(ROOT.glob("params/*.yml")), ids=lambda path: path.stem)
-def test_every_shipped_study_is_valid(path):
-    study = read_study_file(path)
-    assert plan_runs(study, path, {}) and all(find_notebook(name) for name in study.summaries)
-
-
-def test_notebooks_are_committed_clean():
-    for path in ROOT.glob("notebooks/*.ipynb"):
-        notebook = json.loads(Path(path).read_bytes())
-        assert notebook["metadata"]["kernelspec"]["name"] == "python3"
-        assert not any(cell.get("outputs") for cell in notebook["cells"]), path
-
-
-def test_workers_share_out_cores_and_gpus():
-    environments = shares(3, 8, ["4", "5"])
-    assert [(e["OMP_NUM_THREADS"], e["CUDA_VISIBLE_DEVICES"]) for e in environments] == [
-        ("2", "4"),
-        ("3", "5"),
-        ("3", "4"),
+def test_numbers_mean_what_was_typed(plan):
+    runs = plan(grid("seed: [010, 08], steps: 1e3, optional: no"), "patches=012", "learning_rate=2e-3")
+    assert [str(run) for run in runs] == [
+        f"aggregator_loss steps=1000 patches=12 learning_rate=0.002 seed={seed}" for seed in (10, 8)
     ]
+    assert not runs[0].optional
+    assert [run.parameters["weights"] for run in plan(grid("weights: [007, 1.10]"))] == ["007", "1.10"]
+    with pytest.raises(ValueError, match="1,000 may be one number"):
+        plan(grid("seed: 0"), "steps=[1,000]")
+
+
+def test_like_keeps_the_cases_and_overrides_them(plan):
+    study = """grids:
+      a: {notebook: sift_vlad, cases: [{pooling: sum, clusters: 2}, {clusters: 3}]}
+      b: {like: a, seed: 1}
+      c: {like: b, clusters: 4}
+      d: {like: b, cases: [{clusters: 5}]}
+      e: {like: b, cases: null}"""
+    assert [(*run.grids, *map(run.parameters.get, ("pooling", "clusters", "seed"))) for run in plan(study)][
+        2:
+    ] == [
+        ("b", "sum", 2, 1),
+        ("b", "gmp", 3, 1),
+        ("c", "sum", 4, 1),
+        ("c", "gmp", 4, 1),
+        ("d", "gmp", 5, 1),
+        ("e", "gmp", 100, 1),
+    ]
+
+
+def test_a_setting_is_swept_for_the_methods_that_take_it(plan):
+    study = grid("loss: [triplet, infonce, vicreg], loss.margin: [0.2, 0.5], loss.weights: [1, 1, 2]")
+    runs = plan(study, "loss.temperature=5e-2")
+    assert [run.parameters["loss_settings"] for run in runs] == [
+        {},
+        {"margin": 0.5},
+        {"temperature": 0.05},
+        {"weights": [1, 1, 2]},
+    ]
+    assert runs[0].id == plan(grid("loss: triplet"))[0].id

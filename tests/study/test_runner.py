@@ -115,7 +115,9 @@ def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
     assert (undisturbed.folder / "runs/other" / link).samefile(result.with_name("run.ipynb"))
 
 
-def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path):
+def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkeypatch):
+    (too_long_for_a_socket := tmp_path / ("long" * 30)).mkdir()
+    monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))
     grids = "{a: {notebook: toy, trouble: [raise, exit, '']}, b: {notebook: toy, trouble: weights, optional: true}}"
     lab = Lab(tmp_path, grids)
     assert lab.run("--jobs", "2") == 1

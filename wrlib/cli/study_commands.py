@@ -3,7 +3,7 @@
 import argparse
 from pathlib import Path
 
-from wrlib.cli.flags import NewCommand, count
+from wrlib.cli.flags import NewCommand, add_device, count
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -17,6 +17,7 @@ def run(arguments: argparse.Namespace) -> int:
         dry_run=arguments.dry_run,
         gpus_per_run=arguments.gpus_per_run,
         slurm=arguments.slurm,
+        device=arguments.device,
     )
 
 
@@ -49,6 +50,7 @@ def declare(command: NewCommand) -> None:
     add("--dry-run", action="store_true", help="check and list the runs, and start none")
     add("--gpus-per-run", type=count, default=1, metavar="N", help="GPUs that train each run (default 1)")
     add("--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help="use SLURM, with sbatch settings")
+    add_device(add)
 
     add = command(report, "write a study's report again from its results")
     add("folder", type=Path, metavar="DIR", help="the study's folder")

@@ -17,6 +17,9 @@ import psutil
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
 
+# A Unix socket's path may have 103 bytes on macOS, and 30 are needed below the temporary folder.
+LONGEST_TEMPORARY_FOLDER = 70
+
 
 class OwnKernel(AsyncKernelManager):
     """This environment's Python, whatever kernel the notebook names."""
@@ -66,7 +69,8 @@ def follow(owner: int) -> None:
 def main() -> None:
     job = json.loads(sys.argv[1])
     threading.Thread(target=follow, args=(job["owner"],), daemon=True).start()
-    with tempfile.TemporaryDirectory(prefix="wrlib-") as scratch:
+    too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > LONGEST_TEMPORARY_FOLDER
+    with tempfile.TemporaryDirectory(prefix="wrlib-", dir="/tmp" if too_long else None) as scratch:
         try:
             execute(job, Path(scratch))
         except Exception as error:

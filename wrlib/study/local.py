@@ -32,6 +32,8 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Outcom
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     count, processes = torch.cuda.device_count(), jobs[0].processes
     gpus = visible.split(",")[:count] if visible else [str(gpu) for gpu in range(count)]
+    if any(str(job.parameters.get("device")).startswith("cuda:") for job in jobs):
+        gpus = []  # dealing the GPUs out would renumber them
     if 0 < len(gpus) < processes:
         raise ValueError(f"--gpus-per-run is {processes}, but this machine has {len(gpus)}")
     waiting: queue.SimpleQueue[tuple[Job, bool]] = queue.SimpleQueue()

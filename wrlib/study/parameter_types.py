@@ -1,4 +1,4 @@
-"""The kinds of value that a notebook's parameters take, written as their annotations.
+"""The types of value that a notebook's parameters take, written as their annotations.
 
 Notebooks import them by name, since papermill does not recognise a parameter whose annotation has a dot.
 
@@ -6,19 +6,23 @@ Data sets, weights and code are marked with `Content`: a run's identity holds wh
 Imports wait until a value is checked, so that summary notebooks start without PyTorch.
 """
 
-import inspect
+import os
 import pkgutil
+import re
 from collections.abc import Callable
-from pathlib import Path
+from pathlib import Path  # noqa: F401 (a notebook's annotations may use it)
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
 from wrlib.io.choices import not_among
-from wrlib.io.files import content_hash
+from wrlib.io.plugins import is_plugin, resolve
+from wrlib.study import contents
 
 
 class Content(NamedTuple):
+    """`identify(value)` gives what stands for the value in a run's identity."""
+
     identify: Callable[[Any], Any]
 
 
@@ -26,17 +30,8 @@ def _fingerprint(function: str) -> Content:
     return Content(lambda name: name and pkgutil.resolve_name(function)(name))
 
 
-def _file_or_name(value: str) -> str:
-    if value == "shipped":
-        return content_hash(pkgutil.resolve_name("wrlib.retrieval.dense:SHIPPED"))
-    files = (Path(value), Path(value, "model.safetensors"))
-    return next((content_hash(path) for path in files if path.is_file()), value)
-
-
 def _plugin(table: str) -> tuple[AfterValidator, Content]:
     def check(choice: Any) -> Any:
-        from wrlib.io.plugins import resolve
-
         if isinstance(choice, str):
             choice = choice if ":" in choice else choice.lower()
         elif not callable(choice):
@@ -44,12 +39,7 @@ def _plugin(table: str) -> tuple[AfterValidator, Content]:
         resolve(choice, pkgutil.resolve_name(table))
         return choice
 
-    def identify(choice: str) -> object:
-        if ":" not in choice:
-            return choice
-        return [choice, content_hash(Path(inspect.getfile(pkgutil.resolve_name(choice.partition(":")[0]))))]
-
-    return AfterValidator(check), Content(identify)
+    return AfterValidator(check), Content(contents.plugin_content)
 
 
 def _known_network(name: str) -> str:
@@ -60,18 +50,57 @@ def _known_network(name: str) -> str:
     return name.lower()
 
 
+def _encoder(choice: Any) -> Any:
+    if isinstance(choice, str) and ":" not in choice:
+        return choice and _known_network(choice)
+    if not isinstance(resolve(choice, {}), type):
+        raise ValueError("expected the name of one of timm's networks, or my_module:MyClass")
+    return choice
+
+
+def _method(choice: Any) -> Any:
+    from wrlib.retrieval.methods import METHODS
+
+    if not isinstance(choice, str):
+        if not isinstance(choice, type) and not hasattr(choice, "embed_page"):
+            raise ValueError("expected a method's name, a path, or my_module:MyClass")
+    elif choice.lower() in METHODS:
+        return choice.lower()
+    elif is_plugin(choice):
+        resolve(choice, {})
+    elif not os.path.exists(choice):
+        raise ValueError(f"there is no such file or run folder, and the method {not_among(choice, METHODS)}")
+    return choice
+
+
+def _imported(module: str) -> str:
+    if module:
+        resolve(f"{module}:", {})
+    return module
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name.lower()):
+        raise ValueError(not_among(name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
+    return name.lower()
+
+
 Count = Annotated[int, Field(ge=1)]
 Whole = Annotated[int, Field(ge=0)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Device = Literal["auto", "cpu", "cuda"]
+Device = Annotated[str, AfterValidator(_device)]
 Precision = Literal["auto", "fp32", "bf16"]
 Network = Annotated[str, AfterValidator(_known_network)]
-Weights = Annotated[str, Content(_file_or_name)]  # "scratch", "imagenet", a hub name or a file
+Weights = Annotated[str, Content(contents.model_content)]  # "scratch", "imagenet", a hub name or a file
 Aggregator = Annotated[Any, *_plugin("wrlib.models.aggregators:AGGREGATORS")]
 Loss = Annotated[Any, *_plugin("wrlib.losses:LOSSES")]
+Encoder = Annotated[Any, AfterValidator(_encoder), Content(contents.plugin_content)]
+Method = Annotated[Any, AfterValidator(_method), Content(contents.method_content)]
+Module = Annotated[str, AfterValidator(_imported), Content(contents.module_content)]
+Settings = Annotated[dict[str, Any], "of the method that the parameter without `_settings` names"]
 WriterSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:writer_set_fingerprint")]
 PageSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:page_set_fingerprint")]
 ClassSet = Annotated[str, _fingerprint("wrlib.datasets.class_sets:class_set_fingerprint")]

@@ -13,8 +13,9 @@ from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from wrlib.io.files import write_text
-from wrlib.io.outputs import write_csv, write_html
+from wrlib.io.outputs import check_output, check_writable, write_csv, write_html
 from wrlib.study import results
+from wrlib.study.destinations import REPORT_FILE, RESULT, TABLE_FILE, check_study_folder
 from wrlib.study.execute import execute_notebook
 from wrlib.study.results import Study, open_study
 from wrlib.study.shipped import find_notebook
@@ -26,9 +27,10 @@ _markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("i
 def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) -> tuple[Path, int]:
     """The report's path, and the number of summaries that failed."""
     study = open_study(Path(folder).absolute())
+    check_study_folder(Path(copy_to or study.folder))
     if copy_to:
         study = _copy_results(study, copy_to)
-    write_csv(study.folder / "results.csv", results.table(study.results))
+    write_csv(study.folder / TABLE_FILE, results.table(study.results))
     with ThreadPoolExecutor(workers) as pool:
         summaries = list(pool.map(lambda name: _summary(name, study), study.plan["summaries"]))
     failed = [cause for _, cause in summaries if cause]
@@ -36,7 +38,7 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
         print(f"wrlib: {cause}", file=sys.stderr)
     runs = _run_rows(study)
     write_html(
-        path := study.folder / "report.html",
+        path := study.folder / REPORT_FILE,
         "report.html",
         plan=study.plan,
         about=Markup(_markdown.render(study.plan["about"])),
@@ -54,6 +56,9 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
 
 def _copy_results(study: Study, target: Path) -> Study:
     """Only what rebuilds the report: no checkpoint, and no executed notebook with its pictures of the data."""
+    check_writable(target / "runs" / "run")
+    for run in study.results:
+        check_output(target / "runs" / run.id / results.RESULT_FILE, RESULT)
     for run in study.plan["runs"]:
         for name in (results.RESULT_FILE, results.FAILED_FILE, results.SKIPPED_FILE):
             source, copy = study.store / run["id"] / name, target / "runs" / run["id"] / name
@@ -102,7 +107,8 @@ def _run_rows(study: Study) -> list[dict[str, Any]]:
     for run in study.plan["runs"]:
         state, cause = study.unfinished.get(run["id"], ("finished", ""))
         notebook, own = study.store / run["id"] / results.NOTEBOOK_FILE, scores.get(run["id"], {})
-        varied = [f"{k}={v}" for k, v in run["parameters"].items() if len(values[run["notebook"], k]) > 1]
+        given = run["parameters"] | run.get("default_settings", {})
+        varied = [f"{k}={v}" for k, v in given.items() if "." in k or len(values[run["notebook"], k]) > 1]
         headline = [
             f"{title} {100 * own[name]:.1f}" for name, title in HEADLINE_SCORES.items() if name in own
         ]

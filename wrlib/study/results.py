@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -29,6 +29,8 @@ class Result:
     seconds: float = 0.0
     versions: dict[str, str] | None = None
     commit: str | None = None
+    # `parameters` has a method's own settings, such as `loss.margin`, only where they differ from its defaults.
+    default_settings: dict[str, Any] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,15 @@ class Study:
         """Without the runs that saw validation writers alone."""
         return replace(self, results=[run for run in self.results if run.parameters.get("score_test", True)])
 
+    def labelled(self) -> "Study":
+        """With a method's own settings, and any other encoder, as part of its name: `triplet (margin 0.5)`.
+
+        Summaries group runs by these names, so such runs are never averaged with the plain method's.
+        """
+        return replace(
+            self, results=[replace(run, parameters=_labelled(run.parameters)) for run in self.results]
+        )
+
     def plans(self, *notebooks: str) -> bool:
         return any(run["notebook"] in notebooks for run in self.plan["runs"])
 
@@ -79,6 +90,7 @@ def open_study(folder: str | Path) -> Study:
             key: stored[key]
             for key in ("scores", "details", "data", "device", "seconds", "versions", "commit")
         }
+        kept["default_settings"] = run.get("default_settings", {})
         # The plan's parameters include any that the notebook has gained since the run.
         results.append(Result(run["id"], run["notebook"], run["grids"], run["parameters"], **kept))
     return Study(found, plan, results, unfinished)
@@ -105,8 +117,8 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def table(runs: Sequence[Result]) -> pd.DataFrame:
-    """A row a run: its notebook, parameters and scores."""
-    rows = [{"notebook": run.notebook} | run.parameters for run in runs]
+    """One row for each run: its notebook, parameters and scores."""
+    rows = [{"notebook": run.notebook} | run.parameters | run.default_settings for run in runs]
     parts = [
         rows,
         [run.scores for run in runs],
@@ -124,14 +136,18 @@ def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
 
 
 def told_apart(runs: Sequence[Result], *names: str) -> list[Result]:
-    """Runs that share these parameters would be averaged as seeds. The last one gains what else differs."""
+    """Label runs that share the parameters `names` but differ in more than their seed, so that none are averaged.
+
+    The value of the last name gains what else differs: `loss` becomes "infonce, steps 200".
+    """
     marked = []
     for group in grouped(runs, *names).values():
-        first = group[0].parameters
-        varied = [k for k in first if k != "seed" and any(run.parameters[k] != first[k] for run in group)]
-        for run in group:
-            label = ", ".join([run.parameters[names[-1]], *(f"{k} {run.parameters[k]}" for k in varied)])
-            marked.append(replace(run, parameters=run.parameters | {names[-1]: label}))
+        given = [run.parameters for run in group]
+        keys = dict.fromkeys(key for own in given for key in own if key != "seed")
+        varied = [key for key in keys if any(own.get(key) != given[0].get(key) for own in given)]
+        for run, own in zip(group, given, strict=True):
+            label = ", ".join([own[names[-1]], *(f"{key} {own[key]}" for key in varied if key in own)])
+            marked.append(replace(run, parameters=own | {names[-1]: label}))
     return marked
 
 
@@ -145,6 +161,16 @@ def best_by_validation(runs: Sequence[Result], parameter: str, *scores: str) -> 
         return fmean(run.scores[score] for run in shared for score in scores)
 
     return max(groups, key=mean)
+
+
+def _labelled(parameters: dict[str, Any]) -> dict[str, Any]:
+    folded = {name: value for name, value in parameters.items() if "." not in name}
+    for role in dict.fromkeys(name.partition(".")[0] for name in parameters if "." in name):
+        own = [f"{k.partition('.')[2]} {v}" for k, v in parameters.items() if k.startswith(f"{role}.")]
+        folded[role] = f"{folded.get(role, role)} ({', '.join(own)})"
+    if "aggregator" in folded and (encoder := folded.pop("encoder", "")):
+        folded["aggregator"] += f" on {encoder}"
+    return folded
 
 
 def _listed(value: Any) -> list:

@@ -20,6 +20,7 @@ import torch
 import wrlib
 from wrlib.io.compute import choose_compute
 from wrlib.io.files import write_text
+from wrlib.io.model_files import MODEL_FILE, is_own_model
 from wrlib.io.plugins import name_of
 from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
@@ -41,15 +42,17 @@ class Run:
         self._started = time.monotonic()
         self._notebook = notebook = read_notebook(find_notebook(os.environ.get("WRLIB_NOTEBOOK", name)))
         values = {key: notebook.checked(key, namespace[key]) for key in notebook.kinds if key in namespace}
+        values = notebook.with_checked_settings(values)
         namespace.update(values)
         self.parameters: dict[str, Any] = {
-            key: name_of(value, {}) if callable(value) else value
+            key: name_of(value, {}) if callable(value) or hasattr(value, "embed_page") else value
             for key, value in values.items()
             if key not in NOT_IN_IDENTITY
         }
         self.compute = choose_compute(values.get("device", "cpu"), values.get("precision", "auto"))
         self.scores: dict[str, float] = {}
         self.details: dict[str, Any] = {}
+        self.rankings: dict[str, Any] = {}  # what `record_retrieval` has scored, for `score_table`
         torch.manual_seed(values.get("seed", 0))
         out = Path(values["out"]) if values.get("out") else self._temporary_folder()
         if (out / RESULT_FILE).exists():
@@ -101,6 +104,13 @@ class Run:
         if "WRLIB_RESULT_FILE" in os.environ:
             return
         owner, own = self.checkpoints / "parameters.json", json.dumps([self._notebook.name, self.parameters])
+        # A finished run deletes its checkpoints and replaces its model, so neither may be another program's.
+        model = self.folder / MODEL_FILE
+        is_known = owner.exists() or (self.folder / ".lock").exists()
+        foreign = [self.checkpoints] if not is_known and any(self.checkpoints.glob("*")) else []
+        foreign += [model] if model.exists() and not is_own_model(model) else []
+        if foreign:
+            raise FileExistsError(f"{foreign[0]} exists, and wrlib did not write it: give another `out`")
         if owner.exists() and owner.read_text(encoding="utf-8") != own:
             shutil.rmtree(self.checkpoints)
         write_text(owner, own)

@@ -1,10 +1,12 @@
 """Find notebooks and parameter files: the user's own first, then those that come with wrlib."""
 
+import os
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from wrlib.io.choices import not_among
+from wrlib.io.outputs import check_writable
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the two folders inside the package; a checkout has them beside it.
@@ -22,10 +24,18 @@ def find_notebook(name: str, beside: Path = Path()) -> Path:
 
 def copy_shipped(folder: Path) -> None:
     """Files that are already there may have been edited, and are left alone."""
-    for source in sorted([*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*.yml")]):
-        target = folder / source.relative_to(ROOT)
+    sources = sorted(
+        [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/*.md"), *ROOT.glob("params/*.yml")]
+    )
+    targets = {source: folder / source.relative_to(ROOT) for source in sources}
+    new = [
+        target for target in targets.values() if not os.path.lexists(target)
+    ]  # a broken link is the user's too
+    for target in new:
+        check_writable(target)
+    for source, target in targets.items():
         target.parent.mkdir(parents=True, exist_ok=True)
-        print(f"kept {target}" if target.exists() else f"wrote {shutil.copyfile(source, target)}")
+        print(f"wrote {shutil.copyfile(source, target)}" if target in new else f"kept {target}")
 
 
 def _find(what: str, name: str, suffix: str, folders: Sequence[Path]) -> Path:

@@ -4,9 +4,9 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-import yaml
 
 from wrlib.io.choices import not_among
+from wrlib.io.yaml_text import plain, read_yaml
 from wrlib.study.shipped import find_study
 
 
@@ -37,33 +37,34 @@ def read_study_file(path: Path, including: tuple[Path, ...] = ()) -> StudyFile:
         merged.shared |= part.shared
         merged.rules += part.rules
         for name, grid in part.grids.items():
-            merged.grids[name] = None if grid is None else (merged.grids.get(name) or {}) | grid
+            merged.grids[name] = None if grid is None else changed_grid(merged.grids.get(name) or {}, grid)
     return merged
 
 
-class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, of which YAML would silently keep the last."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict:
-        seen = set()
-        for key, _ in node.value:
-            if str(key.value) in seen:
-                raise yaml.MarkedYAMLError(problem=f"{key.value} is given twice", problem_mark=key.start_mark)
-            seen.add(str(key.value))
-        return super().construct_mapping(node, deep)
+def changed_grid(grid: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """A grid under `like` or `include`. Its cases stay, unless `changes` has its own, and yield to the changes."""
+    if isinstance(cases := grid.get("cases"), list):
+        kept = [{k: v for k, v in c.items() if k not in changes} if isinstance(c, dict) else c for c in cases]
+        grid = grid | {"cases": kept}
+    return grid | changes
 
 
 def _parse(path: Path) -> StudyFile:
     try:
         with path.open("rb") as file:
-            content = yaml.load(file, _Loader)
-    except yaml.YAMLError as error:
-        raise ValueError(f"{path} is not valid YAML: {error}") from None
+            content = read_yaml(file)
+    except ValueError as error:
+        pasted = "\nIt has no-break spaces, which YAML does not take for spaces." * (
+            b"\xc2\xa0" in path.read_bytes()
+        )
+        raise ValueError(f"{path} is not valid YAML: {error}{pasted}") from None
     if not isinstance(content, dict):
         raise ValueError(f"{path}: a study is a mapping, with at least the key 'grids'")
     for key in content:
         if key not in StudyFile.model_fields:
             raise ValueError(f"{path}: the key {not_among(key, StudyFile.model_fields)}")
+    for key in content.keys() & {"title", "about", "include", "summaries"}:
+        content[key] = plain(content[key], as_text=True)
     for key in ("include", "summaries"):
         if isinstance(content.get(key), str):
             content[key] = [content[key]]

@@ -1,4 +1,4 @@
-"""Pair each run with its twin, which differs in one factor, and measure what that factor changes."""
+"""Pair each run with a matched run, which differs in one factor, and measure what that factor changes."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -27,7 +27,7 @@ class Measure(NamedTuple):
 
 
 def measures(runs: Sequence[Result], scores: Sequence[str] = ("map", "top1")) -> list[Measure]:
-    """What the runs were scored by. Fragments come first where there are any: they tell methods apart."""
+    """The page sets and scores that all these runs have. Any fragments come first: they tell methods apart."""
     fragments = runs and all({"fragments_map", "val_fragments_map"} & run.scores.keys() for run in runs)
     return [Measure(prefix, score) for prefix in ["fragments_"] * bool(fragments) + [""] for score in scores]
 

@@ -48,7 +48,7 @@ def claims(judged: Sequence[Claim], runs: Sequence[Result] = (), note: str = "")
 
 
 def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> None:
-    """A row for each change that ran: its score, its twin's, and the difference."""
+    """A row for each change that ran: its score, that of its matched run, and the difference."""
     rows = []
     for name, pairs in pairs_by_name.items():
         if difference := gain(pairs, measure):

@@ -1,4 +1,4 @@
-"""Train once for each learning rate, and keep what validates best. Both arms of a comparison go through this."""
+"""Learning-rate search: train once for each rate, and keep the model that validates best."""
 
 import math
 from collections.abc import Callable

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -22,6 +22,14 @@ if TYPE_CHECKING:
     from wrlib.study.runs import Run
 
 
+class Rankings(NamedTuple):
+    """The scores of one set of pages, as `run.rankings` keeps them."""
+
+    plain: RetrievalScores
+    reranked: RetrievalScores | None = None
+    every_score: dict[str, float] | None = None  # with the intervals
+
+
 def record_retrieval(
     run: Run, prefix: str, embeddings: Any, pages: Sequence[Page], full: bool = True
 ) -> RetrievalScores:
@@ -33,14 +41,13 @@ def record_retrieval(
     """
     writers, names = [page.writer for page in pages], [page.name or str(page.path) for page in pages]
     scores = retrieval_scores(embeddings, writers, names)
-    rankings = {"": scores}
+    rankings = Rankings(scores)
     if full:
-        rankings["rerank_"] = retrieval_scores(rerank(embeddings), writers)
-        run.scores.update({prefix + name: value for name, value in scores.as_dict().items()})
+        rankings = Rankings(scores, retrieval_scores(rerank(embeddings), writers), scores.as_dict())
         run.details[f"{prefix}scaling"] = scaling_summary(scaling_curves(embeddings, writers))
         with atomic_write(run.folder / f"{prefix}embeddings.npz") as temporary:
             np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)
-    _record_per_writer(run, prefix, rankings, writers)
+    _record(run, prefix, rankings, writers)
     return scores
 
 
@@ -49,38 +56,37 @@ def record_mean_retrieval(run: Run, prefix: str, draws: Sequence[np.ndarray], pa
     writers = [page.writer for page in pages]
     scored = [retrieval_scores(embeddings, writers) for embeddings in draws]
     means = {name: np.mean([one.per_query[name] for one in scored], axis=0) for name in ("top1", "map")}
-    _record_per_writer(run, prefix, {"": replace(scored[0], per_query=means)}, writers)
+    _record(run, prefix, Rankings(replace(scored[0], per_query=means)), writers)
 
 
-def _record_per_writer(
-    run: Run, prefix: str, rankings: dict[str, RetrievalScores], writers: list[str]
-) -> None:
+def _record(run: Run, prefix: str, rankings: Rankings, writers: list[str]) -> None:
+    """Keep the rankings, and flatten them into the keys that a result stores."""
+    run.rankings[prefix] = rankings
+    run.scores.update({prefix + name: value for name, value in (rankings.every_score or {}).items()})
     per_writer: dict[str, Any] = {
         "writers": hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12],
-        "queries": rankings[""].writer_sums("map")[1].tolist(),
+        "queries": rankings.plain.writer_sums("map")[1].tolist(),
     }
-    for kind, ranking in rankings.items():
-        for score in ("top1", "map"):
-            run.scores[prefix + kind + score] = ranking.mean(score)
-            per_writer[kind + score] = ranking.writer_sums(score)[0].round(4).tolist()
+    for kind, ranking in (("", rankings.plain), ("rerank_", rankings.reranked)):
+        if ranking:
+            for score in ("top1", "map"):
+                run.scores[prefix + kind + score] = ranking.mean(score)
+                per_writer[kind + score] = ranking.writer_sums(score)[0].round(4).tolist()
     run.details[f"{prefix}per_writer"] = per_writer
 
 
 def score_table(run: Run) -> pd.DataFrame:
-    """Everything that `record_retrieval` has scored in this run, in percent, a row for each prefix."""
+    """Everything that `record_retrieval` has scored in this run, in percent, a row for each set of pages."""
     rows = {}
-    for prefix in (key.removesuffix("per_writer") for key in run.details if key.endswith("per_writer")):
-        cells = {name.removeprefix(prefix): v for name, v in run.scores.items() if name.startswith(prefix)}
-        row = {"queries": str(sum(run.details[f"{prefix}per_writer"]["queries"]))}
-        row["skipped"] = str(cells.get("skipped", ""))
+    for prefix, (plain, reranked, every_score) in run.rankings.items():
+        row = {"queries": str(plain.queries), "skipped": str(plain.skipped) if every_score else ""}
         for score, title in (("top1", "Top-1"), ("map", "mAP")):
-            row[title] = f"{100 * cells[score]:.1f}"
-            if f"{score}_low" in cells:
-                row[title] += f" [{100 * cells[f'{score}_low']:.1f}, {100 * cells[f'{score}_high']:.1f}]"
-        if "rerank_map" in cells:
-            row["re-ranked Top-1 / mAP"] = (
-                f"{100 * cells['rerank_top1']:.1f} / {100 * cells['rerank_map']:.1f}"
-            )
+            row[title] = f"{100 * plain.mean(score):.1f}"
+            if every_score:
+                low, high = (100 * every_score[f"{score}_{end}"] for end in ("low", "high"))
+                row[title] += f" [{low:.1f}, {high:.1f}]"
+        if reranked:
+            row["re-ranked Top-1 / mAP"] = f"{100 * reranked.top1:.1f} / {100 * reranked.map:.1f}"
         rows[prefix.replace("_", " ").strip() or "test"] = row
     return pd.DataFrame.from_dict(rows, orient="index").fillna("")
 

@@ -26,7 +26,7 @@ DIP_WRITERS = 50
 
 
 def ablated(study: Study, factor: str, **values: object) -> list[Pair]:
-    """The runs of the grid that is named after the parameter it changes, with their twins in the main grid."""
+    """The runs of the grid named after `factor`, each with its matched run in the main grid."""
     return matched_runs(study.select(grid=factor, **values), study.select(grid="main"), factor)
 
 

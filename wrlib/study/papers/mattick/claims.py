@@ -64,7 +64,7 @@ def vicreg_is_best(study: Study, measure: Measure) -> Claim:
         better(
             f"With {aggregator}, vicreg beats {loss}",
             f"vicreg − {loss}, with {aggregator}",
-            gain(_loss_twins(study, [aggregator], "vicreg", loss), measure),
+            gain(_loss_pairs(study, [aggregator], "vicreg", loss), measure),
         )
         for aggregator in LEARNED
         for loss in LOSSES
@@ -78,7 +78,7 @@ def mixing_does_not_help(study: Study, measure: Measure) -> Claim:
         no_better(
             f"With {aggregator}, mixing does not help",
             f"mixed_infonce − infonce, with {aggregator}",
-            gain(_loss_twins(study, [aggregator], "mixed_infonce", "infonce"), measure),
+            gain(_loss_pairs(study, [aggregator], "mixed_infonce", "infonce"), measure),
         )
         for aggregator in LEARNED
     ]
@@ -90,7 +90,7 @@ def triplet_is_worst(study: Study, measure: Measure) -> list[Claim]:
         better(
             f"triplet is worse than {loss}",
             f"{loss} − triplet, mean of the learned aggregators",
-            gain(_loss_twins(study, LEARNED, loss, "triplet"), measure),
+            gain(_loss_pairs(study, LEARNED, loss, "triplet"), measure),
         )
         for loss in LOSSES
         if loss != "triplet"
@@ -102,6 +102,6 @@ def _with_best_loss(study: Study, aggregator: str, measure: Measure) -> list[Res
     return runs and best_by_validation(runs, "loss", f"val_{measure.prefix}map")
 
 
-def _loss_twins(study: Study, aggregators: list[str], loss: str, other: str) -> list[tuple[Result, Result]]:
+def _loss_pairs(study: Study, aggregators: list[str], loss: str, other: str) -> list[tuple[Result, Result]]:
     first, second = (study.select(grid="main", aggregator=aggregators, loss=name) for name in (loss, other))
     return matched_runs(first, second, "loss")

@@ -11,6 +11,7 @@ from wrlib.study.results import Result, Study
 from wrlib.study.steps.scoring import compare
 
 SCORES = {"classification": "accuracy", "segmentation": "mean_iu", "crop_retrieval": "map"}
+TRIPLET_MARGIN = 2.0  # the default of `crop_retrieval`
 TASKS = {
     "kmnist": "characters",
     "kmnist-test": "characters",
@@ -60,6 +61,8 @@ def all_arms(study: Study) -> list[Arms]:
     for run in study.select(notebook=list(SCORES)):
         given = run.parameters
         network = " on ".join(filter(None, [given["network"], given.get("encoder")]))
+        if given.get("triplet_margin", TRIPLET_MARGIN) != TRIPLET_MARGIN:
+            network += f" (margin {given['triplet_margin']:g})"
         key = run.notebook, given["data"], network, given.get("labelled_share", 1.0)
         arms = found.setdefault(key, Arms(*key, [], [], []))
         if given["weights"] != "scratch":

@@ -1,0 +1,45 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED
+from wrlib.study.papers.studer.claims import pretraining_claims
+from wrlib.study.papers.studer.published import DEEP
+from wrlib.study.results import Result, Study
+
+
+def pretraining_verdicts(sign, networks=DEEP, seeds=5):
+    rng, runs = np.random.default_rng(0), []
+
+    def add(notebook, data, network, gain, share=1.0):
+        for seed in range(seeds):
+            for weights, level in (("scratch", 0.5), ("imagenet", 0.5 + sign * gain)):
+                given = {"data": data, "network": network, "weights": weights, "seed": seed, "stretch": 1}
+                scores = dict.fromkeys(["accuracy", "mean_iu"], level + rng.normal(0, 0.005))
+                runs.append(Result("", notebook, [], given | {"labelled_share": share}, scores, {}))
+
+    for network, gain in zip(networks, (0.1, 0.1, 0.2, 0.05), strict=False):
+        add("classification", "kmnist", network, -gain if network == "densenet121" else gain)
+        add("classification", "clamm-script", network, gain)
+        add("classification", "clamm-date", network, gain)
+    add("segmentation", "hisdb-cs18", "deeplabv3", 0.05)
+    add("segmentation", "hisdb-cs18", "deeplabv3", 0.2, share=0.1)
+    add("segmentation", "hisdb-cs863", "deeplabv3", -sign * 0.05)
+    return [claim.verdict for claim in pretraining_claims(Study(Path(), {}, runs, {}))]
+
+
+@pytest.mark.parametrize(("sign", "verdict"), [(1, HOLDS), (-1, CONTRADICTED)])
+def test_planted_gains_from_pretraining(sign, verdict):
+    verdicts = pretraining_verdicts(sign)
+    assert [verdicts[claim] for claim in (1, 2, 4, 5, 7, 8, 9, 11, 12)] == [verdict] * 9
+
+
+def test_other_networks_cannot_answer_for_the_papers_and_one_seed_decides_nothing():
+    verdicts = pretraining_verdicts(1, ["resnet18"])
+    assert verdicts[:3] == [HOLDS] * 3 and set(verdicts[7:]) == {NOT_RUN}
+    assert set(pretraining_verdicts(1, seeds=1)) == {UNDECIDED, NOT_RUN}
+
+
+def test_claims_without_runs_say_so():
+    assert {claim.verdict for claim in pretraining_claims(Study(Path(), {}, [], {}))} == {NOT_RUN}

@@ -1,0 +1,48 @@
+import pytest
+import torch
+
+from wrlib.study.runs import Run
+from wrlib.study.steps.rate_search import best_of_rates
+
+PLAIN_SGD = {
+    "optimiser": "sgd",
+    "momentum": 0,
+    "weight_decay": 0,
+    "batch_size": 2,
+    "seed": 0,
+    "device": "cpu",
+}
+PLAIN_SGD |= {"steps": 2, "epochs": 0, "stretch": 1, "drop_epochs": 0}
+
+
+class Slope(torch.nn.Module):
+    """Each step of SGD adds the learning rate to the one weight."""
+
+    def __init__(self):
+        super().__init__()
+        self.model = torch.nn.ParameterList([torch.zeros(())])
+
+    def batch(self, step, rng):
+        return None
+
+    def forward(self, batch):
+        return {"loss": -self.model[0]}
+
+
+def search(goal, **parameters):
+    run = Run("classification", PLAIN_SGD | parameters)
+    model, history = best_of_rates(run, Slope, lambda model: -abs(model[0].item() - goal), epoch_samples=5)
+    return run, model[0].item(), history
+
+
+def test_the_rate_that_validates_best_wins_and_each_starts_afresh():
+    run, weight, _ = search(2.5, learning_rates=[0.5, 1, 2])
+    assert (run.scores["chosen_rate"], weight) == (1, 2)
+    assert run.details["validation_by_rate"] == {"0.5": -1.5, "1": -0.5, "2": -1.5}
+
+
+def test_epochs_are_stretched_the_rate_drops_and_the_best_epoch_is_kept():
+    _, weight, history = search(6.3, learning_rates=[1], epochs=2, drop_epochs=1, stretch=2)
+    # An epoch has three steps, so the weight passes 3, 6, 6.3 and 6.6.
+    assert history["validation"].dropna().tolist() == pytest.approx([-3.3, -0.3, 0, -0.3], abs=1e-5)
+    assert weight == pytest.approx(6.3)

@@ -1,0 +1,29 @@
+"""Check, before any work, that a study's files replace only files that an earlier study wrote."""
+
+from pathlib import Path
+
+from wrlib.io.outputs import Kind, check_output, starts_with
+from wrlib.study.results import STUDY_FILE
+
+TABLE_FILE, REPORT_FILE = "results.csv", "report.html"
+
+
+def _is_report(path: Path) -> bool:
+    return (
+        starts_with("<!doctype html>")(path)
+        and b"</code> executed a notebook for each run." in path.read_bytes()
+    )
+
+
+OUTPUTS = {
+    STUDY_FILE: Kind("a study's plan", starts_with(r'\{\s*"format_version":\s*\d+,\s*"title"')),
+    # Without a finished run, the table is one empty line.
+    TABLE_FILE: Kind("a study's results", starts_with(r"notebook,([^\n]*,)?run,grids\r?\n|\s*\Z")),
+    REPORT_FILE: Kind("a study's report", _is_report),
+}
+RESULT = Kind("a run's result", starts_with(r'\{\s*"format_version":\s*\d+,\s*"notebook"'))
+
+
+def check_study_folder(folder: Path) -> None:
+    for name, kind in OUTPUTS.items():
+        check_output(folder / name, kind)
