@@ -1,7 +1,6 @@
 """From the name of a method, or a model's file, to its `Retriever`."""
 
 import inspect
-import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ from typing import Any
 from wrlib.io.choices import not_among
 from wrlib.io.compute import choose_compute
 from wrlib.io.model_files import find_model, load_model
-from wrlib.io.plugins import resolve
+from wrlib.io.plugins import is_plugin, resolve
 from wrlib.retrieval.retriever import Retriever, as_retriever
 
 METHODS = ("dense", "sift-vlad")
@@ -27,7 +26,7 @@ def load_retriever(method: Any = "dense", device: str = "auto", **settings: Any)
         from wrlib.retrieval.sift_vlad import SiftVlad  # each method is imported only when chosen
 
         return _construct(SiftVlad, method, device, settings)
-    if isinstance(method, str) and re.fullmatch(r"[\w.]+:[\w.]+", method) and not Path(method).exists():
+    if isinstance(method, str) and is_plugin(method):
         return _construct(resolve(method, {}), method, device, settings)
     if settings:
         raise ValueError(f"{method} takes no settings, but was given {', '.join(settings)}")
