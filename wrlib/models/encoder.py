@@ -126,6 +126,9 @@ class _Convolution(nn.Module):
         self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
 
     def forward(self, maps: Tensor) -> Tensor:
+        if self.side > 2 and not self.padding and maps.shape[1] < 8:
+            # With AVX2, PyTorch's gradient of a strided 1 × 1 convolution over so few channels corrupts memory.
+            return F.conv2d(maps[:, :, :: self.stride, :: self.stride], self.weight)
         if self.side > 2:
             return F.conv2d(maps, self.weight, stride=self.stride, padding=self.padding)
         kernel, pixels = self.weight.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1)
