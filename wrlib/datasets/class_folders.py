@@ -5,7 +5,9 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from wrlib.pages.collections import find_label_file, list_pages, match_rows
+from wrlib.pages.collections import list_pages
+from wrlib.pages.label_files.matching import match_rows
+from wrlib.pages.labelling import find_label_file
 from wrlib.pages.labels import read_labels
 from wrlib.pages.scans import Page
 

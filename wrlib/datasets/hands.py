@@ -1,10 +1,8 @@
 """Build the `hands` benchmark: download each scan of the crop list at its pinned commit, and cut it."""
 
 import csv
-import os
 import shutil
 from pathlib import Path
-from urllib.parse import quote
 
 import cv2
 import numpy as np
@@ -12,6 +10,7 @@ from filelock import FileLock
 from PIL import Image
 from tqdm import tqdm
 
+from wrlib.datasets.github import file_url
 from wrlib.io.download import download
 from wrlib.io.files import atomic_write
 from wrlib.pages.collections import split_by_writer
@@ -81,8 +80,7 @@ def _crop_list() -> list[Row]:
 
 
 def _url(row: Row) -> str:
-    host = os.environ.get("WRLIB_GITHUB_URL", "https://github.com").rstrip("/")
-    return f"{host}/{row['source_repo']}/raw/{row['commit']}/{quote(row['source_path'])}"
+    return file_url(row["source_repo"], row["commit"], row["source_path"])
 
 
 def _paths(row: Row, folder: Path) -> list[Path]:

@@ -27,6 +27,10 @@ LONGEST_PAUSE_SECONDS = 120
 Result = TypeVar("Result")
 
 
+class DataMissing(FileNotFoundError):
+    """A named data set has not been fetched. An `optional` run that needs it is skipped."""
+
+
 def data_root() -> Path:
     return Path(os.environ.get("WRLIB_DATA") or platformdirs.user_data_path("wrlib")).expanduser()
 
