@@ -9,9 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 
 from wrlib.pages.decoding.formats import UnreadFormat, looks_like_image
-from wrlib.pages.label_files.matching import match_rows as match_rows
-from wrlib.pages.labelling import LABEL_FILES as LABEL_FILES
-from wrlib.pages.labelling import LabelSummary as LabelSummary
 from wrlib.pages.labelling import Report, apply_labels, examples, find_label_file
 from wrlib.pages.scans import Page, count_frames
 

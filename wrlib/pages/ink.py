@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from wrlib.pages.scans import Page, read_scan
+from wrlib.pages.scans import Page, read_scan, resize
 
 # Darker and lighter pixels that differ by less than this are the grain of an empty sheet.
 MIN_CONTRAST = 0.06  # as a share of the lighter tone
@@ -21,15 +21,16 @@ def find_ink(grey: np.ndarray) -> np.ndarray:
     return ~dark if _has_light_strokes(dark) else dark
 
 
-def read_ink(page: Page) -> np.ndarray:
-    ink = find_ink(read_scan(page))
+def read_ink(page: Page, scale: float = 1.0) -> np.ndarray:
+    grey = read_scan(page)
+    ink = find_ink(grey if scale == 1 else resize(grey, scale))
     if not ink.any():
         raise BlankPage(f"{page}: {BLANK}")
     return ink
 
 
 def ink_threshold(grey: np.ndarray) -> int:
-    """The lightest tone of the darker class, or -1 if the pixels are all paper."""
+    """Otsu's threshold, which is the lightest tone of the darker class, or -1 if the pixels are all paper."""
     if not grey.size:
         return -1
     pixels = grey.reshape(1, -1)
@@ -47,9 +48,9 @@ def is_negative(grey: np.ndarray) -> bool:
 
 
 def _has_light_strokes(dark: np.ndarray) -> bool:
-    """Heavy script can cover half of a crop, so a bare majority of dark pixels does not make a negative.
+    """Whether a binary page is a negative: mostly dark, with light parts thin enough to vanish under erosion.
 
-    Nor does a light sheet on a black table: unlike strokes, it survives erosion.
+    Heavy script can cover half of a crop, and a light sheet may lie on a black table: neither is a negative.
     """
     if np.count_nonzero(dark) <= 0.6 * dark.size:
         return False

@@ -15,7 +15,6 @@ from wrlib.pages.label_files.headers import (
     find_columns,
     find_table,
 )
-from wrlib.pages.label_files.tables import MAX_BYTES as MAX_BYTES  # released under this name
 from wrlib.pages.label_files.tables import WORKBOOKS, Rows
 
 DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")

@@ -8,7 +8,6 @@ import numpy as np
 from PIL import Image
 
 from wrlib.pages.decoding.pixels import Geometry
-from wrlib.pages.layout_outlines import MAX_BYTES as MAX_BYTES
 from wrlib.pages.layout_outlines import Layout, read_layouts
 from wrlib.pages.scans import Page, count_frames, read_scan, stored_geometry
 

@@ -1,4 +1,4 @@
-"""Measure the distance between lines of writing, from the rhythm of upright strokes down the page."""
+"""Measure the distance between lines of writing, by the autocorrelation of the page's projection profiles."""
 
 import cv2
 import numpy as np
@@ -10,17 +10,17 @@ STRIP = 80  # pixels of the stroke map: narrow enough that a sloping line stays 
 MAP_PIXELS = 1_200_000
 SMALLEST_PITCH = 6  # pixels of the stroke map
 LEAST_LINES = 3.4
-LEAST_RHYTHM = 1.5  # over the root of the number of pieces of line that show it
+LEAST_RHYTHM = 1.5  # the least peak of the autocorrelation, times the root of the number of pieces of line
 
 
 def edges(grey: np.ndarray, across: bool) -> np.ndarray:
-    """uint8: how fast the tone changes across the page, as at a minim, or else down it."""
+    """uint8: the absolute Sobel gradient, horizontal (`across`, as at an upright stroke) or vertical."""
     slope = cv2.Sobel(cv2.GaussianBlur(grey, (3, 3), 0), cv2.CV_16S, int(across), int(not across))
     return cv2.convertScaleAbs(slope, alpha=0.25)
 
 
 def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | None:
-    """In pixels; None where too few lines, or too uneven ones, show. `within` is a mask of any size."""
+    """The line spacing in pixels, or None if the lines are too few or uneven. `within` is a mask of any size."""
     scale = min(1.0, (MAP_PIXELS / grey.size) ** 0.5)
     strokes = edges(resize(grey, scale), across=True)
     if within is not None:
@@ -32,18 +32,22 @@ def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | No
     profiles = np.sqrt(strips)  # so that one bold picture does not outweigh the text
     profiles -= profiles.mean(axis=0)
     power = (np.abs(np.fft.rfft(profiles, 2 * height, axis=0)) ** 2).sum(axis=1)
-    echo = np.fft.irfft(power)[:height]
+    autocorrelation = np.fft.irfft(power)[:height]
     lags = np.arange(SMALLEST_PITCH, int(height / LEAST_LINES))
-    if len(lags) < 3 or echo[0] <= 0:
+    if len(lags) < 3 or autocorrelation[0] <= 0:
         return None
     # Lines are like each other, and unlike the gaps half-way between them. Twice the pitch fails the second test.
-    gap = np.interp(lags / 2, np.arange(height), echo)
-    ripple = echo[lags] - gap
+    gap = np.interp(lags / 2, np.arange(height), autocorrelation)
+    ripple = autocorrelation[lags] - gap
     pieces = height / lags * profiles.shape[1]
-    is_sure = ripple > (echo[0] - gap) * np.clip(LEAST_RHYTHM / np.sqrt(pieces), 0.1, 0.3)
-    is_peak = (echo[lags] >= echo[lags - 1]) & (echo[lags] > echo[lags + 1]) & is_sure
+    is_sure = ripple > (autocorrelation[0] - gap) * np.clip(LEAST_RHYTHM / np.sqrt(pieces), 0.1, 0.3)
+    is_peak = (
+        (autocorrelation[lags] >= autocorrelation[lags - 1])
+        & (autocorrelation[lags] > autocorrelation[lags + 1])
+        & is_sure
+    )
     if not is_peak.any():
         return None
     lag = lags[is_peak & (ripple >= 0.6 * ripple[is_peak].max())][0]
-    before, peak, after = echo[lag - 1 : lag + 2]
+    before, peak, after = autocorrelation[lag - 1 : lag + 2]
     return float(lag + (before - after) / (2 * (before - 2 * peak + after))) / scale

@@ -11,11 +11,9 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
-from wrlib.pages.decoding.formats import IMAGE_SUFFIXES as IMAGE_SUFFIXES
 from wrlib.pages.decoding.formats import UnreadFormat, readable_format
 from wrlib.pages.decoding.grey_levels import DIM, eight_bits, image_from_samples
 from wrlib.pages.decoding.library_warnings import naming_warnings, warn
-from wrlib.pages.decoding.pdf_pages import PDF_DPI as PDF_DPI
 from wrlib.pages.decoding.pdf_pages import count_pdf_pages, render_pdf_page
 from wrlib.pages.decoding.pixels import Geometry, check_size, flattened
 from wrlib.pages.decoding.tiff_pages import Directory, read_tiff_page, tiff_pages

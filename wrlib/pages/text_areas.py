@@ -12,7 +12,7 @@ LEAST_RIPPLE = 0.5  # of its ripple
 
 
 def text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
-    """A coarse mask. Writing has curved strokes that come and go with the lines; in a picture they do not pause."""
+    """A coarse mask of the text: where slanting edges are dense, and periodic at the line spacing."""
     size = [-(-side // CELL) for side in grey.shape[::-1]]
     across, down = edges(grey, across=True), edges(grey, across=False)
     # Frames, rulers and colour charts have straight edges, and next to no slanting ones.

@@ -1,14 +1,15 @@
-"""From a whole scan to the ink of its writing, at the one size of script that the retriever knows."""
+"""A scan's writing as binary ink at one size, and the way to find it by its line spacing, without a network."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import cv2
 import numpy as np
 
 from wrlib.pages.ink import BLANK, BlankPage, ink_threshold, is_negative
-from wrlib.pages.layout_files import find_layout_file, read_regions
+from wrlib.pages.layout_files import find_layout_file, marked_text
 from wrlib.pages.line_pitch import LINE_PITCH, line_pitch
-from wrlib.pages.scans import Page, count_frames, read_scan, resize
+from wrlib.pages.scans import Page, read_scan, resize
 from wrlib.pages.text_areas import text_area
 
 Rectangle = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright scan
@@ -23,15 +24,29 @@ class Writing(NamedTuple):
     ink: np.ndarray  # bool (H, W)
     grey: np.ndarray  # the same part of the scan, at the same size
     pitch: float | None  # pixels between lines in the scan, if that could be measured
-    note: str = ""  # why a layout file was not used
+    note: str = ""  # what the user should know, such as why a layout file was not used
+
+    @property
+    def compared_ink(self) -> np.ndarray:
+        """What a retriever embeds."""
+        return self.ink
+
+    def with_note(self, note: str) -> "Writing":
+        return self._replace(note="; ".join(filter(None, [self.note, note])))
+
+
+Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]  # like `find_writing`
 
 
 def find_writing(
     grey: np.ndarray, regions: np.ndarray | None = None, rectangle: Rectangle | None = None
 ) -> Writing:
-    """`regions` is a mask of any size. A `rectangle` is taken whole, at the line spacing of its page."""
+    """Resize a grey scan to a line spacing of 48 pixels, find its text areas, and binarise them by Otsu's method.
+
+    `regions`, a mask of any size, replaces the text areas. A `rectangle` is taken whole, at its page's spacing.
+    """
     if rectangle:
-        part = _cut(grey, rectangle)
+        part = cut_rectangle(grey, rectangle)
         pitch = line_pitch(grey, regions) or line_pitch(part)
     else:
         part, pitch = grey, line_pitch(grey, regions)
@@ -52,21 +67,21 @@ def find_writing(
     return Writing(ink[box], sized[box], pitch)
 
 
-def read_writing(page: Page, rectangle: Rectangle | None = None) -> Writing:
-    """Within the regions of an ALTO or PAGE file beside the scan, if there is a sound one."""
-    grey, layout, regions, note = read_scan(page), find_layout_file(page.path), None, ""
+def read_writing(page: Page, rectangle: Rectangle | None = None, find: Find = find_writing) -> Writing:
+    """Read a page and `find` its writing, within the main text of its ALTO or PAGE file if that is sound."""
+    grey = read_scan(page)
+    regions, note = marked_text(page, (len(grey), grey.shape[1]))
     try:
-        regions = read_regions(layout) if layout and count_frames(page.path) == 1 else None
+        writing = find(grey, regions, rectangle)
     except ValueError as error:
-        note = f"{error}, so the writing was found without it"
-    try:
-        return find_writing(grey, regions, rectangle)._replace(note=note)
-    except ValueError as error:
-        within = f" within the regions of {layout}" if regions is not None and not rectangle else ""
-        raise type(error)(f"{page}: {error}{within}") from None
+        within = regions is not None and not rectangle
+        where = f" within the regions of {find_layout_file(page.path)}" if within else ""
+        raise type(error)(f"{page}: {error}{where}") from None
+    return writing.with_note(note) if note else writing
 
 
-def _cut(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
+def cut_rectangle(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
+    """That part of a scan, as far as it lies on it."""
     left, top, width, height = rectangle
     part = grey[top : top + height, left : left + width]
     if min(rectangle) < 0 or not part.size:
