@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from wrlib.models.pretrained import copy_weights, first_channels
+
 STRIDE = 8
 LEAST_INK = 0.02  # the share of a cell that must be ink for the cell to count
 
@@ -20,7 +22,7 @@ def inked_cells(ink: Tensor) -> Tensor:
 
 
 class DenseNetwork(nn.Module):
-    """ResNet-18 has a `width` of 64 and 2 `fine_blocks` in its first stage, which costs half of the time."""
+    """The dense feature extractor. ResNet-18 proper has a `width` of 64, 128 `channels` and 2 `fine_blocks`."""
 
     def __init__(self, width: int = 64, channels: int = 128, fine_blocks: int = 2) -> None:
         super().__init__()
@@ -38,17 +40,7 @@ class DenseNetwork(nn.Module):
 
     def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
         """Its three input channels become one. A narrower network takes the first channels of each layer."""
-        for name, target in self.state_dict().items():
-            if name.endswith("num_batches_tracked"):
-                continue
-            if (
-                name not in state
-                or state[name].shape[2:] != target.shape[2:]
-                or len(state[name]) < len(target)
-            ):
-                raise ValueError(f"weights do not fit a ResNet-18 with {self.settings}: see {name}")
-            source = state[name].sum(1, keepdim=True) if name == "conv1.weight" else state[name]
-            target.copy_(source[tuple(map(slice, target.shape))])
+        copy_weights(self, state, f"a ResNet-18 with {self.settings}", cut=first_channels)
 
     def folded(self) -> nn.Module:
         """A copy for inference, with each batch normalisation folded into its convolution."""

@@ -1,4 +1,4 @@
-"""Pooling of a page's cells. In second order, a page is described by which features occur together."""
+"""Mean pooling, and second-order (covariance) pooling with a matrix square root: iSQRT-COV (Li et al. 2018)."""
 
 import torch
 from torch import Tensor
@@ -17,7 +17,7 @@ def pooled_sums(cells: Tensor, counted: Tensor, second_order: bool) -> Tensor:
 
 
 def descriptors(sums: Tensor) -> Tensor:
-    """Unit rows. Of a matrix, the upper triangle of its square root.
+    """Pooled sums -> unit rows. A matrix (C, C) becomes the upper triangle of its square root: C (C + 1) / 2.
 
     The root keeps the commonest strokes, which all hands share, from drowning the rarer ones.
     """

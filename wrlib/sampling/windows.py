@@ -12,6 +12,8 @@ PLACES = 1024  # inked pixels of a page that are kept as centres of windows
 
 
 class InkWindows:
+    """Holds the binary ink (H, W) of all its pages on the device, at a byte a pixel."""
+
     def __init__(self, inks: Sequence[np.ndarray], device: torch.device | str = "cpu") -> None:
         rng = np.random.default_rng(0)
         self._shapes = np.array([ink.shape for ink in inks])

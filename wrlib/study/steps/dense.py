@@ -1,11 +1,8 @@
-"""Where a run of the dense retriever gets its pages and its first weights."""
+"""Where a run of the dense retriever gets its pages, its first weights and its finder."""
 
-import warnings
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from wrlib.datasets.writer_sets import WriterData, load_writer_set, page_set
@@ -14,9 +11,12 @@ from wrlib.io.model_files import is_own_model
 from wrlib.models.dense import DenseNetwork
 from wrlib.models.pretrained import pretrained_state
 from wrlib.pages.collections import split_by_writer
-from wrlib.pages.ink import BLANK
-from wrlib.pages.scans import Page
-from wrlib.retrieval.dense import DenseRetriever, load_dense
+from wrlib.retrieval.dense import SHIPPED, DenseRetriever, load_dense
+from wrlib.retrieval.finder import Finder, load_finder
+from wrlib.retrieval.whole_page import WholePageRetriever
+from wrlib.study.steps.checks import local_weights, trial
+
+LEAST_WIDTH = 8
 
 
 def training_and_held_out(data: str, labels: bool, validation_share: float) -> WriterData:
@@ -24,8 +24,8 @@ def training_and_held_out(data: str, labels: bool, validation_share: float) -> W
     if not 0 < validation_share < 1:
         raise ValueError("validation_share must lie between 0 and 1: held-out pages calibrate the search")
     if labels:
-        return load_writer_set(data, validation_share)
-    pages = [replace(page, writer=page.name) for page in page_set(data)]
+        return load_writer_set(data, validation_share, keep_unreadable=True)
+    pages = [replace(page, writer=page.name) for page in page_set(data, keep_unreadable=True)]
     train, held_out = split_by_writer(pages, validation_share)
     if min(len(train), len(held_out)) < 2:
         raise ValueError(f"{data}: {len(pages)} pages are too few to train on some and hold out others")
@@ -33,28 +33,6 @@ def training_and_held_out(data: str, labels: bool, validation_share: float) -> W
         f"{Path(data).name} without labels: {len(train)} training and {len(held_out)} held-out pages"
     )
     return WriterData(description, train, {"val_": held_out}, {})
-
-
-def without_blank_pages(
-    data: WriterData, ink_of: Callable[[Page], np.ndarray]
-) -> tuple[WriterData, dict[Page, np.ndarray]]:
-    """And the ink of the others. A folder of scans has its flyleaves, which are named and left out."""
-    inks = {}
-
-    def written(pages: list[Page]) -> list[Page]:
-        for page in pages:
-            try:
-                inks[page] = ink_of(page)
-            except ValueError as error:
-                if not str(error).endswith(BLANK):
-                    raise
-                warnings.warn(f"left out {error}", stacklevel=3)
-        return [page for page in pages if page in inks]
-
-    validation, tests = (
-        {k: written(pages) for k, pages in part.items()} for part in (data.validation, data.tests)
-    )
-    return WriterData(data.description, written(data.train), validation, tests), inks
 
 
 def starting_retriever(weights: str, compute: Compute | None = None) -> DenseRetriever | None:
@@ -73,3 +51,36 @@ def new_dense_network(weights: str, seed: int, width: int, channels: int, fine_b
     if weights != "scratch":
         network.load_resnet18(pretrained_state("resnet18", weights))
     return network
+
+
+def chosen_finder(finder: str, weights: str, compute: Compute | None = None) -> Finder | None:
+    """The finder that `finder` names, else that of the model that is fine-tuned, if it has one."""
+    if finder:
+        return load_finder(SHIPPED if finder == "shipped" else Path(finder), compute)
+    start = starting_retriever(weights, compute)
+    return start.finder if isinstance(start, WholePageRetriever) else None
+
+
+def finder_fingerprint(finder: str) -> str:
+    """The same for a finder's run and for any model that holds that finder."""
+    return load_finder(SHIPPED if finder == "shipped" else Path(finder)).fingerprint
+
+
+def new_retriever(
+    network: DenseNetwork, compute: Compute, second_order: bool, passes: int, finder: Finder | None
+) -> DenseRetriever:
+    if finder:
+        return WholePageRetriever(network, compute, second_order, passes=passes, finder=finder)
+    return DenseRetriever(network, compute, second_order, passes=passes)
+
+
+def check_dense_network(weights: str, width: int, channels: int, fine_blocks: int) -> None:
+    """For the notebook's `checks` cell: nothing is downloaded."""
+    with trial(weights=weights, width=width, channels=channels, fine_blocks=fine_blocks):
+        if starting_retriever(weights):
+            return
+        if width < LEAST_WIDTH and torch.backends.cpu.get_cpu_capability() == "AVX2":
+            raise ValueError(f"on this processor PyTorch cannot train a width under {LEAST_WIDTH}")
+        new_dense_network(local_weights(weights, "resnet18"), 0, width, channels, fine_blocks)
+        if weights == "imagenet" and (width > 64 or channels > 128 or fine_blocks > 2):
+            raise ValueError("ResNet-18 has a width of 64, 128 channels and 2 fine blocks, and no more")

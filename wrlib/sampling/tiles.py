@@ -1,0 +1,54 @@
+"""A bounded sample of a page's writing as tiles of one shape, with multi-scale test-time augmentation."""
+
+import cv2
+import numpy as np
+
+TILE = 128, 256  # pixels
+# Each pass: its relative size, the threshold after blurring that thins or thickens the ink, and its shift (y, x).
+PASSES = [
+    (1.0, None, (0, 0)),
+    (0.85, None, (4, 0)),
+    (1.18, None, (2, 2)),
+    (1.0, 0.3, (4, 4)),
+    (1.0, 0.6, (0, 4)),
+    (0.88, 0.3, (6, 2)),
+    (1.14, 0.6, (2, 6)),
+    (1.0, None, (6, 6)),
+    (1.14, 0.3, (3, 1)),
+    (0.88, 0.6, (1, 5)),
+]
+LEAST_PASSES = 3
+
+
+def page_tiles(ink: np.ndarray, most_tiles: int, most_passes: int) -> list[np.ndarray]:
+    """bool (H, W) -> for each pass its tiles, bool (n, 128, 256), in reading order.
+
+    A full page gives each of three passes an even sample. A few words get more passes instead.
+    """
+    rows, columns = (np.flatnonzero(ink.any(axis)) for axis in (1, 0))
+    shades = ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].astype(np.uint8) * np.uint8(255)
+    share = -(-most_tiles // min(most_passes, LEAST_PASSES))
+    passes: list[np.ndarray] = []
+    for number, (size, threshold, shift) in enumerate(PASSES[:most_passes]):
+        shape = [max(1, round(side * size)) for side in shades.shape[::-1]]
+        seen = cv2.resize(cv2.blur(shades, (3, 3)) if threshold else shades, shape)
+        tiles = _written_tiles(seen > int(255 * (threshold or 0.5)), shift, share)
+        if len(tiles) > share:  # each pass starts elsewhere, so that together they cover more of the page
+            steps = np.arange(share) + (number % LEAST_PASSES + 0.5) / LEAST_PASSES
+            tiles = tiles[(steps * len(tiles) / share).astype(int)]
+        if number >= LEAST_PASSES and sum(len(own) for own in passes) + len(tiles) > most_tiles:
+            break
+        passes.append(tiles)
+    return passes
+
+
+def _written_tiles(ink: np.ndarray, shift: tuple[int, int], most: int) -> np.ndarray:
+    """The inked tiles of a grid. If they are more than `most`, those with little ink beside the rest are left out."""
+    padding = [(gap, -(side + gap) % tile) for gap, side, tile in zip(shift, ink.shape, TILE, strict=True)]
+    padded = np.pad(ink, padding)
+    tiles = padded.reshape(-1, TILE[0], padded.shape[1] // TILE[1], TILE[1]).swapaxes(1, 2).reshape(-1, *TILE)
+    # Counted in squares that have any ink, so that a blot or a picture does not outweigh the writing.
+    amounts = tiles.reshape(len(tiles), -1, 16, TILE[1] // 16, 16).any((2, 4)).sum((1, 2))
+    if np.count_nonzero(amounts) <= most:
+        return tiles[amounts > 0] if amounts.any() else tiles[:1]
+    return tiles[amounts >= 0.3 * np.average(amounts, weights=amounts)]
