@@ -17,28 +17,32 @@ from wrlib.search.evidence import cells_of, similar_pieces
 
 @pytest.fixture(scope="module")
 def retriever():
-    return dense.load_dense(compute=choose_compute("cpu", "fp32"))
+    return dense.load_dense(dense.LINE_PITCH_MODEL, choose_compute("cpu", "fp32"))
 
 
-def test_the_shipped_model_is_small():
-    assert dense.SHIPPED.stat().st_size < 10_000_000
+def test_the_shipped_weights_are_small():
+    assert sum(path.stat().st_size for path in dense.SHIPPED.parent.iterdir()) < 16_000_000
 
 
 def test_tiles_leave_no_seams_and_bf16_changes_little(retriever, handwriting, monkeypatch):
     ink = find_ink(handwriting(size=(203, 301)))
     (whole,) = retriever.embed([ink])
-    assert dense.load_dense(compute=choose_compute("cpu", "bf16")).embed([ink])[0] @ whole > 0.99
+    assert (
+        dense.load_dense(dense.LINE_PITCH_MODEL, choose_compute("cpu", "bf16")).embed([ink])[0] @ whole > 0.99
+    )
     monkeypatch.setattr(dense, "TILE", 96)
     assert retriever.embed([ink])[0] == pytest.approx(whole, abs=1e-4)
 
 
 def test_whitening_fits_more_unlabelled_pages_than_it_has_windows(handwriting):
-    tuned, windows = dense.load_dense(), InkWindows([find_ink(handwriting())] * 12)
+    tuned, windows = dense.load_dense(dense.LINE_PITCH_MODEL), InkWindows([find_ink(handwriting())] * 12)
     fit_page_whitening(tuned, windows, list("abcdefghijkl"), "within", 8, 512, 3, 0)
     assert len(tuned.whitening.scales) == 6  # two pages of four windows, less their two means
 
 
-def test_the_evidence_finds_a_copied_piece(retriever, handwriting):
+@pytest.mark.parametrize("model", [dense.SHIPPED, dense.LINE_PITCH_MODEL], ids=lambda path: path.stem)
+def test_the_evidence_finds_a_copied_piece(model, handwriting):
+    retriever = dense.load_dense(model)
     query, match = handwriting(0), handwriting(1)
     match[96:240, 160:360] = query[48:192, 40:240]
     cells = [cells_of(retriever, Writing(grey < 150, grey, 48)) for grey in (query, match)]

@@ -3,6 +3,7 @@ import shutil
 import pytest
 from PIL import Image
 
+from wrlib.pages.collections import list_pages
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
 
 HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}
@@ -13,9 +14,15 @@ def collection(real_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real") / "pages"
     folder.mkdir()
     for crop in (real_data / "hands/grey/test").iterdir():
-        if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS:
+        if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS and crop.stem.endswith("-1"):
             shutil.copy(crop, folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def scans_index(real_data, tmp_path_factory):
+    update_index(real_data / "scans", index := tmp_path_factory.mktemp("scans") / "index")
+    return open_index(index)
 
 
 @pytest.mark.parametrize("altered", [None, 0, 1, 2])
@@ -32,7 +39,21 @@ def test_whole_scans_find_their_manuscript_first(real_data, collection, altered)
                 Image.open(scan).convert("L").save(queries[-1])
     update_index(collection, collection.with_name("index"))
     index = open_index(collection.with_name("index"))
-    assert len(queries) == 12 and len(index.pages) > 300
+    assert len(queries) == 12 and len(index.pages) > 100
     for query in queries:
         matches = find_matches(index, read_query(index, query_pages(query)), top=2).matches
         assert [match.page.path.parent.name for match in matches] == [query.parent.name] * 2, query
+
+
+@pytest.mark.parametrize(
+    ("case", "region", "manuscript"),
+    [
+        ("clean-two-tone", None, "130"),
+        ("sideways", None, "3525"),
+        ("gloss-region", (1080, 400, 410, 500), "130"),
+    ],
+)
+def test_hard_cases_find_their_manuscript(real_data, scans_index, case, region, manuscript):
+    (page,) = list_pages(real_data / "hard-cases/scans" / case)
+    best = find_matches(scans_index, read_query(scans_index, [page], region), top=1).matches[0]
+    assert manuscript in best.page.path.parent.name

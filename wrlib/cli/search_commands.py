@@ -55,6 +55,8 @@ def search(arguments: argparse.Namespace) -> int:
     results.check_outputs(
         opened, groups, arguments.csv, arguments.html, arguments.top, arguments.other_folders
     )
+    if groups and opened.caveat:
+        print(f"wrlib: {opened.caveat}", file=sys.stderr)
     for group in groups:
         with going_on():
             query = read_query(opened, group, arguments.region)

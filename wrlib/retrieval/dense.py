@@ -1,10 +1,11 @@
-"""The dense retriever: describe every cell of a page in one pass, pool the inked ones, and whiten."""
+"""The dense retriever: describe every cell of a page in one pass, pool the inked ones, and apply WCCN."""
 
 import hashlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,19 +18,24 @@ from wrlib.models.dense_pooling import descriptors, pooled_sums
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page
 from wrlib.pages.writing import Rectangle, Writing, read_writing
+from wrlib.retrieval.finder import load_finder
 from wrlib.retrieval.retriever import Retriever
 from wrlib.retrieval.strangers import Strangers
 from wrlib.retrieval.test_time_augmentation import affordable_passes, changed
 from wrlib.retrieval.whitening import Whitening
 
-SHIPPED = Path(__file__).parents[1] / "weights" / "dense.safetensors"
+SHIPPED = Path(__file__).parents[1] / "weights" / "whole_page.safetensors"
+LINE_PITCH_MODEL = SHIPPED.with_name("dense.safetensors")  # the model of format-1 indexes
 TILE = 768  # pixels: a page is encoded in squares of this side, which bounds the memory
 MARGIN = 56  # pixels around a tile: more than a cell sees beyond itself, so that tiles leave no seams
 
 
 @dataclass
 class DenseRetriever(Retriever):
-    """Takes ink at a line spacing of about 48 pixels. Small pieces of writing get up to `passes` passes."""
+    """Prepares a page by its line spacing, and describes all of its ink.
+
+    A small piece of writing gets up to `passes` passes of test-time augmentation.
+    """
 
     network: DenseNetwork
     compute: Compute
@@ -50,7 +56,7 @@ class DenseRetriever(Retriever):
         return read_writing(page, rectangle)
 
     def embed_page(self, page: Page) -> np.ndarray:
-        return self.embed([self.read(page).ink])[0]
+        return self.embed([self.read(page).compared_ink])[0]
 
     def embed(self, inks: Sequence[np.ndarray] | Iterator[np.ndarray]) -> np.ndarray:
         """Pages as bool (H, W) -> unit rows (N, D) in float32."""
@@ -95,8 +101,15 @@ class DenseRetriever(Retriever):
         return digest.hexdigest()
 
     def save(self, path: Path) -> None:
-        description = {"kind": "dense", "network": self.network.settings, "second_order": self.second_order}
-        save_model(path, self._tensors(), description | {"passes": self.passes})
+        save_model(path, self._tensors(), self._description())
+
+    def _description(self) -> dict[str, Any]:
+        settings = {
+            "network": self.network.settings,
+            "second_order": self.second_order,
+            "passes": self.passes,
+        }
+        return {"kind": "dense", **settings}
 
     def _tensors(self) -> dict[str, Tensor]:
         tensors = prefixed("network", self.network.state_dict())
@@ -150,7 +163,7 @@ def load_dense(path: Path | None = None, compute: Compute | None = None) -> Dens
     network = DenseNetwork(**description["network"])
     network.load_state_dict(under("network", tensors))
     cells, pages, strangers = (under(name, tensors) for name in ("cell_whitening", "whitening", "strangers"))
-    return DenseRetriever(
+    retriever = DenseRetriever(
         network.eval(),
         compute,
         description["second_order"],
@@ -159,3 +172,9 @@ def load_dense(path: Path | None = None, compute: Compute | None = None) -> Dens
         Strangers.from_tensors(strangers) if strangers else None,
         description["passes"],
     )
+    if "finder" not in description:
+        return retriever
+    from wrlib.retrieval.whole_page import WholePageRetriever  # which builds on this module
+
+    finder = load_finder(path, compute)
+    return WholePageRetriever(**vars(retriever), finder=finder, most_tiles=description["most_tiles"])

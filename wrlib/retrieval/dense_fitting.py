@@ -1,4 +1,4 @@
-"""What the dense retriever learns without gradients: its two whitenings, and how close strangers come."""
+"""What the dense retriever learns without gradients: its two whitenings, and its impostor distribution."""
 
 from collections.abc import Sequence
 
@@ -11,13 +11,16 @@ from wrlib.models.dense_pooling import descriptors
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.retrieval.strangers import Strangers, tabulate_strangers
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
+from wrlib.sampling.streamed_windows import StreamedWindows
 from wrlib.sampling.windows import InkWindows
 
+Windows = InkWindows | StreamedWindows
 WINDOW = 96, 256  # two lines of a few words
 LEAST_STRANGERS = 20  # writers: fewer make too few pairs to say how rare a close one is
 
 
-def fit_cell_whitening(retriever: DenseRetriever, windows: InkWindows, dimensions: int, seed: int) -> None:
+def fit_cell_whitening(retriever: DenseRetriever, windows: Windows, dimensions: int, seed: int) -> None:
+    """Fit the PCA whitening of cell features on 256 random windows."""
     rng = np.random.default_rng([seed, 1])
     retriever.cell_whitening = None
     batches = (windows.cut(pages, WINDOW, rng) for pages in rng.integers(len(windows), size=(16, 16)))
@@ -27,7 +30,7 @@ def fit_cell_whitening(retriever: DenseRetriever, windows: InkWindows, dimension
 
 def fit_page_whitening(
     retriever: DenseRetriever,
-    windows: InkWindows,
+    windows: Windows,
     writers: Sequence[str],
     kind: str,
     count: int,
@@ -35,7 +38,7 @@ def fit_page_whitening(
     ridge: float,
     seed: int,
 ) -> None:
-    """On `count` windows, distorted as in training. "within" shrinks what varies within a writer."""
+    """Fit WCCN (`kind` "within") or PCA whitening on the descriptors of `count` augmented windows."""
     rng = np.random.default_rng([seed, 2])
     # Without labels a page is a writer, so each page that is used needs several windows to vary at all.
     pages = np.resize(rng.permutation(len(windows))[: max(1, count // 4)], count)
@@ -47,21 +50,27 @@ def fit_page_whitening(
 
 
 def embed_windows(
-    retriever: DenseRetriever, windows: InkWindows, size: tuple[int, int], draw: int
+    retriever: DenseRetriever, windows: Windows, size: tuple[int, int], draw: int
 ) -> np.ndarray:
-    """One random window of each page. The same `draw` gives every retriever the same windows."""
+    """Embed one random window of each page. The same `draw` gives every retriever the same windows."""
     rng = np.random.default_rng([draw, 3])
     pages = np.arange(len(windows))
     return retriever.whiten(_describe(retriever, windows, pages, size, rng, jitter=0.0))
 
 
 def fit_strangers(
-    retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str]
+    retriever: DenseRetriever,
+    inks: Sequence[np.ndarray],
+    writers: Sequence[str],
+    windows: Windows | None = None,
 ) -> Strangers | None:
-    """From pages of held-out writers: words, lines, the pages, and each writer's pages together."""
+    """Tabulate impostor similarities between held-out writers, for words, lines, pages and several pages.
+
+    `windows` are those of the same pages, as the retriever's network sees them.
+    """
     if len(set(writers)) < LEAST_STRANGERS:
         return None
-    windows, labels = InkWindows(inks, retriever.compute.device), np.asarray(writers)
+    windows, labels = windows or InkWindows(inks, retriever.compute.device), np.asarray(writers)
     density, names = np.median([ink.mean() for ink in inks]), sorted(set(writers))
     by_writer = [[ink for ink, writer in zip(inks, writers, strict=True) if writer == name] for name in names]
 
@@ -82,7 +91,7 @@ def fit_strangers(
 
 def _describe(
     retriever: DenseRetriever,
-    windows: InkWindows,
+    windows: Windows,
     pages: np.ndarray,
     size: tuple[int, int],
     rng: np.random.Generator,

@@ -11,7 +11,6 @@ from wrlib.metrics.comparison import compare_scores
 from wrlib.metrics.retrieval import RetrievalScores, check_protocol
 from wrlib.pages.collections import find_label_file, read_collection
 from wrlib.pages.scans import Page
-from wrlib.retrieval.methods import METHODS as METHODS
 from wrlib.retrieval.methods import load_retriever
 from wrlib.retrieval.overlap import copies_in, shared_writers
 from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever, say

@@ -64,6 +64,12 @@ class Embedded:
         """The good pages: one for each row of `embeddings`."""
         return [page for page in self.collection if page not in self.failed]
 
+    def select(self, pages: Sequence[Page]) -> "Embedded":
+        """Some pages of the collection, as if only they had been embedded."""
+        rows = {page: row for row, page in enumerate(self.pages)}
+        failed = {page: self.failed[page] for page in pages if page in self.failed}
+        return Embedded(pages, self.embeddings[[rows[page] for page in pages if page not in failed]], failed)
+
     def __repr__(self) -> str:
         return f"Embedded(embeddings of shape {self.embeddings.shape}, {len(self.failed)} failed)"
 

@@ -25,15 +25,21 @@ RIDGE = 1.0  # of generalised max pooling
 
 
 class SiftVlad(Retriever):
-    """RootSIFT with VLAD. `fit` learns a vocabulary of `clusters` centres; `pooling` is "gmp" or "sum"."""
+    """RootSIFT with VLAD. `fit` learns a vocabulary of `clusters` centres; `pooling` is "gmp" or "sum".
+
+    Each page is resized by `scale` before it is binarised.
+    """
 
     thread_safe, most_workers = True, None
 
-    def __init__(self, clusters: int = 100, pooling: str = "gmp", seed: int = 0) -> None:
+    def __init__(self, clusters: int = 100, pooling: str = "gmp", seed: int = 0, scale: float = 1.0) -> None:
         if pooling not in POOLINGS:
             raise ValueError(f"the pooling {not_among(pooling, POOLINGS)}")
         if not isinstance(clusters, int | np.integer) or clusters < 1:
             raise ValueError(f"clusters must be a whole number from 1 up, not {clusters!r}")
+        if not 0 < scale <= 4:
+            raise ValueError(f"scale must be above 0 and at most 4, not {scale!r}")
+        self.scale: float = scale
         self.clusters: int = clusters
         self.pooling: str = pooling
         self.seed: int = seed
@@ -48,16 +54,16 @@ class SiftVlad(Retriever):
 
     def fit(self, pages: Sequence[Page]) -> None:
         if self.can_fit:
-            sample = sample_descriptors(pages, VOCABULARY_SAMPLE, self.seed)
+            sample = sample_descriptors(pages, VOCABULARY_SAMPLE, self.seed, self.scale)
             self.centres, self.needs_fit = fit_centres(sample, self.clusters, self.seed), False
 
     def check_training_page(self, page: Page) -> None:
-        _root_sift_of(page)
+        _root_sift_of(page, self.scale)
 
     def embed_page(self, page: Page) -> np.ndarray:
         if self.centres is None:
             raise ValueError("sift-vlad has no vocabulary yet: call fit with training pages")
-        encoded = vlad(_root_sift_of(page)[1], self.centres, self.pooling)
+        encoded = vlad(_root_sift_of(page, self.scale)[1], self.centres, self.pooling)
         return self.svms(encoded[None])[0] if self.svms else encoded
 
     @classmethod
@@ -71,14 +77,16 @@ class SiftVlad(Retriever):
         return retriever
 
 
-def root_sift(pages: Sequence[Page]) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def root_sift(pages: Sequence[Page], scale: float = 1.0) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """For each page: its keypoints (n, 2) as x and y, and their RootSIFT descriptors (n, 128)."""
-    return parallel_map(_root_sift_of, pages, most_workers=None)
+    return parallel_map(lambda page: _root_sift_of(page, scale), pages, most_workers=None)
 
 
-def sample_descriptors(pages: Sequence[Page], count: int, seed: int) -> np.ndarray:
+def sample_descriptors(pages: Sequence[Page], count: int, seed: int, scale: float = 1.0) -> np.ndarray:
     rng, share = np.random.default_rng(seed), -(-count // len(pages))
-    return np.concatenate([rng.permutation(descriptors)[:share] for _, descriptors in root_sift(pages)])
+    return np.concatenate(
+        [rng.permutation(descriptors)[:share] for _, descriptors in root_sift(pages, scale)]
+    )
 
 
 def fit_centres(points: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
@@ -116,15 +124,15 @@ def encode_pages(pages: Sequence[Page], centres: np.ndarray, pooling: str = "gmp
     return np.stack([vlad(descriptors, centres, pooling) for _, descriptors in root_sift(pages)])
 
 
-def _root_sift_of(page: Page) -> tuple[np.ndarray, np.ndarray]:
-    key = content_hash(page.path), page.frame, KEYPOINT_SETTINGS
-    arrays = cached_arrays("sift", key, lambda: _describe(page))
+def _root_sift_of(page: Page, scale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+    key = content_hash(page.path), page.frame, KEYPOINT_SETTINGS, float(scale)
+    arrays = cached_arrays("sift", key, lambda: _describe(page, scale))
     counts = arrays["descriptors"].astype(np.float32)
     return arrays["keypoints"], np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
 
 
-def _describe(page: Page) -> dict[str, np.ndarray]:
-    ink = read_ink(page)
+def _describe(page: Page, scale: float) -> dict[str, np.ndarray]:
+    ink = read_ink(page, scale)
     image, sift = np.where(ink, np.uint8(0), np.uint8(255)), create_sift()
     keypoints, descriptors = sift.compute(image, _upright(sift.detect(image, None)))
     if not len(keypoints):

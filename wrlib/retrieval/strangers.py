@@ -1,4 +1,4 @@
-"""How often a page by another hand comes as close to a query as a given match."""
+"""The impostor distribution of held-out writers: how often another hand comes as close as a given match."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ class Strangers:
     similarities: np.ndarray  # (sizes, CHANCES): the similarity that this share of strangers reaches
 
     def chance(self, similarity: float, ink_pixels: float) -> float:
-        """Beyond the table the chance is taken to go on falling exponentially: a guess, not a measurement."""
+        """The share of impostors that reach this similarity. Beyond the table it is extrapolated exponentially."""
         size = np.log(max(ink_pixels, 1))
         levels = np.array([np.interp(size, np.log(self.ink), column) for column in self.similarities.T])
         logs = np.log(CHANCES)

@@ -1,4 +1,4 @@
-"""Further passes over a small piece of writing, each a little shifted, rescaled, thinned or thickened.
+"""Test-time augmentation: further passes over a small piece of writing, shifted, rescaled, thinned or thickened.
 
 A few words fill too few cells for a steady descriptor, and where the grid of cells happens to fall matters.
 """
@@ -24,6 +24,7 @@ CHANGES = [
 
 
 def affordable_passes(pixels: int, most: int) -> int:
+    """How many passes, from 1 to `most`, an image of so many pixels gets within the budget."""
     return max(1, min(most, 1 + len(CHANGES), PIXEL_BUDGET // pixels))
 
 

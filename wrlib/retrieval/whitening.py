@@ -1,4 +1,4 @@
-"""Low-rank whitening of descriptors: by all their variation (PCA), or by what varies within a writer."""
+"""Low-rank whitening of descriptors: PCA whitening, and within-class covariance normalisation (WCCN)."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
+
+from wrlib.io.compute import as_float64
 
 NEGLIGIBLE_VARIANCE = 1e-10  # as a share of the largest: below it a direction is rounding error
 
@@ -26,11 +28,23 @@ class Whitening:
 
     def apply(self, descriptors: Tensor) -> Tensor:
         """The same for a tensor (..., D) that is, and stays, on the whitening's device."""
-        centred = descriptors - self.mean
+        return normalize(self.rescale(descriptors - self.mean), dim=-1)
+
+    def rescale(self, centred: Tensor) -> Tensor:
+        """The linear step alone. If the rest is kept, it is a symmetric matrix."""
         along = centred @ self.directions.T
-        if self.keeps_rest:
-            return normalize(centred + (along * (self.scales - 1)) @ self.directions, dim=-1)
-        return normalize(along * self.scales, dim=-1)
+        return (
+            centred + (along * (self.scales - 1)) @ self.directions
+            if self.keeps_rest
+            else along * self.scales
+        )
+
+    def beside(self, descriptors: np.ndarray | Tensor) -> "Whitening":
+        """A copy on the device of these descriptors."""
+        device = torch.as_tensor(descriptors).device
+        return Whitening(
+            self.mean.to(device), self.directions.to(device), self.scales.to(device), self.keeps_rest
+        )
 
     def tensors(self) -> dict[str, Tensor]:
         return {name: torch.as_tensor(value).cpu() for name, value in vars(self).items()}
@@ -46,13 +60,13 @@ def fit_pca_whitening(descriptors: np.ndarray | Tensor, dimensions: int) -> Whit
     rows = _checked(descriptors)
     mean = rows.mean(0)
     directions, variances = principal_directions(rows - mean, dimensions)
-    return Whitening(mean.float(), directions, variances.rsqrt(), keeps_rest=False)
+    return Whitening(mean.float(), directions, variances.rsqrt(), keeps_rest=False).beside(descriptors)
 
 
 def fit_within_writer_whitening(
     descriptors: np.ndarray | Tensor, writers: Sequence[object] | np.ndarray, rank: int, ridge: float
 ) -> Whitening:
-    """Shrink the `rank` directions in which descriptors stray most from their own writer's mean.
+    """Low-rank WCCN (Hatch et al. 2006): shrink the `rank` directions of most variance within a writer.
 
     `ridge`, a multiple of the mean variance, is added to each variance: the larger, the gentler.
     """
@@ -63,12 +77,13 @@ def fit_within_writer_whitening(
     residuals = rows - means[labels]
     directions, variances = principal_directions(residuals, rank)
     floor = ridge * residuals.square().mean().float()
-    return Whitening(rows.mean(0).float(), directions, (floor / (floor + variances)).sqrt(), keeps_rest=True)
+    scales = (floor / (floor + variances)).sqrt()
+    return Whitening(rows.mean(0).float(), directions, scales, keeps_rest=True).beside(descriptors)
 
 
 def principal_directions(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
     """(N, D) -> at most `count` orthonormal directions (K, D) and their variances (K,), strongest first."""
-    centred = centred.double()
+    centred = as_float64(centred)
     wide = centred.shape[0] < centred.shape[1]  # then the N x N Gram matrix is the smaller problem
     squares, vectors = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
     count = min(count, int((squares > NEGLIGIBLE_VARIANCE * squares[-1]).sum()))
@@ -80,7 +95,7 @@ def principal_directions(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def _checked(descriptors: np.ndarray | Tensor) -> Tensor:
-    rows = torch.as_tensor(descriptors).double()
+    rows = as_float64(torch.as_tensor(descriptors))
     if rows.ndim != 2 or len(rows) < 2:
         raise ValueError(f"cannot fit a whitening: it needs two or more descriptors, not {tuple(rows.shape)}")
     if not rows.isfinite().all():

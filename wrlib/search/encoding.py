@@ -30,7 +30,7 @@ def encode_page(retriever: DenseRetriever, page: Page) -> Encoded:
     """Runs in a worker thread."""
     try:
         writing = retriever.read(page)
-        embedding = retriever.embed([writing.ink]).astype("<f2").tobytes()
+        embedding = retriever.embed([writing.compared_ink]).astype("<f2").tobytes()
         return Encoded(int(writing.ink.sum()), embedding, writing.note)
     except (ValueError, OSError) as error:
         return Encoded(note=str(error).removeprefix(f"{page}: "), blank=isinstance(error, BlankPage))

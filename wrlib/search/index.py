@@ -13,11 +13,15 @@ from wrlib.io.compute import choose_compute
 from wrlib.io.files import atomic_write
 from wrlib.pages.scans import Page
 from wrlib.retrieval.dense import DenseRetriever
+from wrlib.retrieval.impostors import LEAST_COHORT, TOO_SMALL
+from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.search import store
+from wrlib.search.adapting import AdaptedPages, read_adapted_pages
 from wrlib.search.destinations import EXPORT, check_destination, index_inputs
 from wrlib.search.sources import Source
 
 BLOCK_ROWS = 256  # few enough to stay in the processor's cache in single precision
+NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"
 
 
 @dataclass(frozen=True)
@@ -26,18 +30,27 @@ class Index:
     retriever: DenseRetriever
     pages: list[Page]
     ink: list[int]  # pixels of each page
-    embeddings: Tensor  # (pages, D) in half precision
+    embeddings: Tensor  # (pages, D) in half precision, not adapted
     sources: Sequence[Source] = ()  # each page's files, as they were when it was encoded
     inputs: Sequence[Path] = ()  # its own files and its label files, which no output may replace
+    adapted: AdaptedPages | None = None  # without, the plain embeddings are compared
 
     def similarities(self, embedding: np.ndarray) -> np.ndarray:
-        """A unit vector (D,) -> its cosine with each page (pages,)."""
+        """A plain unit vector (D,) -> its cosine with each page (pages,), once both are adapted."""
         query = torch.from_numpy(embedding)
-        return (
-            torch.cat([rows.float() @ query for rows in self.embeddings.split(BLOCK_ROWS)])
-            .clamp(-1, 1)
-            .numpy()
-        )
+        if self.adapted:
+            query, offset = self.adapted.adaptation.probe(embedding)
+        products = torch.cat([rows.float() @ query for rows in self.embeddings.split(BLOCK_ROWS)])
+        return ((products - offset) / self.adapted.lengths if self.adapted else products).clamp(-1, 1).numpy()
+
+    @property
+    def caveat(self) -> str:
+        """Why this index gives no `expected_strangers` though its model would, or ""."""
+        if not isinstance(self.retriever, WholePageRetriever):
+            return ""
+        if self.adapted:
+            return self.adapted.adaptation.cohort.caveat
+        return TOO_SMALL if len(self.pages) < LEAST_COHORT else NOT_ADAPTED
 
 
 def open_index(index: Path, model: Path | None = None, *, device: str = "auto") -> Index:
@@ -58,6 +71,8 @@ def open_index(index: Path, model: Path | None = None, *, device: str = "auto") 
         for number, row in enumerate(database.execute(f"{select} WHERE ink ORDER BY file, frame")):
             rows.append(row[:-1])
             embeddings[number] = np.frombuffer(row[-1], "<f2")
+        adapts = isinstance(retriever, WholePageRetriever)
+        adapted = read_adapted_pages(database, torch.from_numpy(embeddings)) if adapts else None
     if not folder.is_dir():
         warnings.warn(
             f"the scans are no longer in {folder}: run `wrlib index` on their new place", stacklevel=2
@@ -70,11 +85,17 @@ def open_index(index: Path, model: Path | None = None, *, device: str = "auto") 
         embeddings=torch.from_numpy(embeddings),
         sources=[Source(*row[4:6]) for row in rows],
         inputs=index_inputs(index, folder, labels),
+        adapted=adapted,
     )
 
 
 def export_embeddings(index: Index, path: Path) -> None:
-    """Write NumPy's .npz, with `names` (pages,) and `embeddings` (pages, D)."""
+    """Write NumPy's .npz, with `names` (pages,) and `embeddings` (pages, D), adapted as a search compares them."""
     check_destination(path, EXPORT, index.inputs)
+    embeddings = index.embeddings.float().numpy()
+    if index.adapted:
+        for start in range(0, len(embeddings), BLOCK_ROWS):
+            rows = embeddings[start : start + BLOCK_ROWS]
+            rows[:] = index.adapted.adaptation(rows)
     with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
-        np.savez(file, names=[page.name for page in index.pages], embeddings=index.embeddings.float().numpy())
+        np.savez(file, names=[page.name for page in index.pages], embeddings=embeddings)

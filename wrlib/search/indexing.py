@@ -16,9 +16,11 @@ from wrlib.pages.ink import BLANK
 from wrlib.pages.labelling import LabelSummary, examples
 from wrlib.pages.labels import read_labels
 from wrlib.retrieval.dense import load_dense
+from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.search import store
+from wrlib.search.adapting import update_adaptation
 from wrlib.search.changes import apply_changes, find_changes, refuse_large_loss
-from wrlib.search.encoding import Encoded, ToRead, encode_missing  # noqa: F401 (released names)
+from wrlib.search.encoding import encode_missing
 from wrlib.search.labelling import update_labels
 from wrlib.search.upgrading import finish_upgrade, settle_upgrade, start_upgrade
 
@@ -99,6 +101,8 @@ def _update_pages(
         apply_changes(database, changes)
         reachable = [name for name in files if name not in changes.unreachable]
         encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
+        if isinstance(retriever, WholePageRetriever):
+            update_adaptation(database, retriever, folder)
         for row in database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink").fetchall():
             left_out.setdefault(store.stored_page(folder, *row).name, BLANK)
         (pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()

@@ -32,6 +32,7 @@ class Query:
     ink: int  # pixels
     cautions: list[str]
     inputs: Sequence[Path] = ()  # its own files and its index's, which no output may replace
+    caveat: str = ""  # why its index gives no expected strangers
 
     @property
     def name(self) -> str:
@@ -84,9 +85,11 @@ def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None 
         cautions.append(NO_LINES)
     elif unlined:
         cautions.append("too few lines to measure their spacing, so the script may not be at the right size")
-    embedding = index.retriever.embed_together(inks)
+    embedding = index.retriever.embed_together([writing.compared_ink for writing in writings])
     inputs = [*index.inputs, *(page.path for page in pages)]
-    return Query(pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions, inputs)
+    return Query(
+        pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions, inputs, index.caveat
+    )
 
 
 def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool = False) -> Answer:
@@ -94,16 +97,24 @@ def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool 
     similarities = index.similarities(query.embedding)
     ranking = np.argsort(-similarities, kind="stable").tolist()
     rows = list(islice(eligible_rows(index, query.pages, ranking, other_folders), top))
-    matches, strangers = [], None if NO_LINES in query.cautions else index.retriever.strangers
-    for row in rows:
-        similarity, ink = float(similarities[row]), math.sqrt(query.ink * index.ink[row])
-        chance = strangers.chance(similarity, ink) if strangers else math.nan
-        matches.append(Match(index.pages[row], similarity, chance * len(index.pages)))
+    found = zip(rows, _expected_strangers(index, query, rows, similarities), strict=True)
+    matches = [Match(index.pages[row], float(similarities[row]), strangers) for row, strangers in found]
     if index.sources:
         indexed = [(index.pages[row], index.sources[row]) for row in rows]
         for match, marks in zip(matches, mark_matches(query.pages, indexed), strict=True):
             match.marks = marks
     return Answer(query, matches)
+
+
+def _expected_strangers(index: Index, query: Query, rows: list[int], similarities: np.ndarray) -> list[float]:
+    """From the index's own pages; or for a line-pitch model, from the writers held out from its training."""
+    pages, table = len(index.pages), index.retriever.strangers
+    if index.adapted and rows:
+        matches = index.embeddings[rows].float().numpy()
+        return index.adapted.adaptation.expected_strangers(query.embedding[None], matches, pages)[0].tolist()
+    if index.caveat or not table or NO_LINES in query.cautions:
+        return [math.nan] * len(rows)
+    return [pages * table.chance(similarities[row], math.sqrt(query.ink * index.ink[row])) for row in rows]
 
 
 def eligible_rows(

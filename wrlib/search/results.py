@@ -41,7 +41,7 @@ def table(answers: Sequence[Answer]) -> pd.DataFrame:
         for rank, match in enumerate(matches, 1):
             page, similarity, strangers = match
             own = [query.name, rank, page.name, round(similarity, 4), float(f"{strangers:.2g}")]
-            warning = "; ".join([*match.marks, *query.cautions])
+            warning = "; ".join([*match.marks, *query.cautions, *filter(None, [query.caveat])])
             labels = {f"label {name}" if name in COLUMNS else name: v for name, v in page.columns.items()}
             rows.append(dict(zip(COLUMNS, [*own, warning], strict=True)) | labels)
     return pd.DataFrame(rows) if rows else pd.DataFrame(columns=COLUMNS)
@@ -78,7 +78,15 @@ def write_page(path: Path, index: Index, answers: Sequence[Answer]) -> None:
     check_destination(path, PAGE, {*index.inputs, *(file for a in answers for file in a.query.inputs)})
     check_count(path, sum(len(answer.matches) for answer in answers))
     sections = [_section(index, answer) for answer in answers]
-    write_html(Path(path), "search.html", sections=sections, pages=len(index.pages), folder=index.folder.name)
+    write_html(
+        Path(path),
+        "search.html",
+        sections=sections,
+        pages=len(index.pages),
+        folder=index.folder.name,
+        caveat=index.caveat,
+        from_index=bool(index.adapted),
+    )
 
 
 def check_count(path: Path, matches: int) -> None:

@@ -26,12 +26,15 @@ FORMAT_1_PREPARATION = "line-pitch"  # the only one that there was, so format 1 
 DATABASE, LOCK_FILE = "index.sqlite", ".lock"
 UPGRADE_FOLDER = ".upgrade"  # within an index: the unfinished index that is to replace it
 # Paths are bytes, since not every file name is valid text. A blank page has no embedding.
+# The last two tables stay empty unless the model adapts: see `wrlib.search.adapting`.
 SCHEMA = """
 CREATE TABLE about (format_version INTEGER, model TEXT, folder BLOB, labels BLOB, preparation TEXT);
 CREATE TABLE pages (
     file BLOB, frame INTEGER, frames INTEGER, stamp TEXT, hash TEXT, columns TEXT, ink INTEGER, embedding BLOB,
     PRIMARY KEY (file, frame)
 );
+CREATE TABLE parts (key BLOB PRIMARY KEY, parts BLOB);
+CREATE TABLE adaptation (basis TEXT, tensors BLOB, keys BLOB, lengths BLOB, checksum INTEGER);
 """
 
 
