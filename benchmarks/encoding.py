@@ -5,15 +5,14 @@ Neither keeps a cache. A further argument names a folder of whole scans to index
 
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import cv2
-import torch
 from timing import in_turns, seconds
 
 from wrlib.io.compute import choose_compute
 from wrlib.io.download import data_root
+from wrlib.io.parallel import parallel_map
 from wrlib.pages.collections import list_pages
 from wrlib.pages.scans import Page
 from wrlib.retrieval.evaluate import embed_pages
@@ -27,13 +26,12 @@ def sift(page: Page) -> int:
 
 def main() -> None:
     pages = list_pages(data_root() / "hands/binary/test")
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        rivals = {
-            "dense": lambda: embed_pages(pages),
-            "SIFT, with OpenCV's own threads": lambda: list(map(sift, pages)),
-            "SIFT, a page for each core": lambda: list(pool.map(sift, pages)),
-        }
-        times = in_turns(rivals, rounds=1, warm_up=0)
+    rivals = {
+        "dense": lambda: embed_pages(pages),
+        "SIFT, with OpenCV's own threads": lambda: list(map(sift, pages)),
+        "SIFT, a page for each core": lambda: list(parallel_map(sift, pages, most_workers=None)),
+    }
+    times = in_turns(rivals, rounds=1, warm_up=0)
     print(choose_compute())
     for name, time in times.items():
         print(f"{name}: {time:.1f} s for {len(pages)} crops, {time / times['dense']:.1f}× the time of dense")

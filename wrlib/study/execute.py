@@ -52,7 +52,7 @@ def execute_run(job: Job, environment: Mapping[str, str] | None = None, wait: bo
             (folder / PENDING_FILE).replace(folder / RESULT_FILE)
             shutil.rmtree(folder / "checkpoints", ignore_errors=True)
             return Outcome("finished")
-        skipped = job.optional and cause.startswith("WeightsUnavailable")
+        skipped = job.optional and cause.startswith(("WeightsUnavailable", "DataMissing"))
         with suppress(OSError):  # a full disk may be the cause
             write_text(folder / (SKIPPED_FILE if skipped else FAILED_FILE), cause + "\n")
         return Outcome("skipped" if skipped else "failed", cause)

@@ -103,5 +103,7 @@ Module = Annotated[str, AfterValidator(_imported), Content(contents.module_conte
 Settings = Annotated[dict[str, Any], "of the method that the parameter without `_settings` names"]
 WriterSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:writer_set_fingerprint")]
 PageSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:page_set_fingerprint")]
+BenchmarkSet = Annotated[str, _fingerprint("wrlib.datasets.benchmark_sets:benchmark_set_fingerprint")]
+FinderWeights = Annotated[str, _fingerprint("wrlib.study.steps.dense:finder_fingerprint")]
 ClassSet = Annotated[str, _fingerprint("wrlib.datasets.class_sets:class_set_fingerprint")]
 LayoutSet = Annotated[str, _fingerprint("wrlib.datasets.layout_sets:layout_set_fingerprint")]

@@ -103,9 +103,9 @@ def _choose_device(runs: Sequence[PlannedRun], device: str, here: bool, processe
         if ":" in name and processes > 1:
             raise ValueError(f"device is {name}, but --gpus-per-run needs several GPUs: set device to cuda")
         if here:
-            from wrlib.io.compute import _find_device  # unlike choose_compute, it leaves the GPU untouched
+            from wrlib.io.compute import find_device  # unlike choose_compute, it leaves the GPU untouched
 
-            _find_device(name)
+            find_device(name)
 
 
 def _execute(

@@ -1,13 +1,16 @@
-"""Pictures of a ranking."""
+"""Pictures of a ranking, and of the writing that a retriever sees."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
 
 from wrlib.metrics.retrieval import RetrievalScores
 from wrlib.metrics.similarity import unit_rows
-from wrlib.pages.scans import Page, read_scan
+from wrlib.pages.scans import Page, read_scan, resize
+from wrlib.pages.writing import Writing
+from wrlib.search.results import ink_picture
+from wrlib.study.analysis import plots
 
 EXCERPT = 192, 320  # pixels from the middle of a page: enough to see the hand
 
@@ -33,6 +36,19 @@ def show_matches(
             title = f"{'same' if same else 'other'} writer, {similarities[match]:.2f}"
             _draw(axis, pages[match], title, "tab:green" if same else "tab:red")
     plt.show()
+
+
+def show_writing(read: Callable[[Page], Writing], pages: Sequence[Page], count: int = 12) -> None:
+    """A contact sheet of pages from all over a collection, with the writing that `read` finds in blue."""
+    pictures = {}
+    for page in pages[:: -(-len(pages) // count)]:
+        try:
+            picture = ink_picture(read(page))
+            pictures[page.name[-30:]] = resize(picture, min(1, 600 / max(picture.shape)))
+        except (ValueError, OSError) as error:
+            print(error)
+    if pictures:
+        plots.images(pictures, columns=4)
 
 
 def _draw(axis: plt.Axes, page: Page, title: str, colour: str) -> None:

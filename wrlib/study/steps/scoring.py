@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from wrlib.io.files import atomic_write
+from wrlib.metrics.comparison import Comparison, clustered_t_test
 from wrlib.metrics.intervals import Difference, paired_difference
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.metrics.scaling import scaling_curves, scaling_summary
@@ -49,6 +50,11 @@ def record_retrieval(
             np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)
     _record(run, prefix, rankings, writers)
     return scores
+
+
+def record_scores(run: Run, prefix: str, scores: RetrievalScores, pages: Sequence[Page]) -> None:
+    """Keep scores that were obtained under any protocol."""
+    _record(run, prefix, Rankings(scores, every_score=scores.as_dict()), [page.writer for page in pages])
 
 
 def record_mean_retrieval(run: Run, prefix: str, draws: Sequence[np.ndarray], pages: Sequence[Page]) -> None:
@@ -114,6 +120,17 @@ def compare(
         shared = sorted(a.keys() & b.keys())
         a, b = ({seed: side[seed] for seed in shared} for side in (a, b))
     return paired_difference(np.array(list(a.values())), np.array(list(b.values())), tables[0]["queries"])
+
+
+def compare_writers(
+    run: Result, other: Result, prefix: str = "", other_prefix: str | None = None
+) -> Comparison:
+    """The mAP of one run minus that of another, by the test of `wrlib evaluate --against`."""
+    a = run.details[f"{prefix}per_writer"]
+    b = other.details[f"{prefix if other_prefix is None else other_prefix}per_writer"]
+    if (a["writers"], a["queries"]) != (b["writers"], b["queries"]):
+        raise ValueError("these runs were scored on different writers or pages, so they cannot be paired")
+    return clustered_t_test(np.subtract(a["map"], b["map"]), np.array(a["queries"]))
 
 
 def _sums_by_seed(runs: Sequence[Result], score: str, prefix: str) -> dict[int, np.ndarray]:

@@ -1,0 +1,22 @@
+title: The retriever on collections that nobody prepared for it
+about: >
+  The shipped retriever beside RootSIFT-VLAD, and without each of its parts in turn. One model and no setting is
+  chosen for a set, while SIFT gets its best size on each. The five sets of whole pages guided the design, so they are
+  development sets, and no weights were trained on them. The test split of `hands` guided nothing; there a manuscript
+  stands in for a hand.
+
+grids:
+  retriever:
+    notebook: benchmark
+    optional: true
+    data: [arabic, iam, voynich, autographs, eutyches, hands, hands-fragments]
+  ablations: {like: retriever, without: [finder, size, network, all]}
+  sift:
+    notebook: benchmark
+    optional: true
+    method: sift-vlad
+    cases:
+      - {data: iam, method.scale: [0.35, 0.5, 0.7]}
+      - {data: [arabic, voynich, autographs, eutyches, hands, hands-fragments], method.scale: [0.7, 1, 1.4]}
+
+summaries: [summary_benchmark]
