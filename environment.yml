@@ -29,7 +29,6 @@ dependencies:
   - psutil>=6
   - pydantic>=2.7
   - pypdfium2>=5
-  - pyyaml>=6
   - requests>=2.32.2
   - ruamel.yaml>=0.18
   - safetensors>=0.4
@@ -53,5 +52,4 @@ dependencies:
   - pytest
   - pytest-xdist
   - ruff
-  - types-pyyaml
   - types-requests

@@ -21,7 +21,11 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
     )
     with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
         wheel.extractall(tmp_path / "site")
-        carried = {"wrlib/params/demo.yml", "wrlib/weights/dense.safetensors", "wrlib/templates/search.html"}
+        carried = {
+            "wrlib/params/demo.yml",
+            "wrlib/weights/whole_page.safetensors",
+            "wrlib/templates/search.html",
+        }
         assert carried <= set(wheel.namelist())
     manual = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
     for name, language in (("my_methods.py", "python"), ("mine.yml", "yaml")):

@@ -4,6 +4,7 @@ A name is imported when it is first used, since PyTorch takes seconds to load.
 """
 
 import importlib
+import os
 import sys
 from typing import TYPE_CHECKING, Any
 
@@ -57,3 +58,5 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
 
 
 sys.meta_path.insert(0, OldNames())
+# Read when PyTorch is imported: the CPU then computes what Apple's GPU cannot.
+os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")

@@ -80,6 +80,22 @@ RENAMED = {
         "search": "cli.search_commands:search",
     },
     "io.parallel": {"side_by_side": "io.parallel:parallel_map"},
+    "metrics.retrieval": {
+        name: f"metrics.ranks:{name}" for name in ("SOFT_K", "HARD_K", "expected_precision")
+    },
+    "pages.collections": {
+        "match_rows": "pages.label_files.matching:match_rows",
+        "LABEL_FILES": "pages.labelling:LABEL_FILES",
+    },
+    "pages.labels": {"MAX_BYTES": "pages.label_files.tables:MAX_BYTES"},
+    "pages.layout_files": {"MAX_BYTES": "pages.layout_outlines:MAX_BYTES"},
+    "pages.scans": {
+        "IMAGE_SUFFIXES": "pages.decoding.formats:IMAGE_SUFFIXES",
+        "PDF_DPI": "pages.decoding.pdf_pages:PDF_DPI",
+    },
+    "retrieval.evaluate": {"METHODS": "retrieval.methods:METHODS"},
+    "search.indexing": {name: f"search.encoding:{name}" for name in ("Encoded", "ToRead")},
+    "study.steps.dense": {"without_blank_pages": "study.steps.dense_pages:without_blank_pages"},
     "study.analysis.matched_runs": {
         "twins": "study.analysis.matched_runs:matched_runs",
         "twin_pairs": "study.analysis.matched_runs:matched_pairs",

@@ -36,7 +36,7 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     """
     if precision not in ("auto", "bf16", "fp32"):
         raise ValueError(f"precision must be auto, bf16 or fp32, not {precision!r}")
-    chosen = _find_device(str(device))
+    chosen = find_device(str(device))
     if chosen.type != "cpu":
         try:
             compute = _at_precision(chosen, precision)
@@ -56,7 +56,7 @@ def as_float64(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double()
 
 
-def _find_device(name: str) -> torch.device:
+def find_device(name: str) -> torch.device:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
         raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
     if name == "auto":

@@ -11,7 +11,7 @@ import numpy as np
 
 from wrlib.metrics.intervals import writer_interval
 from wrlib.metrics.protocols import Candidates, page_mask, plain_labels
-from wrlib.metrics.ranks import HARD_K, SOFT_K, expected_precision, match_shares, rank_matches  # noqa: F401 (their released place)
+from wrlib.metrics.ranks import match_shares, rank_matches
 from wrlib.metrics.similarity import similarity_rows
 
 
