@@ -4,6 +4,7 @@ import hashlib
 import multiprocessing
 import os
 import resource
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -34,6 +35,7 @@ def scoring(pages: int, _: Path) -> str:
 def search(pages: int, folder: Path) -> str:
     from wrlib.datasets.synthetic.sets import synthetic_folder
     from wrlib.search import find_matches, open_index, read_query, store, update_index
+    from wrlib.search.adapting import update_adaptation
 
     update_index(synthetic_folder("synthetic") / "test", folder)
     first = open_index(folder)
@@ -44,10 +46,14 @@ def search(pages: int, folder: Path) -> str:
     )
     with store.connect(folder) as (database, _):
         database.executemany("INSERT INTO pages VALUES (?, 0, 1, '', '', '{}', 9000, ?)", rows)
+    # The invented pages have no scans, from which their parts could be described.
+    first.retriever.parts_of = lambda *_: rng.standard_normal((3, 2, size)) / size**0.5
+    with store.connect(folder) as (database, _):
+        adapting = seconds(lambda: update_adaptation(database, first.retriever, folder))
     opened = []
     loading = seconds(lambda: opened.append(open_index(folder)))
     query = in_turns({"": lambda: find_matches(opened[0], read_query(opened[0], first.pages[:1]))}, 5)[""]
-    return f"loading {loading:.1f} s, a query {query:.2f} s"
+    return f"adapting {adapting:.0f} s, loading {loading:.1f} s, a query {query:.2f} s"
 
 
 def reindexing(pages: int, folder: Path) -> str:
@@ -93,6 +99,23 @@ def training(pages: int, folder: Path) -> str:
     return f"filling the cache {loading:.0f} s, a step {step:.2f} s"
 
 
+def fine_tuning(pages: int, folder: Path) -> str:
+    """`wrlib run fine-tune` for a few steps. The scans, of 1,000 × 1,400 pixels, are links to one file."""
+    from wrlib.datasets.synthetic import handwriting
+
+    rng, scans = np.random.default_rng(0), folder / "scans"
+    style, text = handwriting.Style.random(rng), handwriting.random_text(rng)
+    Image.fromarray(handwriting.render_page(style, text, (1400, 1000), rng)).save(folder / "page.png")
+    scans.mkdir()
+    for number in range(pages):
+        os.link(folder / "page.png", scans / f"{number}.png")
+    settings = [f"--set={setting}" for setting in (f"data={scans}", "labels=false", "steps=20")]
+    command = [sys.executable, "-m", "wrlib", "run", "fine-tune", "--out", str(folder / "run"), *settings]
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    time = seconds(lambda: subprocess.run(command, env=environment, check=True, capture_output=True))
+    return f"20 steps and the whitening {time:.0f} s"
+
+
 def segmentation(rows: int, folder: Path) -> str:
     from wrlib.metrics import mean_iu
     from wrlib.models.segmenters import Segmenter
@@ -111,6 +134,7 @@ CASES = {
     search: (10_000, 100_000),
     reindexing: (10_000, 100_000),
     training: (1200, 12_000),
+    fine_tuning: (10_000,),
     segmentation: (6496,),
 }
 
@@ -118,7 +142,8 @@ CASES = {
 def measure(name: str, size: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         times = globals()[name](size, Path(folder))
-    return f"{name}, {size:,}: {times}; peak {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} GiB"
+    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    return f"{name}, {size:,}: {times}; peak {peak / 2**20:.1f} GiB"
 
 
 if __name__ == "__main__":

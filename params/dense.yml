@@ -1,6 +1,6 @@
-title: The dense retriever
+title: The line-pitch model
 about: >
-  The model that comes with wrlib, beside the classical baseline. Its settings were chosen on validation writers.
+  The dense retriever without a finder, which format-1 indexes use, beside the classical baseline. Its settings were chosen on validation writers.
   A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
   manuscripts.
 
