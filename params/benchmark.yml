@@ -16,7 +16,8 @@ grids:
     optional: true
     method: sift-vlad
     cases:
-      - {data: iam, method.scale: [0.35, 0.5, 0.7]}
-      - {data: [arabic, voynich, autographs, eutyches, hands, hands-fragments], method.scale: [0.7, 1, 1.4]}
+      - {data: iam, method.scale: [0.25, 0.35, 0.5]}
+      - {data: [arabic, autographs, eutyches], method.scale: [0.5, 0.7, 1]}
+      - {data: [voynich, hands, hands-fragments], method.scale: [0.7, 1, 1.4]}
 
 summaries: [summary_benchmark]

@@ -9,9 +9,9 @@ import pytest
 import torch
 from sklearn.preprocessing import normalize
 
-import wrlib
 from wrlib.io.compute import choose_compute
 from wrlib.pages.collections import read_collection
+from wrlib.pages.writing import read_writing
 from wrlib.retrieval.dense import load_dense
 from wrlib.retrieval.evaluate import embed_pages, evaluate_folder
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
@@ -39,9 +39,9 @@ def least_cosine(rows, pinned):
 
 @pytest.mark.parametrize(("precision", "least"), [("fp32", 0.999), ("bf16", 0.99)])
 def test_the_released_dense_model_embeds_a_page_as_it_did(precision, least):
-    path = Path(wrlib.__file__).parent / "weights" / "dense.safetensors"
-    model = load_dense(path, choose_compute("cpu", precision))
-    assert least_cosine([model.embed_page(read_collection(TEST)[0])], "shipped") > least
+    model, page = load_dense(compute=choose_compute("cpu", precision)), read_collection(TEST)[0]
+    for embedding in (model.embed_page(page), model.embed([read_writing(page).ink])[0]):
+        assert least_cosine([embedding], "shipped") > least
 
 
 @pytest.mark.parametrize("kind", ANSWERS["methods"])

@@ -11,7 +11,7 @@ from wrlib.pages.collections import list_pages
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.placement import Placement
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.retrieval.dense import SHIPPED
+from wrlib.retrieval.dense import SHIPPED, load_dense
 from wrlib.retrieval.finder import load_finder
 from wrlib.study.steps.finder import measure_page
 
@@ -92,6 +92,22 @@ def test_real_scans_keep_their_lines_and_are_put_right(finder, real_data):
     for number, page in enumerate(list_pages(real_data / "scans")[::3]):
         measured = measure_page(finder, number, page)
         assert measured["kept"] > 0.95 and measured["upright"] and measured["put_right"], page
+
+
+@pytest.mark.parametrize("factor", [4, 6, 10])
+def test_a_close_up_of_a_few_lines_is_measured(finder, real_data, factor):
+    scan = read_scan(real_data / "scans/bnf-lat-130/btv1b105437719_f165.jpg")
+    lines = scan[len(scan) // 3 :, scan.shape[1] // 4 :][:150, :400]
+    own, enlarged = (finder.find(resize(lines, f)).placement.script_size for f in (1, factor))
+    assert enlarged / own == pytest.approx(factor, rel=0.2)
+
+
+def test_writing_compared_both_ways_up_matches_either_way(block):
+    retriever = load_dense(SHIPPED)
+    writing = retriever.finder.find(block)
+    writing.both_ways = True
+    both, upright, turned = retriever.embed([writing.compared_ink, writing.ink, np.rot90(writing.ink, 2)])
+    assert min(both @ upright, both @ turned) > upright @ turned + 0.1
 
 
 def test_show_through_is_blank_and_print_is_not(finder, real_data):

@@ -9,7 +9,7 @@ from PIL import Image
 
 from wrlib.pages.collections import list_pages
 from wrlib.retrieval import adaptation, impostors
-from wrlib.retrieval.dense import load_dense
+from wrlib.retrieval.dense import SHIPPED, load_dense
 from wrlib.retrieval.retriever import embed_collection
 from wrlib.retrieval.scoring import adapt_to_gallery
 from wrlib.search import adapting, export_embeddings, indexing, open_index, update_index
@@ -36,7 +36,7 @@ def cosines(scans):
 
 
 def test_search_export_and_evaluate_compare_the_same_adapted_embeddings(built, tmp_path):
-    retriever = load_dense()
+    retriever = load_dense(SHIPPED)
     plain = embed_collection(retriever, list_pages(built))
     rows = adapt_to_gallery(retriever, plain)[0].embeddings
     export_embeddings(open_index(built.with_name("index")), tmp_path / "all.npz")
@@ -77,6 +77,7 @@ def test_a_page_of_an_unfinished_update_is_found(scans, monkeypatch):
 
 def test_strangers_are_estimated_unless_the_index_is_too_small(scans, search, capsys):
     index = scans.with_name("index")
+    update_index(scans, index)
     found = search(index, scans / "03-0.png")
     assert found["match"][0] == "03-1.png"
     assert float(found["expected_strangers"][0]) < 1 < float(found["expected_strangers"][9])

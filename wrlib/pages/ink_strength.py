@@ -5,7 +5,7 @@ import numpy as np
 
 SCRIPT_SIZE = 18  # pixels: the height of the body of a line, once a page is resized for the retriever
 STROKE = 128  # the strength of a typical stroke
-THRESHOLD = 64  # strength above which a pixel is ink
+THRESHOLD = 64  # the strength at which a typical stroke is cut
 HAIRLINE = 80  # a paler stroke is cut as if it had this strength
 PAPER_CELL, STROKE_CELL = 4, 16  # pixels: the tones of paper and of strokes are estimated on these grids
 PALEST = 0.4  # of the page's typical stroke: anything paler is not amplified further

@@ -154,8 +154,11 @@ class DenseRetriever(Retriever):
 
 
 def load_dense(path: Path | None = None, compute: Compute | None = None) -> DenseRetriever:
-    """The model in a file or a run's folder, by default the one that comes with wrlib."""
-    path, compute = find_model(Path(path or SHIPPED)), compute or choose_compute()
+    """The model in a file or a run's folder, such as `SHIPPED`.
+
+    Without a path it is the line-pitch model, since released programs give it the ink of `read_writing`.
+    """
+    path, compute = find_model(Path(path or LINE_PITCH_MODEL)), compute or choose_compute()
     stored, description = load_model(path)
     if description.get("kind") != "dense":
         raise ValueError(f"{path} holds a model of kind {description.get('kind')!r}, not a dense retriever")

@@ -23,12 +23,17 @@ from wrlib.pages.writing import LEAST_INK, MOST_PIXELS, Rectangle, cut_rectangle
 
 FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # at most, for the network's first and second look at a scan
 BEST_SIZE = 9  # pixels: the network measures script of this size best
+SCALE_TOLERANCES = (
+    0.15,
+    0.35,
+)  # of the logarithm: a scale further from the best gets a second and a third look
 SURE, LIKELY = 0.85, 0.55  # probabilities: writing is what is likely, and joined to something sure
 LEAST_SURE_CELLS = 6
 # How far another orientation must lead the scan's own, in the mean logit. An unfamiliar script can seem upside
 # down by chance, the more easily the less of it there is: so that margin grows to 4.5 for two short lines.
 SIDEWAYS_MARGIN, UPSIDE_DOWN_MARGIN, MARGIN_OF_ONE_LETTER = 1.5, 1.0, 35
-# Below this lead over the opposite way up, a page is compared both ways. Upright Greek minuscule reaches 4.
+# A page that is to be turned, but leads the opposite way up by less, is compared both ways. Upright Greek
+# minuscule seems upside down by up to 4.
 SURE_MARGIN = 5.0
 
 
@@ -45,6 +50,8 @@ class Look(NamedTuple):
 
     @property
     def note(self) -> str:
+        if self.negative and not self.turns:
+            return "the writing seems lighter than its ground, and was inverted"
         if self.turns:
             return f"the writing seems to lie {'on its side' if self.turns % 2 else 'upside down'}, and was turned"
         return "the writing may lie upside down, and is compared both ways up" if self.both_ways else ""
@@ -65,6 +72,8 @@ class Finder:
         """`marked` is a mask of any size, which takes the place of the network's own."""
         part = cut_rectangle(grey, rectangle) if rectangle else grey
         look = self.survey(part, None if rectangle else marked)
+        if rectangle and math.isnan(look.script_size):  # one word may be too little to be sure of
+            look = self.survey(part, np.ones((1, 1), np.uint8))
         return prepare(part, look, rectangle[:2] if rectangle else (0, 0))
 
     def survey(self, grey: np.ndarray, marked: np.ndarray | None = None) -> Look:
@@ -87,15 +96,23 @@ class Finder:
     def _closer_look(self, grey: np.ndarray, marked: np.ndarray | None) -> Look:
         """Look once at the whole scan, and again at the scale that suits its script."""
         first = min(1.0, math.sqrt(FIRST_PIXELS / grey.size))
-        look = self.look(grey, first, marked)
-        second = BEST_SIZE / look.script_size
-        if math.isnan(second):  # the writing may have been too small to see, or on a small scan too large
-            second = 1.0 if first < 0.7 else 0.4
-        second = min(second, math.sqrt(SECOND_PIXELS / grey.size), 2)
-        if abs(math.log(second / first)) < 0.15:
+        finest = min(math.sqrt(SECOND_PIXELS / grey.size), 2)
+        # Where nothing is found, the writing may have been too small to see, or too large.
+        for scale in (first, *([min(finest, 1)] if first < 0.7 else []), first / 2.5):
+            look = self.look(grey, scale, marked)
+            if not math.isnan(look.script_size):
+                break
+        else:
             return look
-        again = self.look(grey, second, marked)
-        return look if math.isnan(again.script_size) else again
+        for tolerance in SCALE_TOLERANCES:
+            scale = min(BEST_SIZE / look.script_size, finest)
+            if abs(math.log(scale / look.scale)) < tolerance:
+                break
+            again = self.look(grey, scale, marked)
+            if math.isnan(again.script_size):
+                break
+            look = again
+        return look
 
     @torch.no_grad()
     def look(self, grey: np.ndarray, scale: float, marked: np.ndarray | None = None) -> Look:

@@ -14,8 +14,11 @@ from torch import Tensor
 
 LEAST_COHORT = 30  # pages
 DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104  # of the t distribution whose tail gives the chance
-MOST_LIKENESS, LEAST_STANDING_OUT = 0.66, 0.4  # see `Cohort.caveat`
-TOO_SMALL = f"the index has fewer than {LEAST_COHORT} pages, too few to say how close other hands come"
+MOST_LIKENESS, LEAST_STANDING_OUT = 0.84, 0.6  # see `Cohort.caveat`
+OWN_HAND = 7  # standard deviations, judged by the lower half: a page of the cohort this close is no impostor
+TOO_SMALL = (
+    f"the index has fewer than {LEAST_COHORT} different pages, too few to say how close other hands come"
+)
 TOO_ALIKE = "the index seems to be mostly by one hand or a few, so it cannot say how close other hands come"
 
 
@@ -56,6 +59,9 @@ class Cohort:
         """Each row, by the median and the ninth decile of its page's similarities to the cohort."""
         to_cohort = pages @ self.rows.T
         to_cohort[to_cohort > 0.999] = np.nan  # the page itself
+        low, middle = np.nanquantile(to_cohort, [0.1, 0.5], axis=1, keepdims=True)
+        # A hand with over a tenth of the pages would otherwise be its own ninth decile.
+        to_cohort[to_cohort > middle + OWN_HAND * (middle - low) / NINTH_DECILE] = np.nan
         middle, high = np.nanquantile(to_cohort, [0.5, 0.9], axis=1, keepdims=True)
         return NINTH_DECILE * (similarities - middle) / (high - middle).clip(min=1e-6)
 

@@ -49,9 +49,9 @@ def load_retriever(method: Any = "dense", device: str = "auto", **settings: Any)
 
 def _load_model(kind: str | None, path: Path | None, device: str) -> Retriever:
     if kind == "dense":
-        from wrlib.retrieval.dense import load_dense
+        from wrlib.retrieval.dense import SHIPPED, load_dense
 
-        return load_dense(path, choose_compute(device))
+        return load_dense(path or SHIPPED, choose_compute(device))
     assert path
     if kind == "sift-vlad":
         from wrlib.retrieval.sift_vlad import SiftVlad

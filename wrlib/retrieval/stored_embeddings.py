@@ -53,16 +53,17 @@ class StoredEmbeddings(Retriever):
         self._rows |= {page: self._row_of_name[names[page]] if page in names else None for page in pages}
 
     def _refuse_missing(self, missing: Sequence[Page]) -> None:
-        """Only the pages that `wrlib index --export` leaves out may be missing."""
+        """Only the pages that `wrlib index --export` leaves out, with either shipped model, may be missing."""
         if not missing:
             return
         from wrlib.io.compute import choose_compute
-        from wrlib.retrieval.dense import load_dense
+        from wrlib.retrieval.dense import LINE_PITCH_MODEL, SHIPPED, load_dense
 
-        dense = load_dense(compute=choose_compute(self._device))
+        models = [load_dense(path, choose_compute(self._device)) for path in (SHIPPED, LINE_PITCH_MODEL)]
         for page in missing:
             try:
-                dense.embed_page(page)
+                for model in models:
+                    model.read(page)
             except (ValueError, OSError):
                 continue
             raise ValueError(

@@ -15,6 +15,7 @@ from wrlib.pages.collections import broken_links, list_files
 from wrlib.pages.ink import BLANK
 from wrlib.pages.labelling import LabelSummary, examples
 from wrlib.pages.labels import read_labels
+from wrlib.retrieval import dense
 from wrlib.retrieval.dense import load_dense
 from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.search import store
@@ -74,7 +75,7 @@ def update_index(
         settle_upgrade(index)
         with store.open_database(index) as database:
             present = store.read_about(database).encoding
-        if upgrade and (wanted := store.encoding_of(load_dense(model, compute))) != present:
+        if upgrade and (wanted := store.encoding_of(load_dense(model or dense.SHIPPED, compute))) != present:
             new = start_upgrade(index, folder, files, wanted, prune)
             if not new.exists():
                 store.create(new, folder, model, compute)

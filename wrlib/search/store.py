@@ -59,9 +59,10 @@ def encoding_of(retriever: DenseRetriever) -> Encoding:
 
 def create(index: Path, folder: Path, model: Path | None, compute: Compute | None = None) -> None:
     """Make an empty index. The database is written last and whole, so a folder that has one is an index."""
+    model = model or dense.SHIPPED
     version, fingerprint, preparation = encoding_of(load_dense(model, compute))
     with atomic_write(index / MODEL_FILE) as temporary:
-        shutil.copyfile(find_model(Path(model or dense.SHIPPED)), temporary)
+        shutil.copyfile(find_model(Path(model)), temporary)
     with atomic_write(index / DATABASE) as temporary, _connection(temporary, index) as database:
         database.executescript(SCHEMA)
         about = version, fingerprint, os.fsencode(folder), preparation

@@ -38,7 +38,7 @@ def training_and_held_out(data: str, labels: bool, validation_share: float) -> W
 def starting_retriever(weights: str, compute: Compute | None = None) -> DenseRetriever | None:
     """The dense model that `weights` names, if it names one."""
     if weights == "shipped":
-        return load_dense(None, compute)
+        return load_dense(SHIPPED, compute)
     return load_dense(Path(weights), compute) if is_own_model(Path(weights)) else None
 
 
