@@ -10,7 +10,11 @@ grids:
     notebook: benchmark
     optional: true
     data: [arabic, iam, voynich, autographs, eutyches, hands, hands-fragments]
-  ablations: {like: retriever, without: [finder, size, network, all]}
+  line_pitch: {like: retriever, without: all}
+  ablations:
+    like: retriever
+    data: [arabic, iam, voynich, autographs, eutyches]
+    without: [finder, size, network]
   sift:
     notebook: benchmark
     optional: true

@@ -78,3 +78,9 @@ def test_about_as_many_strangers_come_as_close_as_are_expected():
     assert (expected[~same] < 0.1).sum() / 200 < 0.3
     assert (expected[~same] < 10).sum() / 200 == pytest.approx(10, rel=0.25)
     assert (expected[same] < 1).all()
+
+
+def test_a_hand_with_a_quarter_of_the_pages_still_stands_out():
+    embeddings, parts = collection(np.array([0] * 10 + list(range(1, 31))))
+    expected = fitted(embeddings, parts).expected_strangers(embeddings[:10], embeddings, 40)
+    assert (expected[:, :10] < 1).all() and np.median(expected[:, 10:]) > 10

@@ -14,8 +14,8 @@ from torch import Tensor
 
 LEAST_COHORT = 30  # pages
 DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104  # of the t distribution whose tail gives the chance
-MOST_LIKENESS, LEAST_STANDING_OUT = 0.84, 0.6  # see `Cohort.caveat`
-OWN_HAND = 7  # standard deviations, judged by the lower half: a page of the cohort this close is no impostor
+MOST_LIKENESS, LEAST_STANDING_OUT = 0.79, 0.6  # see `Cohort.caveat`
+OWN_HAND = 12  # standard deviations, judged by the lower half: a page of the cohort this close is no impostor
 TOO_SMALL = (
     f"the index has fewer than {LEAST_COHORT} different pages, too few to say how close other hands come"
 )
