@@ -36,7 +36,7 @@ dependencies:
   - scipy>=1.13
   - seaborn>=0.13
   - tifffile>=2024.8.30
-  - timm>=1.0.3
+  - timm>=1.0.8
   - pytorch>=2.6
   - torchvision>=0.21
   - tqdm>=4.66
@@ -44,7 +44,7 @@ dependencies:
   # The extras heic, lab, slurm and test.
   - pillow-heif>=1
   - jupyterlab>=4
-  - submitit>=1.5
+  - submitit>=1.5.4
   - hatchling
   - hypothesis
   - mypy

@@ -14,7 +14,7 @@ def test_the_interval_agrees_with_scipy():
         lambda s, q, axis: s.sum(axis) / q.sum(axis),
         paired=True,
         method="percentile",
-        rng=rng,
+        random_state=rng,
     ).confidence_interval
     assert writer_interval(sums, queries) == pytest.approx(tuple(expected), abs=0.005)
 

@@ -178,13 +178,18 @@ def test_searching_writes_nothing_into_the_index(scans, index, search, contents)
     assert contents(index) == before and index.stat().st_mtime == 1
 
 
+def has_pages(database):
+    with closing(sqlite3.connect(database)) as connection:
+        return connection.execute("SELECT count(*) FROM pages").fetchone()[0] > 0
+
+
 def test_indexing_survives_being_killed(scans, tmp_path, tiny):
     for copy in range(15):
         shutil.copytree(scans / "w0", scans / f"copy{copy}")
     command = ["wrlib", "index", scans, "--out", tmp_path / "killed", "--model", tiny]
     process = subprocess.Popen([sys.executable, "-m", *command])
     database = tmp_path / "killed" / "index.sqlite"
-    while process.poll() is None and not (database.exists() and database.stat().st_size > 16_384):
+    while process.poll() is None and not (database.exists() and has_pages(database)):
         time.sleep(0.002)
     process.kill()
     process.wait()
