@@ -7,10 +7,13 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
+import psutil
 from PIL import Image
 from timing import in_turns, seconds
 
@@ -112,8 +115,13 @@ def fine_tuning(pages: int, folder: Path) -> str:
     settings = [f"--set={setting}" for setting in (f"data={scans}", "labels=false", "steps=20")]
     command = [sys.executable, "-m", "wrlib", "run", "fine-tune", "--out", str(folder / "run"), *settings]
     environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
-    time = seconds(lambda: subprocess.run(command, env=environment, check=True, capture_output=True))
-    return f"20 steps and the whitening {time:.0f} s"
+    process, peak = psutil.Popen(command, env=environment, stdout=subprocess.DEVNULL), 0
+    while process.poll() is None:
+        with suppress(psutil.NoSuchProcess):
+            peak = max(peak, sum(own.memory_info().rss for own in (process, *process.children(True))))
+        time.sleep(0.1)
+    assert process.returncode == 0
+    return f"the command and its notebook's kernel need {peak / 2**30:.1f} GiB together"
 
 
 def segmentation(rows: int, folder: Path) -> str:
@@ -123,10 +131,10 @@ def segmentation(rows: int, folder: Path) -> str:
     from wrlib.retrieval.prediction import label_page
 
     page, labels = np.random.default_rng(0).integers(256, size=(rows, rows * 3 // 4, 3), dtype=np.uint8), []
-    time = seconds(lambda: labels.append(label_page(Segmenter("cnn5"), page)))
+    took = seconds(lambda: labels.append(label_page(Segmenter("cnn5"), page)))
     save_label_image(folder / "labels.png", labels[0])
     mean_iu(labels[0], labels[0])
-    return f"labelling {page.shape[1]} × {rows} pixels with cnn5 {time:.0f} s"
+    return f"labelling {page.shape[1]} × {rows} pixels with cnn5 {took:.0f} s"
 
 
 CASES = {
@@ -142,7 +150,7 @@ CASES = {
 def measure(name: str, size: int) -> str:
     with tempfile.TemporaryDirectory() as folder:
         times = globals()[name](size, Path(folder))
-    peak = max(resource.getrusage(who).ru_maxrss for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN))
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return f"{name}, {size:,}: {times}; peak {peak / 2**20:.1f} GiB"
 
 
