@@ -13,7 +13,15 @@ grids:
     notebook: sift_vlad
     seed: 0
     cases: [{pooling: gmp}, {pooling: sum}, {pooling: gmp, exemplar_svm: true}]
-  netrvlad: {notebook: netrvlad, pseudo_labels: 1000, batch_size: 2048, learning_rate: 0.0015, seed: 0}
+  untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
+  netrvlad:  # trained until validation stops improving
+    notebook: netrvlad
+    pseudo_labels: 1000
+    batch_size: 512
+    learning_rate: 0.0015
+    steps: 20000
+    patience: 4
+  netrvlad_brief: {like: netrvlad, batch_size: 2048, steps: 400, patience: 0, seed: 0}
 
   # Each of these runs has a matched run in `main`, with the same seed.
   layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2], seed: 0}
@@ -32,7 +40,14 @@ grids:
     test_patches: 128
     learning_rate: 0.0015
     seed: 0
-  weights: {like: short, aggregator: [mean, max, netvlad, transformer], weights: [scratch, imagenet], optional: true}
+  weights:
+    like: short
+    weights: [scratch, imagenet]
+    optional: true
+    cases:
+      - {aggregator: [mean, netvlad, transformer]}
+      - {aggregator: max, test_patches: 16, ensemble: 8}  # tested on as many patches as it was trained on
+  intra_normalisation: {like: short, aggregator: netvlad, aggregator.intra_normalisation: [false, true]}
   weighted_mean: {like: short, aggregator: weighted_mean}
   open_ideas: {like: short, notebook: open_ideas, aggregator: transformer, idea: [imitation, frozen_encoder]}
   unlabelled: {like: short, aggregator: transformer, loss: vicreg, train_writers: 20, unlabelled: ["", hands]}

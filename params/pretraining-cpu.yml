@@ -27,7 +27,7 @@ grids:
     weights: [scratch, imagenet]
     side: 96
     steps: 60
-    seed: [0, 1]
+    seed: [0, 1, 2]
   layout:
     notebook: segmentation
     data: [hisdb-cs18, hisdb-cs863]
@@ -38,6 +38,20 @@ grids:
     side: 64
     batch_size: 16
     steps: 150
+    seed: [0, 1, 2]
+
+  characters_converged: {like: characters, network: [resnet18, resnet50], epochs: 60, patience: 3, seed: [0, 1, 2]}
+
+  # The paper's own networks. Their pre-trained runs are skipped where the weights cannot be had.
+  characters_deep:
+    like: characters
+    optional: true
+    steps: 300
+    seed: 0
+    cases:
+      - {network: [vgg19_bn, resnet152, densenet121]}
+      - {network: inception_v3, side: 299, batch_size: 16}
+  layout_segnet: {like: layout, optional: true, data: hisdb-cs18, network: segnet, seed: 0}
 
   characters_small: {like: characters, network: cnn3, weights: scratch, side: 32}
   dates_small: {like: dates, network: cnn3, weights: scratch, side: 32, seed: 0}
@@ -51,6 +65,6 @@ grids:
   characters_long: {like: characters, weights: scratch, stretch: 4, seed: 0}
   dates_long: {like: dates, weights: scratch, stretch: 4, seed: 0}
   writers_long: {like: writers, weights: scratch, stretch: 4, seed: 0}
-  layout_long: {like: layout, data: hisdb-cs18, weights: scratch, stretch: 4}
+  layout_long: {like: layout, data: hisdb-cs18, weights: scratch, stretch: 4, seed: 0}
 
 summaries: [summary_claims, summary_pretraining]

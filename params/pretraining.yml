@@ -11,6 +11,8 @@ shared:
 
 grids:
   characters: {network: [resnet18, resnet50], side: 64, steps: 1000}
+  characters_converged: {epochs: 100, patience: 5}
+  characters_deep: {steps: 1000}
   dates: {side: 192, batch_size: 64, steps: 400}
   scripts: {side: 128, seed: [0, 1, 2]}
   writers: {network: [resnet18, resnet50], side: 192, batch_size: 32, steps: 600, seed: [0, 1, 2]}

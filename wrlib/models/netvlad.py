@@ -10,11 +10,19 @@ from torch.nn import functional as F
 class NetVLAD(nn.Module):
     """Features (B, P, D) to (B, `clusters` × D).
 
-    The centres come from `fit` or a checkpoint; random ones must be asked for.
+    The centres come from `fit` or a checkpoint; random ones must be asked for. `intra_normalisation` gives each
+    centre's sum unit length first, as Arandjelović et al. do. The formula of Mattick et al. has no such step.
     """
 
-    def __init__(self, features: int, clusters: int = 100, random_centres: bool = False) -> None:
+    def __init__(
+        self,
+        features: int,
+        clusters: int = 100,
+        random_centres: bool = False,
+        intra_normalisation: bool = False,
+    ) -> None:
         super().__init__()
+        self.intra_normalisation = intra_normalisation
         self.centres = nn.Parameter(F.normalize(torch.randn(clusters, features), dim=1))
         self.assign = nn.Linear(features, clusters)
         self.ready = random_centres
@@ -43,7 +51,10 @@ class NetVLAD(nn.Module):
         with torch.autocast(features.device.type, enabled=False):
             features = F.normalize(features.float(), dim=2)
             shares = self.assign(features).softmax(2) * mask[..., None]
-            return F.normalize(_residual_sums(shares, features, self.centres), dim=1)
+            sums = _residual_sums(shares, features, self.centres)
+            if self.intra_normalisation:
+                sums = F.normalize(sums.unflatten(1, self.centres.shape), dim=2).flatten(1)
+            return F.normalize(sums, dim=1)
 
 
 class NetRVLAD(nn.Module):

@@ -82,12 +82,12 @@ class PatchModel(nn.Module):
         return features.new_zeros(*mask.shape, features.shape[1]).masked_scatter(mask[..., None], features)
 
     @torch.no_grad()
-    def initialise(self, patches: Tensor, seed: int = 0) -> None:
-        """Fit what training patches (N, 32, 32) give without gradients: normalisation and any centres."""
+    def initialise(self, patches: Tensor, seed: int = 0, calibrate: bool = True) -> None:
+        """Fit any centres on training patches (N, 32, 32), and with `calibrate` batch normalisation too."""
         momenta = {norm: norm.momentum for norm in self.encoder.modules() if isinstance(norm, BATCH_NORMS)}
         for norm in momenta:
             norm.momentum = 1.0
-        features = self.encoder.train()(patches.float())
+        features = self.encoder.train(calibrate)(patches.float())
         for norm, momentum in momenta.items():
             norm.momentum = momentum
         fit: Any = getattr(self.aggregator, "fit", None)

@@ -8,7 +8,7 @@ import difflib
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
@@ -30,6 +30,8 @@ class Notebook:
     kinds: dict[str, Any]  # each parameter's type
     revision: int
     checks: tuple[str, ...] = ()  # the source of each cell with the tag `checks`
+    # Earlier revision -> the cases whose results have not changed since. A case lists values for some parameters.
+    unchanged_since: dict[int, list[dict[str, list]]] = field(default_factory=dict)
 
     @property
     def name(self) -> str:
@@ -86,7 +88,13 @@ class Notebook:
             value = self._content_of(name, parameters, identify)
             if value != self.defaults[name]:
                 own[name] = value
-        digest = hashlib.sha256(json.dumps([self.name, self.revision, own], sort_keys=True).encode())
+        unchanged = (
+            revision
+            for revision, cases in self.unchanged_since.items()
+            if any(all(parameters.get(name) in values for name, values in case.items()) for case in cases)
+        )
+        revision = min(unchanged, default=self.revision)
+        digest = hashlib.sha256(json.dumps([self.name, revision, own], sort_keys=True).encode())
         return f"{self.name}-{digest.hexdigest()[:12]}"
 
     def _content_of(
@@ -136,9 +144,14 @@ def read_notebook(path: Path) -> Notebook:
                     types[name] = Any if defaults[name] is None else type(defaults[name])
                 case _:
                     raise ValueError(f"the parameters cell may only give defaults, not `{ast.unparse(line)}`")
-        lines = (line for cell in cells for line in "".join(cell["source"]).splitlines())
-        revision = next((ast.literal_eval(line[11:]) for line in lines if line.startswith("revision = ")), 1)
+        revision, unchanged_since = _declared(cells, "revision", 1), _declared(cells, "unchanged_since", {})
     except (ValueError, KeyError, SyntaxError, NameError) as error:
         raise ValueError(f"{path}: cannot read its parameters: {error}") from None
     checks = tuple("".join(cell["source"]) for cell in cells if "checks" in cell["metadata"].get("tags", []))
-    return Notebook(path.resolve(), defaults, types, revision, checks)
+    return Notebook(path.resolve(), defaults, types, revision, checks, unchanged_since)
+
+
+def _declared(cells: list[dict[str, Any]], name: str, default: Any) -> Any:
+    """The value on the first line that reads `name = literal`."""
+    lines = (line.partition(" = ") for cell in cells for line in "".join(cell["source"]).splitlines())
+    return next((ast.literal_eval(value) for start, _, value in lines if start == name and value), default)

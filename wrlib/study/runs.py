@@ -26,6 +26,7 @@ from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
 from wrlib.training.distributed import rank, world_size
+from wrlib.training.plateaus import has_converged
 
 HISTORY_POINTS = 50
 RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")
@@ -69,6 +70,15 @@ class Run:
         stretches = np.arange(len(history)) * HISTORY_POINTS // max(len(history), 1)
         curves = history.drop(columns=["seconds", "validation"], errors="ignore").groupby(stretches).mean()
         self.details["history"] = {name: [float(f"{v:.4g}") for v in curves[name]] for name in curves}
+        if "validation" in history:
+            known = history.dropna(subset="validation")
+            self.details["validation"] = {
+                "step": known["step"].tolist(),
+                "score": known["validation"].round(4).tolist(),
+            }
+            if patience := self.parameters.get("patience"):
+                self.scores["converged"] = int(has_converged(known["validation"], patience))
+                self.scores["trained_steps"] = len(history)
 
     def finish(self, data: str) -> None:
         """Write the result. `data` describes the data set, for the captions of the report."""

@@ -18,7 +18,8 @@ from torch import nn, optim
 from tqdm import tqdm
 
 from wrlib.io.compute import Compute
-from wrlib.training.distributed import rank, replicate
+from wrlib.training.distributed import gather, rank, replicate
+from wrlib.training.plateaus import count_plateaus, has_converged
 from wrlib.training.state import STATE_FILE, TrainingState
 
 
@@ -57,25 +58,37 @@ def train(
     schedule: Callable[[int], float] | None = None,
     validate: Callable[[], float] | None = None,
     validate_every: int = 0,
+    patience: int = 0,
 ) -> pd.DataFrame:
     """Train `task` in place and return a row a step: `step`, `seconds`, each term, and `validation`.
 
     `schedule(step)` scales the learning rate. `decays` overrides the weight decay of parameters by the last
     part of their name. With `validate`, the weights that scored highest are the ones left in the task.
+    With `patience`, the rate warms up until the first validation and then follows `plateaus`, in place of any
+    `schedule`, and `steps` is only a cap.
     With `folder`, training is saved there every minute ($WRLIB_CHECKPOINT_SECONDS) and resumes from there.
     """
+    if patience and not (validate and validate_every):
+        raise ValueError("patience needs `validate` and `validate_every`")
     task.to(compute.device)
     state = TrainingState(task, make_optimiser(task, optimiser, weight_decay, momentum, decays or {}))
     checkpoint = folder / STATE_FILE if folder else None
     if checkpoint and checkpoint.exists():
         state.restore(checkpoint)
     replicated = replicate(task, compute.device)
-    schedule = schedule or warm_up_cosine(steps)
+    scores = [row["validation"] for row in state.history if "validation" in row]
+
+    def by_plateaus(step: int) -> float:
+        return min(1.0, (step + 1) / validate_every) * 0.1 ** count_plateaus(scores, patience)
+
+    schedule = by_plateaus if patience else schedule or warm_up_cosine(steps)
     interval = float(os.environ.get("WRLIB_CHECKPOINT_SECONDS", 60))
     saved = time.monotonic()
     done = len(state.history)
     task.train()
     for step in tqdm(range(done, steps), initial=done, total=steps, desc="training", delay=10, mininterval=2):
+        if has_converged(scores, patience):
+            break
         started = time.perf_counter()
         rng = np.random.default_rng([seed, step, rank()])
         torch.manual_seed(int(rng.integers(2**62)))
@@ -86,7 +99,12 @@ def train(
         last = step + 1 == steps
         if validate and (last or (validate_every and (step + 1) % validate_every == 0)):
             task.eval()
-            row["validation"] = float(validate())
+            score = float(validate())
+            if patience:  # all processes must stop at the same step
+                score = gather(torch.tensor([score], device=compute.device))[0].item()
+            row["validation"] = score
+            scores.append(score)
+            last = last or has_converged(scores, patience)
             state.keep_if_best(row["validation"])
             task.train()
         state.history.append(row)

@@ -61,6 +61,11 @@ def local_weights(weights: str, network: str) -> str:
     return "scratch"
 
 
+def check_patience(patience: int, epochs: int) -> None:
+    if patience and not epochs:
+        raise ValueError("patience counts epochs, so it needs `epochs` as its cap")
+
+
 def check_batch_size(batch_size: int) -> None:
     if batch_size < 2:
         raise ValueError(f"batch_size is {batch_size}, but training needs at least 2")

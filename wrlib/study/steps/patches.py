@@ -1,6 +1,7 @@
 """The steps that every notebook with a patch model takes in the same way."""
 
 from collections.abc import Mapping, Sequence
+from statistics import fmean
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,10 @@ import torch
 
 from wrlib.datasets.writer_sets import WriterData
 from wrlib.io.plugins import resolve
-from wrlib.metrics.retrieval import RetrievalScores
+from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
+from wrlib.pages.collections import writers_of
 from wrlib.pages.scans import Page
 from wrlib.retrieval.patch_embedding import PatchRetriever
 from wrlib.sampling.patches import PatchBank
@@ -20,6 +22,7 @@ from wrlib.study.steps.scoring import record_retrieval
 from wrlib.training.loop import train
 
 INITIAL_PATCHES = 2048
+VALIDATION_PATCHES = 128  # of a page while training, where more would take longer than the steps between
 
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # embeddings and scores, by the prefix of their pages
@@ -41,13 +44,19 @@ def patch_banks(run: Run, collections: Mapping[str, Sequence[Page]]) -> dict[str
 
 
 def new_model(
-    run: Run, aggregator: Any, training: PatchBank, weights: str = "scratch", **settings: Any
+    run: Run,
+    aggregator: Any,
+    training: PatchBank,
+    weights: str = "scratch",
+    *,
+    calibrate: bool = True,
+    **settings: Any,
 ) -> PatchModel:
     """A `PatchModel`, seeded by the run, with its normalisation and any centres fitted on training patches."""
     seed = run.parameters["seed"]
     torch.manual_seed(seed)
     model = build_model(aggregator, **settings).start_from(weights)
-    model.to(run.compute.device).initialise(training.sample(INITIAL_PATCHES, seed), seed)
+    model.to(run.compute.device).initialise(training.sample(INITIAL_PATCHES, seed), seed, calibrate)
     return model
 
 
@@ -65,6 +74,23 @@ def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> 
     history = train(task, run.compute, folder=run.checkpoints / stage, **budget, **optimiser)
     run.record_history(history)
     return history
+
+
+def stopping_rule(run: Run, model: PatchModel, training: PatchBank, held_out: HeldOut) -> dict[str, Any]:
+    """Arguments of `train` for the run's `patience`. Validation is the mean mAP over the sets of validation pages."""
+    given = run.parameters
+
+    def validate() -> float:
+        retriever = PatchRetriever(model, run.compute, min(given["test_patches"], VALIDATION_PATCHES))
+        retriever.fit_whitening(training, given["whitening"])
+        return fmean(validation_map(retriever, bank) for bank in held_out.validation.values())
+
+    rule = {"validate": validate, "validate_every": given["validate_every"], "patience": given["patience"]}
+    return rule if given["patience"] else {}
+
+
+def validation_map(retriever: PatchRetriever, bank: PatchBank) -> float:
+    return retrieval_scores(retriever.embed(bank), writers_of(bank.pages)).map
 
 
 def score_held_out(run: Run, retriever: PatchRetriever, held_out: HeldOut, stage: str = "") -> Scored:

@@ -18,7 +18,8 @@ def best_of_rates(
     """The winning model and its history. `validate(model)` is higher for a better one.
 
     The budget is the run's: `steps`, or `epochs` with a validation after each, times `stretch`. AdamW warms up
-    and follows a cosine. SGD divides its rate by ten every `drop_epochs`.
+    and follows a cosine. SGD divides its rate by ten every `drop_epochs`. With `patience`, either trains until
+    validation stops improving, for at most `epochs`.
     """
     given = run.parameters
     epoch = math.ceil(epoch_samples / given["batch_size"] / world_size())
@@ -41,6 +42,7 @@ def best_of_rates(
             schedule=(lambda step: 0.1 ** (step // drop)) if given["optimiser"] == "sgd" else None,
             validate=lambda model=task.model: validate(model),  # type: ignore[misc]
             validate_every=epoch if given["epochs"] else 0,
+            patience=given.get("patience", 0),
         )
         score = float(history["validation"].max())
         run.details.setdefault("validation_by_rate", {})[f"{rate:g}"] = score
