@@ -50,6 +50,6 @@ dependencies:
   - mypy
   - nbval
   - pytest
-  - pytest-xdist
+  - pytest-xdist>=3.8
   - ruff
   - types-requests

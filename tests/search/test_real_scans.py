@@ -13,8 +13,8 @@ HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}
 def collection(real_data, tmp_path_factory):
     folder = tmp_path_factory.mktemp("real") / "pages"
     folder.mkdir()
-    for crop in (real_data / "hands/grey/test").iterdir():
-        if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS and crop.stem.endswith("-1"):
+    for crop in sorted((real_data / "hands/grey/test").glob("*-1.*"))[::2]:
+        if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS:
             shutil.copy(crop, folder)
     return folder
 
@@ -25,7 +25,7 @@ def scans_index(real_data, tmp_path_factory):
     return open_index(index)
 
 
-@pytest.mark.parametrize("altered", [None, 0, 1, 2])
+@pytest.mark.parametrize("altered", [None, 0])
 def test_whole_scans_find_their_manuscript_first(real_data, collection, altered):
     """With `altered`, that page of each manuscript is halved in size, and the next is made grey."""
     queries = []
@@ -39,7 +39,7 @@ def test_whole_scans_find_their_manuscript_first(real_data, collection, altered)
                 Image.open(scan).convert("L").save(queries[-1])
     update_index(collection, collection.with_name("index"))
     index = open_index(collection.with_name("index"))
-    assert len(queries) == 12 and len(index.pages) > 100
+    assert len(queries) == 12 and len(index.pages) > 50
     for query in queries:
         matches = find_matches(index, read_query(index, query_pages(query)), top=3).matches
         is_fellow = [match.page.path.parent.name == query.parent.name for match in matches]

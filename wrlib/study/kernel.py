@@ -12,7 +12,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import papermill
 import psutil
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
@@ -35,6 +34,10 @@ def execute(job: dict[str, Any], scratch: Path) -> None:
         if os.name == "posix":  # parallel kernels would race for TCP ports
             settings |= {"transport": "ipc", "ip": str(scratch / "socket")}
         return OwnKernel(connection_file=str(scratch / "kernel.json"), **settings)
+
+    # If it finds this grammar, nbformat's validator spends seconds on compiling it, and never uses it.
+    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    import papermill
 
     first_rank = os.environ.get("RANK", "0") == "0"
     papermill.execute_notebook(
