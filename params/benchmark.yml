@@ -3,7 +3,7 @@ about: >
   The shipped retriever beside RootSIFT-VLAD, and without each of its parts in turn. One model and no setting is
   chosen for a set, while SIFT gets its best size on each. The five sets of whole pages guided the design, so they are
   development sets, and no weights were trained on them. The test split of `hands` guided nothing; there a manuscript
-  stands in for a hand.
+  stands in for a hand. *Fragments* are pieces of its test crops, of about two short lines, which query each other.
 
 grids:
   retriever:
@@ -21,7 +21,9 @@ grids:
     method: sift-vlad
     cases:
       - {data: iam, method.scale: [0.25, 0.35, 0.5]}
-      - {data: [arabic, autographs, eutyches], method.scale: [0.5, 0.7, 1]}
-      - {data: [voynich, hands, hands-fragments], method.scale: [0.7, 1, 1.4]}
+      - {data: autographs, method.scale: [0.35, 0.5, 0.7, 1]}
+      - {data: [arabic, eutyches], method.scale: [0.5, 0.7, 1, 1.4]}
+      - {data: [voynich, hands], method.scale: [0.7, 1, 1.4]}
+      - {data: hands-fragments, method.scale: [0.7, 1, 1.4, 2]}
 
 summaries: [summary_benchmark]

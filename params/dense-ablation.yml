@@ -1,9 +1,9 @@
 title: What matters in the dense retriever
 about: >
-  Each run changes one thing in the first, and is scored on validation writers alone. The two settings that act
-  after training, a larger `ridge` and `passes`, are tried on the untrained network.
-  A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
-  manuscripts.
+  Each run changes one thing in the first, and is scored on validation writers alone. The two settings that act after
+  training, a larger `ridge` and `passes`, are tried on the untrained network. A manuscript stands in for a hand, so
+  these scores measure finding the same manuscript, not one scribe across manuscripts. *Fragments* are pieces of the
+  validation images, of about two short lines, which query each other.
 
 shared:
   data: hands

@@ -1,8 +1,9 @@
 title: The line-pitch model
 about: >
-  The dense retriever without a finder, which format-1 indexes use, beside the classical baseline. Its settings were chosen on validation writers.
-  A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
-  manuscripts.
+  The dense retriever without a finder, which format-1 indexes use, beside the classical baseline. Its settings were
+  chosen on validation writers. A manuscript stands in for a hand, so these scores measure finding the same
+  manuscript, not one scribe across manuscripts. *Fragments* are pieces of the test images, of about two short lines,
+  which query each other.
 
 shared:
   data: hands

@@ -1,10 +1,10 @@
 title: The claims of Mattick et al., put to the test
 about: >
-  Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and
-  the budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred.
-  A manuscript stands in for a hand, so these scores measure finding the same manuscript, not one scribe across
-  manuscripts. The Transformer's learning rate is untuned with InfoNCE, mixed InfoNCE and triplet; in the
-  other cells, the rate moves validation mAP by up to ten points.
+  Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and the
+  budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
+  stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
+  Transformer's learning rate is untuned with InfoNCE, mixed InfoNCE and triplet; `hands-tuning` shows how much the
+  rate matters. *Fragments* are pieces of the test images, of about two short lines, which query each other.
 include: hands
 
 grids:
@@ -13,7 +13,6 @@ grids:
     notebook: sift_vlad
     seed: 0
     cases: [{pooling: gmp}, {pooling: sum}, {pooling: gmp, exemplar_svm: true}]
-  untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
   netrvlad:  # trained until validation stops improving
     notebook: netrvlad
     pseudo_labels: 1000

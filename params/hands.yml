@@ -1,11 +1,11 @@
 title: Learned patch aggregators for writer retrieval
 about: >
-  Three ways to pool a page's patches, each trained with five losses, after Mattick et al. (2024).
-  The data are crops of real manuscripts from the 7th to the 20th century, and the budget is small: neither is
-  the paper's. A manuscript stands in for a hand, so these scores measure finding the same manuscript,
-  not one scribe across manuscripts. Each learning rate is the best of three on validation writers, except for the
-  Transformer with InfoNCE, mixed InfoNCE and triplet: these are untuned. In the other cells, the rate moves
-  validation mAP by up to ten points.
+  Three ways to pool a page's patches, each trained with five losses, after Mattick et al. (2024). The data are crops
+  of real manuscripts from the 7th to the 20th century, and the budget is small: neither is the paper's. A manuscript
+  stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. Each
+  learning rate is the best of three on validation writers, except for the Transformer with InfoNCE, mixed InfoNCE and
+  triplet: these are untuned. `hands-tuning` shows how much the rate matters. *Fragments* are pieces of the test
+  images, of about two short lines, which query each other.
 
 shared:
   data: hands
@@ -21,6 +21,7 @@ grids:
     notebook: aggregator_loss
     aggregator: [mean, netvlad, transformer]
     loss: [cross_entropy, vicreg, infonce, mixed_infonce, triplet]
+  untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
 
 rules:  # The winners of hands-tuning. Every other run keeps the notebook's 0.001.
   - {when: {aggregator: [mean, netvlad]}, set: {learning_rate: 0.0015}}

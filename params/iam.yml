@@ -10,7 +10,6 @@ shared: {data: benchmark/iam, steps: 200, batch_size: 32, patches: 16, test_patc
 
 grids:
   controls: {notebook: controls, seed: 0}
-  untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
   patch_count: {notebook: patch_count, width: 32, counts: [64, 250, 1000, 2000, 4000]}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations]

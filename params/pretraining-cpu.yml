@@ -64,7 +64,15 @@ grids:
 
   characters_long: {like: characters, weights: scratch, stretch: 4, seed: 0}
   dates_long: {like: dates, weights: scratch, stretch: 4, seed: 0}
+  scripts_long: {like: scripts, weights: scratch, stretch: 4}
   writers_long: {like: writers, weights: scratch, stretch: 4, seed: 0}
   layout_long: {like: layout, data: hisdb-cs18, weights: scratch, stretch: 4, seed: 0}
+
+  # A lead over a small network counts only if that one has stopped improving.
+  characters_small_converged: {like: characters_converged, network: cnn3, weights: scratch, side: 32}
+  dates_small_long: {like: dates_small, stretch: 4}
+  scripts_small_long: {like: scripts_small, stretch: 4}
+  writers_small_long: {like: writers_small, stretch: 4}
+  layout_small_long: {like: layout_small, stretch: 4, seed: 0}
 
 summaries: [summary_claims, summary_pretraining]

@@ -95,6 +95,8 @@ RENAMED = {
     },
     "retrieval.evaluate": {"METHODS": "retrieval.methods:METHODS"},
     "search.indexing": {name: f"search.encoding:{name}" for name in ("Encoded", "ToRead")},
+    "study.analysis.show": {"BUDGET": "study.analysis.captions:BUDGET"},
+    "study.steps.scoring": {"compare": "study.analysis.differences:compare"},
     "study.steps.dense": {"without_blank_pages": "study.steps.dense_pages:without_blank_pages"},
     "study.analysis.matched_runs": {
         "twins": "study.analysis.matched_runs:matched_runs",

@@ -27,9 +27,9 @@ def test_pairing_cancels_how_hard_each_writer_is():
 
 def test_seeds_alone_give_the_t_interval():
     gains = np.array([0.01, 0.05, 0.03, 0.07])
-    difference = paired_difference(np.tile(gains[:, None], 30), np.zeros(30), np.ones(30))
+    difference = paired_difference(np.tile(gains[:, None], 30), np.zeros((2, 30)), np.ones(30))
     expected = stats.ttest_1samp(gains, 0).confidence_interval()
-    assert (difference.low, difference.high) == pytest.approx(tuple(expected), abs=0.004)
+    assert (difference.low, difference.high) == pytest.approx(tuple(expected))
 
 
 def test_equal_methods_are_rarely_told_apart():

@@ -41,6 +41,9 @@ def test_netvlad_needs_centres_and_matches_a_loop(features):
     restored = NetVLAD(8, 3)
     restored.load_state_dict(layer.state_dict())
     torch.testing.assert_close(restored(features, whole(features))[0], F.normalize(expected.flatten(), dim=0))
+    intra = NetVLAD(8, 3, intra_normalisation=True)
+    intra.load_state_dict(layer.state_dict())
+    torch.testing.assert_close(intra(features, whole(features))[0], F.normalize(expected).flatten() / 3**0.5)
 
 
 def test_sharpness_comes_from_distances():

@@ -112,7 +112,8 @@ def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
     ).keys()
     report = (undisturbed.folder / "runs/other/report.html").read_text()
     (link,) = re.findall(r'(?:href|src)="([^"]+)"', report)
-    assert (undisturbed.folder / "runs/other" / link).samefile(result.with_name("run.ipynb"))
+    page = (undisturbed.folder / "runs/other" / link).read_text()
+    assert page.startswith("<!doctype html>") and "run.finish(&#34;synthetic&#34;)" in page
 
 
 def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkeypatch):

@@ -14,6 +14,7 @@ from wrlib.io.files import write_text
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 HEAD_BYTES = 65_536
+_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
 
 
 class Kind(NamedTuple):
@@ -81,16 +82,23 @@ def same_file(first: Path, second: Path) -> bool:
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
+    write_text(path, csv_text(table))
+
+
+def csv_text(table: pd.DataFrame) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def as_text(cell: Any) -> Any:
         return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
 
     safe = table.map(as_text).rename(columns=as_text).convert_dtypes()
-    write_text(path, safe.to_csv(index=False, lineterminator="\n"))
+    return safe.to_csv(index=False, lineterminator="\n")
 
 
 def write_html(path: Path, template: str, **values: Any) -> None:
+    write_text(path, html_text(template, **values))
+
+
+def html_text(template: str, **values: Any) -> str:
     """Fill one of the package's Jinja templates, with every value escaped."""
-    pages = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
-    write_text(path, pages.get_template(template).render(values))
+    return _TEMPLATES.get_template(template).render(values)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wrlib.metrics.contrasts import effective_writers, jackknife_variance
 from wrlib.metrics.retrieval import RetrievalScores
 
 
@@ -36,15 +37,13 @@ def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> Comparison:
     from scipy import stats
 
     sums = np.round(sums, 12)  # rounding error alone must not make a difference
-    writers, total = len(queries), queries.sum()
-    mean = float(sums.sum() / total)
-    if writers < 2:
+    mean = float(sums.sum() / queries.sum())
+    if len(queries) < 2:
         return Comparison(mean, -1.0, 1.0, 1.0)
-    without_each = (sums.sum() - sums) / (total - queries)
-    error = float(np.sqrt((writers - 1) * np.square(without_each - mean).mean()))
+    error = jackknife_variance(sums, queries) ** 0.5
     if not error:
         return Comparison(mean, mean, mean, float(mean == 0))
-    t = stats.t(max(total**2 / np.square(queries).sum() - 1, 1))
+    t = stats.t(max(effective_writers(queries) - 1, 1))
     margin = float(t.ppf(0.975)) * error
     return Comparison(
         mean, max(mean - margin, -1.0), min(mean + margin, 1.0), float(2 * t.sf(abs(mean) / error))

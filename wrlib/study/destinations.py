@@ -6,6 +6,8 @@ from wrlib.io.outputs import Kind, check_output, starts_with
 from wrlib.study.results import STUDY_FILE
 
 TABLE_FILE, REPORT_FILE = "results.csv", "report.html"
+FILES_FOLDER, FILES_LIST = "report_files", "contents.txt"
+FILES_NOTICE = "wrlib replaces these files whenever it writes the report:"
 
 
 def _is_report(path: Path) -> bool:
@@ -27,3 +29,7 @@ RESULT = Kind("a run's result", starts_with(r'\{\s*"format_version":\s*\d+,\s*"n
 def check_study_folder(folder: Path) -> None:
     for name, kind in OUTPUTS.items():
         check_output(folder / name, kind)
+    files = folder / FILES_FOLDER
+    check_output(files / FILES_LIST, Kind("a list of a report's files", starts_with(FILES_NOTICE)))
+    if any(files.glob("[!.]*")) and not (files / FILES_LIST).exists():
+        raise FileExistsError(f"{files} exists, and wrlib did not write it: move it, or give another folder")

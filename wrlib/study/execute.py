@@ -64,9 +64,10 @@ def execute_notebook(
     output: Path,
     environment: Mapping[str, str] | None = None,
     processes: int = 1,
+    pdf: bool = False,
 ) -> str:
-    """The cause of the failure, or "" if the notebook ran to its end."""
-    job = {"notebook": str(notebook), "output": str(output), "parameters": parameters}
+    """The cause of the failure, or "" if the notebook ran to its end. With `pdf`, figures are kept as PDF too."""
+    job = {"notebook": str(notebook), "output": str(output), "parameters": parameters, "pdf": pdf}
     torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
     command = [sys.executable, *(torchrun if processes > 1 else []), "-m", "wrlib.study.kernel"]
     ended = subprocess.run(

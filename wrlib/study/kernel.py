@@ -18,6 +18,7 @@ from jupyter_client.kernelspec import KernelSpec
 
 # A Unix socket's path may have 103 bytes on macOS, and 30 are needed below the temporary folder.
 LONGEST_TEMPORARY_FOLDER = 70
+PDF_FIGURES = ["--InlineBackend.figure_formats=png", "--InlineBackend.figure_formats=pdf"]
 
 
 class OwnKernel(AsyncKernelManager):
@@ -50,6 +51,7 @@ def execute(job: dict[str, Any], scratch: Path) -> None:
         request_save_on_cell_execute=False,
         start_timeout=600,
         km=manager(),
+        extra_arguments=PDF_FIGURES if job.get("pdf") else [],
     )
 
 

@@ -1,27 +1,30 @@
-"""A study's results.csv, and its report.html: the prose and outputs of its summary notebooks, in one file."""
+"""A study's results.csv, and its report.html: the prose and outputs of its summary notebooks, in one page."""
 
 import json
-import os
 import shutil
 import sys
 import tempfile
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
-from markdown_it import MarkdownIt
 from markupsafe import Markup
 
 from wrlib.io.files import write_text
 from wrlib.io.outputs import check_output, check_writable, write_csv, write_html
 from wrlib.study import results
-from wrlib.study.destinations import REPORT_FILE, RESULT, TABLE_FILE, check_study_folder
+from wrlib.study.destinations import FILES_FOLDER, REPORT_FILE, RESULT, TABLE_FILE, check_study_folder
 from wrlib.study.execute import execute_notebook
+from wrlib.study.reporting.body import Body
+from wrlib.study.reporting.files import replace_files
+from wrlib.study.reporting.outputs import MARKDOWN
+from wrlib.study.reporting.run_pages import run_page
 from wrlib.study.results import Study, open_study
 from wrlib.study.shipped import find_notebook
 
 HEADLINE_SCORES = {"top1": "Top-1", "map": "mAP", "accuracy": "accuracy", "mean_iu": "mean IU"}
-_markdown = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
 
 
 def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) -> tuple[Path, int]:
@@ -36,13 +39,17 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
     failed = [cause for _, cause in summaries if cause]
     for cause in failed:
         print(f"wrlib: {cause}", file=sys.stderr)
-    runs = _run_rows(study)
+    body = Body()
+    for cells, _ in summaries:
+        body.add_notebook(cells)
+    written = replace_files(study.folder, chain(body.files.items(), _run_pages(study)))
+    runs = _run_rows(study, written)
     write_html(
         path := study.folder / REPORT_FILE,
         "report.html",
         plan=study.plan,
-        about=Markup(_markdown.render(study.plan["about"])),
-        blocks=[block for blocks, _ in summaries for block in blocks],
+        about=Markup(MARKDOWN.render(study.plan["about"])),
+        body=body,
         failed_summaries=failed,
         runs=runs,
         unfinished=[run for run in runs if run["state"] != "finished"],
@@ -70,33 +77,25 @@ def _copy_results(study: Study, target: Path) -> Study:
     return open_study(target)
 
 
-def _summary(name: str, study: Study) -> tuple[list[Markup], str]:
-    """The notebook's blocks of HTML, or why it failed."""
+def _summary(name: str, study: Study) -> tuple[list[dict[str, Any]], str]:
+    """The executed notebook's cells, or why it failed."""
     with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch, "summary.ipynb")
-        cause = execute_notebook(find_notebook(name), {"study_folder": str(study.folder.resolve())}, output)
-        if cause:
+        output, parameters = Path(scratch, "summary.ipynb"), {"study_folder": str(study.folder.resolve())}
+        # Without a date in it, a PDF changes only when its figure does.
+        if cause := execute_notebook(
+            find_notebook(name), parameters, output, {"SOURCE_DATE_EPOCH": "0"}, pdf=True
+        ):
             return [], f"the summary {name} failed: {cause}"
-        cells = json.loads(output.read_bytes())["cells"]
-    shown = []
-    for cell in cells[1:]:  # the first cell introduces the notebook, not the findings
-        if cell["cell_type"] == "markdown":
-            shown.append({"text/markdown": cell["source"]})
-        shown += [output["data"] for output in cell.get("outputs", []) if "data" in output]
-    return [_block(data) for data in shown], ""
+        return json.loads(output.read_bytes())["cells"], ""
 
 
-def _block(data: dict[str, Any]) -> Markup:
-    if "text/html" in data:
-        return Markup("".join(data["text/html"]))
-    if "image/png" in data:
-        return Markup('<img alt="Plot" src="data:image/png;base64,{}">').format(
-            "".join(data["image/png"]).strip()
-        )
-    return Markup(_markdown.render("".join(data.get("text/markdown", ""))))
+def _run_pages(study: Study) -> Iterator[tuple[str, bytes]]:
+    for run in study.plan["runs"]:
+        if page := run_page(study.store / run["id"] / results.NOTEBOOK_FILE, run["id"]):
+            yield f"{run['id']}.html", page.encode()
 
 
-def _run_rows(study: Study) -> list[dict[str, Any]]:
+def _run_rows(study: Study, files: set[str]) -> list[dict[str, Any]]:
     """Each run with the parameters that set it apart from the other runs of its notebook."""
     values: dict[tuple[str, str], set[str]] = {}
     for run in study.plan["runs"]:
@@ -106,13 +105,13 @@ def _run_rows(study: Study) -> list[dict[str, Any]]:
     rows = []
     for run in study.plan["runs"]:
         state, cause = study.unfinished.get(run["id"], ("finished", ""))
-        notebook, own = study.store / run["id"] / results.NOTEBOOK_FILE, scores.get(run["id"], {})
+        page, own = f"{run['id']}.html", scores.get(run["id"], {})
         given = run["parameters"] | run.get("default_settings", {})
         varied = [f"{k}={v}" for k, v in given.items() if "." in k or len(values[run["notebook"], k]) > 1]
         headline = [
             f"{title} {100 * own[name]:.1f}" for name, title in HEADLINE_SCORES.items() if name in own
         ]
-        link = Path(os.path.relpath(notebook, study.folder)).as_posix() if notebook.exists() else ""
+        link = f"{FILES_FOLDER}/{page}" if page in files else ""
         rows.append(run | {"varied": " ".join(varied), "scores": ", ".join(headline), "link": link})
         rows[-1] |= {"state": state, "cause": cause}
     return rows

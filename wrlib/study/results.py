@@ -1,7 +1,7 @@
 """Read a study's folder: the runs that it asked for, and the results of those that finished."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from statistics import fmean
@@ -31,6 +31,15 @@ class Result:
     commit: str | None = None
     # `parameters` has a method's own settings, such as `loss.margin`, only where they differ from its defaults.
     default_settings: dict[str, Any] = field(default_factory=dict)
+    # All finished runs of its study, whose repeated settings show the noise of seeds.
+    peers: Sequence["Result"] = field(default=(), repr=False)
+    # The same for runs that differ only in their seed. It stays when a summary relabels the parameters.
+    setting: str = field(default="", repr=False)
+
+    def __post_init__(self) -> None:
+        if not self.setting:
+            own = sorted((name, value) for name, value in self.parameters.items() if name != "seed")
+            object.__setattr__(self, "setting", repr((self.notebook, own)))
 
 
 @dataclass(frozen=True)
@@ -78,7 +87,8 @@ def open_study(folder: str | Path) -> Study:
     if found is None:
         raise FileNotFoundError(f"{folder} is not a study's folder: it has no {STUDY_FILE}")
     plan = read_json(found / STUDY_FILE)
-    results, unfinished = [], {}
+    results: list[Result] = []
+    unfinished = {}
     for run in plan["runs"]:
         run_folder = found / plan["store"] / run["id"]
         state, cause = run_state(run_folder)
@@ -92,7 +102,9 @@ def open_study(folder: str | Path) -> Study:
         }
         kept["default_settings"] = run.get("default_settings", {})
         # The plan's parameters include any that the notebook has gained since the run.
-        results.append(Result(run["id"], run["notebook"], run["grids"], run["parameters"], **kept))
+        results.append(
+            Result(run["id"], run["notebook"], run["grids"], run["parameters"], peers=results, **kept)
+        )
     return Study(found, plan, results, unfinished)
 
 
@@ -133,6 +145,14 @@ def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
     for run in runs:
         groups.setdefault(tuple(run.parameters[name] for name in names), []).append(run)
     return groups
+
+
+def cells(runs: Iterable[Result]) -> list[list[Result]]:
+    """The runs of each setting, one for each seed."""
+    groups: dict[str, list[Result]] = {}
+    for run in dict.fromkeys(runs):
+        groups.setdefault(run.setting, []).append(run)
+    return list(groups.values())
 
 
 def told_apart(runs: Sequence[Result], *names: str) -> list[Result]:

@@ -1,36 +1,45 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from wrlib.study.analysis.matched_runs import Measure
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
-from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims
+from wrlib.study.papers.mattick.ablations import alpha_leaves_zero
+from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
 from wrlib.study.results import Result, Study
 
 PLAIN = {"aggregator": "transformer", "layers": 3, "erosion": 0, "dilation": 0, "data": "hands", "seed": 0}
 
 
-def planted(grid, level, rng, noise, **parameters):
+def planted(grid, level, rng, noise, converged=1, notebook="aggregator_loss", **parameters):
     sums = level + rng.normal(0, noise, 100)
-    table = {"writers": "x", "queries": [1] * 100, "map": sums}
-    details = {"per_writer": table, "mean_per_writer": table, "scaling": {"writers": [10]}}
+    details = {
+        "per_writer": {"writers": "x", "queries": [1] * 100, "map": sums},
+        "scaling": {"writers": [10]},
+    }
     details["history"] = {"layers.0.alpha": [0, level]}
-    scores = {"map": sums.mean(), "val_map": sums.mean(), "train_seconds": 1}
-    return Result("", "aggregator_loss", [grid], PLAIN | parameters, scores, details)
+    scores = dict.fromkeys(["map", "top1", "val_map"], sums.mean()) | {
+        "train_seconds": 1,
+        "converged": converged,
+    }
+    return Result("", notebook, [grid], PLAIN | parameters, scores, details)
 
 
-def aggregator_verdicts(sign, noise=0.01):
+def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0):
     """With a `sign` of 1 every effect is as the paper says, and with -1 it is the opposite."""
-    rng, runs = np.random.default_rng(0), []
+    rng, runs = np.random.default_rng(draw), []
     by_loss = {"vicreg": 0.1, "infonce": 0.05, "mixed_infonce": 0.02, "cross_entropy": 0, "triplet": -0.1}
 
     def add(grid, effect, **parameters):
-        runs.append(planted(grid, 0.5 + sign * effect, rng, noise, **parameters))
+        runs.extend(
+            planted(grid, 0.5 + sign * effect, rng, noise, seed=seed, **parameters) for seed in range(seeds)
+        )
 
     for aggregator, effect in {"mean": 0.1, "transformer": 0, "netvlad": -0.1}.items():
         for loss in LOSSES:
             add("main", effect + by_loss[loss], aggregator=aggregator, loss=loss)
-    add("netrvlad", 0.3)
+    add("netrvlad", 0.3, notebook="netrvlad")
     for loss, harm in {"vicreg": 0.2, "infonce": 0.1, "triplet": 0.02}.items():
         for factor, value, share in (
             ("layers", 1, 0.5),
@@ -39,18 +48,47 @@ def aggregator_verdicts(sign, noise=0.01):
             ("dilation", 0.1, 0.2),
         ):
             add(factor, by_loss[loss] - share * harm, loss=loss, **{factor: value})
-    runs += [planted("rezero", 0.2 * (sign > 0), rng, 0, alpha_decay=decay) for decay in (0, 1)]
+    runs += [
+        planted("rezero", 0.2 * (sign > 0), rng, 0, alpha_decay=decay, seed=seed)
+        for decay in (0, 1)
+        for seed in range(seeds)
+    ]
     return [claim.verdict for claim in aggregator_claims(Study(Path(), {}, runs, {}), Measure())]
 
 
 def test_planted_effects_hold_and_their_opposites_contradict():
-    assert aggregator_verdicts(1) == [HOLDS] * 8 + [NOT_RUN, UNTESTABLE]
+    # The seventh claim has a part that cannot be tested, so it can fall but not hold.
+    assert aggregator_verdicts(1) == [HOLDS] * 6 + [UNDECIDED, HOLDS, NOT_RUN, UNTESTABLE]
     assert aggregator_verdicts(-1) == [CONTRADICTED] * 8 + [NOT_RUN, UNTESTABLE]
 
 
-def test_noise_decides_nothing_not_even_that_something_does_not_help():
-    assert aggregator_verdicts(0.01, noise=0.5)[1:5] == [UNDECIDED] * 4
+def test_noise_rarely_decides_not_even_that_something_does_not_help():
+    verdicts = [verdict for draw in range(20) for verdict in aggregator_verdicts(0, 0.5, draw=draw)[1:5]]
+    assert verdicts.count(UNDECIDED) >= 0.9 * len(verdicts)
 
 
 def test_claims_without_runs_say_so():
     assert {claim.verdict for claim in aggregator_claims(Study(Path(), {}, [], {}), Measure())} == {NOT_RUN}
+
+
+def test_without_a_second_seed_nothing_is_decided():
+    assert aggregator_verdicts(-1, seeds=1)[:8] == [UNDECIDED] * 8
+
+
+@pytest.mark.parametrize(
+    ("converged", "sift", "verdict"), [(1, 0.52, CONTRADICTED), (0, 0.52, UNDECIDED), (1, 0.6, UNDECIDED)]
+)
+def test_netrvlad_decides_only_when_it_has_converged_and_is_at_its_strength(converged, sift, verdict):
+    rng = np.random.default_rng(0)
+    runs = [planted("sift", sift, rng, 0, notebook="sift_vlad", pooling="gmp", exemplar_svm=False)]
+    for seed in range(3):
+        runs.append(planted("main", 0.8, rng, 0.01, loss="vicreg", seed=seed))
+        runs.append(planted("netrvlad", 0.5, rng, 0.01, converged, "netrvlad", seed=seed))
+    assert simple_pipelines_win(Study(Path(), {}, runs, {}), Measure()).verdict == verdict
+
+
+def test_an_alpha_near_zero_says_nothing_while_the_network_improves():
+    runs = [
+        planted("rezero", 0, np.random.default_rng(0), 0, 0, alpha_decay=0, seed=seed) for seed in range(3)
+    ]
+    assert alpha_leaves_zero(Study(Path(), {}, runs, {})).verdict == UNDECIDED

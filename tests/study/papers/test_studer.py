@@ -9,7 +9,7 @@ from wrlib.study.papers.studer.published import DEEP
 from wrlib.study.results import Result, Study
 
 
-def pretraining_verdicts(sign, networks=DEEP, seeds=5):
+def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1):
     rng, runs = np.random.default_rng(0), []
 
     def add(notebook, data, network, gain, share=1.0):
@@ -17,6 +17,7 @@ def pretraining_verdicts(sign, networks=DEEP, seeds=5):
             for weights, level in (("scratch", 0.5), ("imagenet", 0.5 + sign * gain)):
                 given = {"data": data, "network": network, "weights": weights, "seed": seed, "stretch": 1}
                 scores = dict.fromkeys(["accuracy", "mean_iu"], level + rng.normal(0, 0.005))
+                scores["converged"] = converged
                 runs.append(Result("", notebook, [], given | {"labelled_share": share}, scores, {}))
 
     for network, gain in zip(networks, (0.1, 0.1, 0.2, 0.05), strict=False):
@@ -32,7 +33,30 @@ def pretraining_verdicts(sign, networks=DEEP, seeds=5):
 @pytest.mark.parametrize(("sign", "verdict"), [(1, HOLDS), (-1, CONTRADICTED)])
 def test_planted_gains_from_pretraining(sign, verdict):
     verdicts = pretraining_verdicts(sign)
-    assert [verdicts[claim] for claim in (1, 2, 4, 5, 7, 8, 9, 11, 12)] == [verdict] * 9
+    assert [verdicts[claim] for claim in (1, 2, 5, 7, 8, 9, 11, 12)] == [verdict] * 8
+    assert verdicts[4] == (HOLDS if sign > 0 else UNDECIDED)  # two cases of one sign rule out no third
+
+
+def test_runs_that_hit_their_cap_decide_nothing():
+    assert set(pretraining_verdicts(1, converged=0)) == {UNDECIDED, NOT_RUN}
+
+
+@pytest.mark.parametrize(("longer", "verdict"), [(0.505, HOLDS), (0.55, UNDECIDED), (None, UNDECIDED)])
+def test_a_lead_at_a_fixed_budget_counts_only_if_longer_training_gains_nothing(longer, verdict):
+    def run(weights, level, seed, stretch=1):
+        given = {
+            "data": "kmnist",
+            "network": "resnet18",
+            "weights": weights,
+            "seed": seed,
+            "stretch": stretch,
+        }
+        scores, details = {"accuracy": level + seed / 1000}, {"validation_by_rate": {"0.001": level}}
+        return Result("", "classification", [], given, scores, details)
+
+    runs = [run(*arm, seed) for arm in (("scratch", 0.5), ("imagenet", 0.7)) for seed in range(3)]
+    runs += [run("scratch", longer, 0, stretch=4)] if longer else []
+    assert pretraining_claims(Study(Path(), {}, runs, {}))[0].verdict == verdict
 
 
 def test_other_networks_cannot_answer_for_the_papers_and_one_seed_decides_nothing():

@@ -1,8 +1,10 @@
 import pytest
 import torch
 
+from wrlib.io.compute import choose_compute
 from wrlib.study.runs import Run
 from wrlib.study.steps.rate_search import best_of_rates
+from wrlib.training.loop import train
 
 PLAIN_SGD = {
     "optimiser": "sgd",
@@ -46,3 +48,24 @@ def test_epochs_are_stretched_the_rate_drops_and_the_best_epoch_is_kept():
     # An epoch has three steps, so the weight passes 3, 6, 6.3 and 6.6.
     assert history["validation"].dropna().tolist() == pytest.approx([-3.3, -0.3, 0, -0.3], abs=1e-5)
     assert weight == pytest.approx(6.3)
+
+
+@pytest.mark.parametrize(("epochs", "converged", "steps"), [(20, 1, 18), (5, 0, 15)])
+def test_with_patience_the_rate_drops_at_the_first_plateau_and_the_second_ends_training(
+    epochs, converged, steps
+):
+    run, weight, _ = search(5, learning_rates=[1], epochs=epochs, patience=2)
+    # The first epoch warms up, and ends at 2. Then come 5, 8 and 11, and at a tenth of the rate 11.3 and 11.6.
+    assert run.details["validation"]["score"] == [-3, 0, -3, -6, -6.3, -6.6][:epochs]
+    assert (run.scores["converged"], run.scores["trained_steps"], weight) == (
+        converged,
+        steps,
+        pytest.approx(5),
+    )
+
+
+def test_training_that_has_converged_resumes_as_finished(tmp_path, monkeypatch):
+    monkeypatch.setenv("WRLIB_CHECKPOINT_SECONDS", "0")
+    rule = {"validate": lambda: 0.5, "validate_every": 1, "patience": 1, "folder": tmp_path}
+    lengths = [len(train(Slope(), choose_compute("cpu"), steps=9, learning_rate=1, **rule)) for _ in range(2)]
+    assert lengths == [3, 3]

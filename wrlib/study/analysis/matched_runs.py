@@ -1,12 +1,11 @@
 """Pair each run with a matched run, which differs in one factor, and measure what that factor changes."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
-from wrlib.metrics.intervals import Difference
-from wrlib.study.results import Result
-from wrlib.study.steps.scoring import compare
+from wrlib.metrics.contrasts import Difference
+from wrlib.study.analysis.differences import Side, contrast
+from wrlib.study.results import Result, cells
 
 Pair = tuple[Result, Result]
 
@@ -26,10 +25,10 @@ class Measure(NamedTuple):
         return run.scores[self.prefix + self.score]
 
 
-def measures(runs: Sequence[Result], scores: Sequence[str] = ("map", "top1")) -> list[Measure]:
-    """The page sets and scores that all these runs have. Any fragments come first: they tell methods apart."""
+def measures(runs: Sequence[Result], scores: Sequence[str] = ("top1", "map")) -> list[Measure]:
+    """The page sets and scores that all these runs have. The first is the main one of Mattick et al."""
     fragments = runs and all({"fragments_map", "val_fragments_map"} & run.scores.keys() for run in runs)
-    return [Measure(prefix, score) for prefix in ["fragments_"] * bool(fragments) + [""] for score in scores]
+    return [Measure(prefix, score) for prefix in [""] + ["fragments_"] * bool(fragments) for score in scores]
 
 
 def matched_runs(changed: Sequence[Result], plain: Sequence[Result], *factors: str) -> list[Pair]:
@@ -37,11 +36,15 @@ def matched_runs(changed: Sequence[Result], plain: Sequence[Result], *factors: s
     return [(a, b) for a in changed for b in plain if a is not b and _agree(a, b, factors)]
 
 
+def with_all_seeds(runs: Sequence[Result]) -> list[Result]:
+    """Every run of their study that has the settings of one of these."""
+    settings = {run.setting for run in runs}
+    return [run for run in runs[0].peers or dict.fromkeys(runs) if run.setting in settings] if runs else []
+
+
 def gain(pairs: Sequence[Pair], measure: Measure) -> Difference | None:
-    """The first run of a pair minus the second, averaged over the pairs."""
-    if not pairs:
-        return None
-    return compare([a for a, _ in pairs], [b for _, b in pairs], measure.score, measure.prefix)
+    """The first setting of a pair minus the second, each with all its seeds, averaged over the pairs."""
+    return _mean_of(pairs, (1, -1), measure)
 
 
 def matched_pairs(first: Sequence[Pair], second: Sequence[Pair], *factors: str) -> list[tuple[Pair, Pair]]:
@@ -51,8 +54,24 @@ def matched_pairs(first: Sequence[Pair], second: Sequence[Pair], *factors: str) 
 
 def extra_gain(matched: Sequence[tuple[Pair, Pair]], measure: Measure) -> Difference | None:
     """The gain within the first pair minus that within the second."""
-    half = gain([pair for first, second in matched for pair in (first, second[::-1])], measure)
-    return half and replace(half, mean=2 * half.mean, low=2 * half.low, high=2 * half.high)
+    return _mean_of([(*first, *second) for first, second in matched], (1, -1, -1, 1), measure)
+
+
+def _mean_of(
+    groups: Sequence[tuple[Result, ...]], signs: Sequence[int], measure: Measure
+) -> Difference | None:
+    if not groups:
+        return None
+    runs = {
+        cell[0].setting: cell for cell in cells(with_all_seeds([run for group in groups for run in group]))
+    }
+    distinct = dict.fromkeys(tuple(run.setting for run in group) for group in groups)
+    sides = [
+        Side(sign / len(distinct), runs[setting], measure.prefix)
+        for group in distinct
+        for sign, setting in zip(signs, group, strict=True)
+    ]
+    return contrast(sides, measure.score)
 
 
 def _agree(a: Result, b: Result, factors: Sequence[str]) -> bool:

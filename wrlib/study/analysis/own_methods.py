@@ -2,10 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 
+from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import measures
 from wrlib.study.analysis.verdicts import describe
 from wrlib.study.results import Result, Study, grouped, told_apart
-from wrlib.study.steps.scoring import compare
 
 
 def own_methods(study: Study) -> dict[str, list[Result]]:

@@ -9,7 +9,12 @@ import numpy as np
 import pandas as pd
 import seaborn as sns
 
+from wrlib.study.results import Result
+
+LEGIBLE_KEYPOINTS = 3000
+
 sns.set_theme(context="paper", style="whitegrid", palette="colorblind", rc={"text.parse_math": False})
+plt.rcParams["pdf.fonttype"] = 42  # publishers refuse the default, Type 3
 
 
 def panels(count: int, columns: int = 3, height: float = 2.8, **settings: Any) -> list[plt.Axes]:
@@ -52,6 +57,18 @@ def learning_curves(history: pd.DataFrame) -> None:
     plt.show()
 
 
+def run_curves(axis: plt.Axes, runs_by_name: Mapping[str, Sequence[Result]], kind: str) -> None:
+    """A line for each run and a colour for each name. `kind` is "validation", or a term of the history."""
+    for colour, (name, runs) in zip(
+        sns.color_palette(n_colors=len(runs_by_name)), runs_by_name.items(), strict=True
+    ):
+        for run in runs:
+            curve = run.details["validation" if kind == "validation" else "history"]
+            values = 100 * np.array(curve["score"]) if kind == "validation" else curve.get(kind, [])
+            axis.plot(curve["step"], values, color=colour, linewidth=1, label=name)
+    axis.set(xlabel="step", ylabel="validation, %" if kind == "validation" else kind)
+
+
 def images(pictures: Mapping[str, Any], columns: int = 3, height: float = 2.8) -> None:
     """Grey or RGB uint8 pictures under their titles. A boolean one is ink, and is drawn black."""
     for axis, (title, picture) in zip(panels(len(pictures), columns, height), pictures.items(), strict=True):
@@ -77,9 +94,15 @@ def strip(tiles: Sequence[Any] | Any) -> np.ndarray:
 
 
 def page_with_keypoints(scan: np.ndarray, keypoints: np.ndarray) -> None:
+    """Of a page with more keypoints than can be told apart, a part around their middle."""
     (axis,) = panels(1, height=3.6)
     axis.imshow(scan, cmap="gray", vmin=0, vmax=255)
     axis.scatter(keypoints[:, 0], keypoints[:, 1], s=2, color="tab:red")
     axis.set_title(f"{len(keypoints):,} keypoints")
+    if len(keypoints) > LEGIBLE_KEYPOINTS:
+        x, y = middle = np.median(keypoints, 0)
+        reach = np.sort((np.abs(keypoints - middle) / (2, 1)).max(1))[LEGIBLE_KEYPOINTS // 2]
+        axis.set(xlim=(x - 2 * reach, x + 2 * reach), ylim=(y + reach, y - reach))
+        axis.set_title(f"A part of the page, which has {len(keypoints):,} keypoints")
     axis.set_axis_off()
     plt.show()

@@ -13,6 +13,7 @@ from wrlib.search.results import ink_picture
 from wrlib.study.analysis import plots
 
 EXCERPT = 192, 320  # pixels from the middle of a page: enough to see the hand
+WHOLE_SCAN = 900  # pixels on its shorter side, at which that excerpt holds some words
 
 
 def show_matches(
@@ -53,6 +54,7 @@ def show_writing(read: Callable[[Page], Writing], pages: Sequence[Page], count: 
 
 def _draw(axis: plt.Axes, page: Page, title: str, colour: str) -> None:
     scan = read_scan(page)
+    scan = resize(scan, min(1, WHOLE_SCAN / min(scan.shape)))
     top, left = (max(0, (side - wanted) // 2) for side, wanted in zip(scan.shape, EXCERPT, strict=True))
     axis.imshow(scan[top : top + EXCERPT[0], left : left + EXCERPT[1]], cmap="gray", vmin=0, vmax=255)
     axis.set_title(f"{title}\n{(page.name or page.path.name)[-30:]}", color=colour, size=8, parse_math=False)

@@ -1,4 +1,4 @@
-"""Put retrieval scores into a run's result, and compare the results of runs."""
+"""Put retrieval scores into a run's result."""
 
 from __future__ import annotations
 
@@ -11,15 +11,12 @@ import numpy as np
 import pandas as pd
 
 from wrlib.io.files import atomic_write
-from wrlib.metrics.comparison import Comparison, clustered_t_test
-from wrlib.metrics.intervals import Difference, paired_difference
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.metrics.scaling import scaling_curves, scaling_summary
 from wrlib.retrieval.rerank import rerank
 
 if TYPE_CHECKING:
     from wrlib.pages.scans import Page
-    from wrlib.study.results import Result
     from wrlib.study.runs import Run
 
 
@@ -36,7 +33,7 @@ def record_retrieval(
 ) -> RetrievalScores:
     """Score (pages, D) embeddings, and keep the outcome under names that start with `prefix`.
 
-    Always: the scores `top1` and `map`, and the details `per_writer`, which `compare` reads.
+    Always: the scores `top1` and `map`, and the details `per_writer`, from which runs are compared.
     With `full`: every other score, `rerank_top1` and `rerank_map`, the details `scaling`
     (see `scaling_summary`), and the file `embeddings.npz`.
     """
@@ -95,46 +92,3 @@ def score_table(run: Run) -> pd.DataFrame:
             row["re-ranked Top-1 / mAP"] = f"{100 * reranked.top1:.1f} / {100 * reranked.map:.1f}"
         rows[prefix.replace("_", " ").strip() or "test"] = row
     return pd.DataFrame.from_dict(rows, orient="index").fillna("")
-
-
-def compare(
-    runs_a: Sequence[Result],
-    runs_b: Sequence[Result],
-    score: str = "map",
-    prefix: str = "",
-    prefix_b: str | None = None,
-) -> Difference:
-    """A minus B in `top1`, `map`, `rerank_top1` or `rerank_map`, with a paired 95% interval.
-
-    Runs of one side that share a seed are averaged, so a side may span several settings. Seeds that only one
-    side has are left out, unless a side has just one. `prefix_b` picks other scores of B, such as `untrained_`.
-    """
-    sides = [(runs_a, prefix), (runs_b, prefix if prefix_b is None else prefix_b)]
-    if not runs_a or not runs_b:
-        raise ValueError("a comparison needs at least one finished run on each side")
-    tables = [run.details[f"{start}per_writer"] for runs, start in sides for run in runs]
-    if len({table["writers"] for table in tables}) > 1:
-        raise ValueError("these runs were scored on different writers or pages, so they cannot be paired")
-    a, b = (_sums_by_seed(runs, score, start) for runs, start in sides)
-    if len(a) > 1 and len(b) > 1 and len(a) != len(b):
-        shared = sorted(a.keys() & b.keys())
-        a, b = ({seed: side[seed] for seed in shared} for side in (a, b))
-    return paired_difference(np.array(list(a.values())), np.array(list(b.values())), tables[0]["queries"])
-
-
-def compare_writers(
-    run: Result, other: Result, prefix: str = "", other_prefix: str | None = None
-) -> Comparison:
-    """The mAP of one run minus that of another, by the test of `wrlib evaluate --against`."""
-    a = run.details[f"{prefix}per_writer"]
-    b = other.details[f"{prefix if other_prefix is None else other_prefix}per_writer"]
-    if (a["writers"], a["queries"]) != (b["writers"], b["queries"]):
-        raise ValueError("these runs were scored on different writers or pages, so they cannot be paired")
-    return clustered_t_test(np.subtract(a["map"], b["map"]), np.array(a["queries"]))
-
-
-def _sums_by_seed(runs: Sequence[Result], score: str, prefix: str) -> dict[int, np.ndarray]:
-    sums: dict[int, list[list[float]]] = {}
-    for run in runs:
-        sums.setdefault(run.parameters.get("seed", 0), []).append(run.details[f"{prefix}per_writer"][score])
-    return {seed: np.mean(sums[seed], axis=0) for seed in sorted(sums)}

@@ -4,7 +4,9 @@ from statistics import fmean
 
 import numpy as np
 
-from wrlib.metrics.intervals import Difference
+from wrlib.metrics.contrasts import Difference, Term, seed_noise, weighted_sum
+from wrlib.study.analysis.convergence import SETTLED, progress
+from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, matched_pairs, matched_runs
 from wrlib.study.analysis.verdicts import (
     CONTRADICTED,
@@ -17,9 +19,8 @@ from wrlib.study.analysis.verdicts import (
     no_better,
 )
 from wrlib.study.results import Result, Study
-from wrlib.study.steps.scoring import compare
 
-# An α that never reaches the first has stayed near zero; one that ends above the second has left it.
+# An α that ends under the first has stayed near zero; one that ends above the second has left it.
 ALPHA_NEAR_ZERO, ALPHA_AWAY = 0.01, 0.05
 PAPER_PATCHES = 2000
 DIP_WRITERS = 50
@@ -34,7 +35,7 @@ def three_layers_are_better(study: Study, measure: Measure) -> Claim:
     parts = []
     for layers in (1, 2):
         pairs = [(plain, changed) for changed, plain in ablated(study, "layers", layers=layers)]
-        what = f"3 layers − {layers}, {_losses(pairs)}"
+        what = f"3 layers − {layers}, {losses_of(pairs)}"
         parts.append(better(f"3 layers beat {layers}", what, gain(pairs, measure)))
     return all_of("One or two layers are worse than three.", parts)
 
@@ -43,10 +44,12 @@ def morphology_does_not_help(study: Study, measure: Measure) -> Claim:
     parts = []
     for factor in ("erosion", "dilation"):
         pairs = ablated(study, factor)
-        what = f"{factor} − none, {_losses(pairs)}"
+        what = f"{factor} − none, {losses_of(pairs)}"
         parts.append(no_better(f"{factor} does not help", what, gain(pairs, measure)))
     pairs = matched_runs(study.select(grid="dilation"), study.select(grid="erosion"), "erosion", "dilation")
-    parts.append(better("erosion harms more", f"dilation − erosion, {_losses(pairs)}", gain(pairs, measure)))
+    parts.append(
+        better("erosion harms more", f"dilation − erosion, {losses_of(pairs)}", gain(pairs, measure))
+    )
     for loss in ("infonce", "triplet"):
         matched = matched_pairs(
             ablated(study, "erosion", loss=loss), ablated(study, "erosion", loss="vicreg"), "loss"
@@ -59,22 +62,17 @@ def morphology_does_not_help(study: Study, measure: Measure) -> Claim:
 
 
 def triplet_is_stable(study: Study, measure: Measure) -> list[Claim]:
-    """By the mean size of the change that an ablation makes, whichever its direction."""
+    """By how much the ablations lose on average."""
 
     def changes(loss: str) -> list[Pair]:
         return [
             pair for name in ("layers", "erosion", "dilation") for pair in ablated(study, name, loss=loss)
         ]
 
-    def upwards(pair: Pair) -> Pair:
-        return pair if measure.of(pair[0]) >= measure.of(pair[1]) else pair[::-1]
-
     parts = []
     for loss in ("infonce", "vicreg"):
-        matched = [
-            (upwards(p), upwards(q)) for p, q in matched_pairs(changes(loss), changes("triplet"), "loss")
-        ]
-        what = f"mean change under ablation, {loss} − triplet"
+        matched = matched_pairs(changes("triplet"), changes(loss), "loss")
+        what = f"mean harm of an ablation to {loss} − to triplet"
         parts.append(better(f"triplet is more stable than {loss}", what, extra_gain(matched, measure)))
     return parts
 
@@ -99,18 +97,26 @@ def alpha_leaves_zero(study: Study) -> Claim:
     for decayed, name in ((False, "without weight decay"), (True, "under weight decay")):
         says = f"α leaves zero {name}"
         runs = [run for run in study.select(grid="rezero") if bool(run.parameters["alpha_decay"]) == decayed]
-        sizes = [fmean(abs(curve[-1]) for curve in alpha_curves(run).values()) for run in runs]
-        if not sizes:
-            parts.append(Claim(says))
-            continue
-        low, high = min(sizes), max(sizes)
-        peak = max(abs(alpha) for run in runs for curve in alpha_curves(run).values() for alpha in curve)
-        verdict = HOLDS if low > ALPHA_AWAY else CONTRADICTED if peak < ALPHA_NEAR_ZERO else UNDECIDED
-        spread = f"{low:.3f} to {high:.3f} in {len(sizes)} runs" if len(sizes) > 1 else "one run"
-        parts.append(
-            Claim(says, f"mean final |α| {name}: {fmean(sizes):.3f} (peak {peak:.3f}), {spread}", verdict)
-        )
+        parts.append(_alpha_grows(says, f"mean final |α| {name}", runs) if runs else Claim(says))
     return all_of("ReZero's α does not stay near zero, even under weight decay.", parts[::-1])
+
+
+def _alpha_grows(says: str, what: str, runs: list[Result]) -> Claim:
+    """Every α starts at zero, so one that is still there tells nothing until training has converged."""
+    sizes = np.array([[fmean(abs(curve[-1]) for curve in alpha_curves(run).values())] for run in runs])
+    measured = f"{what}: {sizes.mean():.3f}"
+    if len(runs) == 1:
+        return Claim(
+            says, f"{measured}. This decides nothing: it is one run, which {progress(runs)}", UNDECIDED
+        )
+    # With and without decay are two tests.
+    size = weighted_sum([Term(1, sizes, seed_noise([sizes], np.ones(1)))], np.ones(1)).among(2)
+    measured += f" [{size.low:.3f}, {size.high:.3f}], {len(runs)} seeds"
+    if size.low > ALPHA_AWAY:
+        return Claim(says, measured, HOLDS)
+    if (state := progress(runs)) != SETTLED:
+        return Claim(says, f"{measured}. This decides nothing: the network {state}", UNDECIDED)
+    return Claim(says, measured, CONTRADICTED if size.high < ALPHA_NEAR_ZERO else UNDECIDED)
 
 
 def enough_patches(study: Study, score: str) -> Claim:
@@ -154,6 +160,6 @@ def dip_comes_from_order(study: Study, score: str) -> Claim:
     return better(says, what, Difference(mean, low, high, seeds))
 
 
-def _losses(pairs: list[Pair]) -> str:
+def losses_of(pairs: list[Pair]) -> str:
     losses = sorted({run.parameters["loss"] for run, _ in pairs})
     return f"with {losses[0]}" if len(losses) == 1 else f"mean of {len(losses)} losses"

@@ -1,10 +1,11 @@
 """The ten claims of Mattick et al., each judged from a study's runs. The first four need only its main grid."""
 
+from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, gain, matched_runs
 from wrlib.study.analysis.verdicts import Claim, all_of, better, no_better
 from wrlib.study.papers.mattick import ablations
+from wrlib.study.papers.mattick.baseline import doubt_about, two_stage_runs
 from wrlib.study.results import Result, Study, best_by_validation
-from wrlib.study.steps.scoring import compare
 
 LEARNED = ["netvlad", "transformer"]
 LOSSES = ["cross_entropy", "vicreg", "infonce", "mixed_infonce", "triplet"]
@@ -33,29 +34,30 @@ def aggregator_claims(study: Study, measure: Measure) -> list[Claim]:
 
 
 def simple_pipelines_win(study: Study, measure: Measure) -> Claim:
-    two_stage = study.select(grid="netrvlad")
-    baselines = [
-        ("mean pooling", _with_best_loss(study, "mean", measure), ""),
-        ("NetRVLAD's encoder with mean pooling", two_stage, "mean_"),
-        ("two-stage NetRVLAD", two_stage, ""),
-    ]
-    parts = []
+    """Mean pooling is compared like for like, over all losses. NetRVLAD meets each aggregator's best loss."""
+    mean, two_stage, parts = study.select(grid="main", aggregator="mean"), two_stage_runs(study), []
     for aggregator in LEARNED:
-        runs = _with_best_loss(study, aggregator, measure)
-        for name, others, method in baselines:
-            what, difference = "", None
-            if runs and others:
-                what = f"{aggregator} with {runs[0].parameters['loss']} − {name}"
-                difference = compare(runs, others, measure.score, measure.prefix, method + measure.prefix)
-            parts.append(no_better(f"{aggregator} does not beat {name}", what, difference))
+        pairs = matched_runs(study.select(grid="main", aggregator=aggregator), mean, "aggregator")
+        what = f"{aggregator} − mean pooling, {ablations.losses_of(pairs)}"
+        parts.append(no_better(f"{aggregator} does not beat mean pooling", what, gain(pairs, measure)))
+    for aggregator in LEARNED:
+        says, runs = (
+            f"{aggregator} does not beat two-stage NetRVLAD",
+            _with_best_loss(study, aggregator, measure),
+        )
+        if runs and two_stage:
+            what = f"{aggregator} with {runs[0].parameters['loss']} − two-stage NetRVLAD"
+            difference = compare(runs, two_stage, measure.score, measure.prefix)
+            parts.append(no_better(says, what, difference, doubt=doubt_about(two_stage, study)))
+        else:
+            parts.append(Claim(says))
     return all_of("No learned aggregator beats mean pooling, or the two-stage NetRVLAD.", parts)
 
 
 def transformer_beats_netvlad(study: Study, measure: Measure) -> Claim:
     transformer, netvlad = (study.select(grid="main", aggregator=name) for name in ("transformer", "netvlad"))
     pairs = matched_runs(transformer, netvlad, "aggregator")
-    losses = len({run.parameters["loss"] for run, _ in pairs})
-    what = f"transformer − netvlad, mean of {losses} loss{'es' * (losses > 1)}"
+    what = f"transformer − netvlad, {ablations.losses_of(pairs)}"
     return better("The Transformer beats NetVLAD.", what, gain(pairs, measure))
 
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from wrlib.metrics.intervals import Difference, welch
+from wrlib.metrics.contrasts import Difference
+from wrlib.study.analysis.convergence import progress
+from wrlib.study.analysis.differences import compare
 from wrlib.study.results import Result, Study
-from wrlib.study.steps.scoring import compare
 
 SCORES = {"classification": "accuracy", "segmentation": "mean_iu", "crop_retrieval": "map"}
 TRIPLET_MARGIN = 2.0  # the default of `crop_retrieval`
@@ -32,6 +33,7 @@ class Arms:
     scratch: list[Result]
     pretrained: list[Result]
     long: list[Result]  # from scratch, for longer
+    patient: bool = False  # trained until validation stopped improving, not for a fixed budget
 
     @property
     def task(self) -> str:
@@ -52,8 +54,12 @@ class Arms:
 
     @property
     def p(self) -> float:
-        """Of Welch's t-test over the seeds."""
-        return welch(values(self.pretrained), values(self.scratch))[1] if self.gain else math.nan
+        """Of the test that gives `gain` its interval."""
+        return self.gain.p() if self.gain and not self.gain.writers_only else math.nan
+
+    def progress(self, arm: str) -> str:
+        """Whether `scratch` or `pretrained` had stopped improving."""
+        return progress(getattr(self, arm), self.long if arm == "scratch" else ())
 
 
 def all_arms(study: Study) -> list[Arms]:
@@ -64,7 +70,8 @@ def all_arms(study: Study) -> list[Arms]:
         if given.get("triplet_margin", TRIPLET_MARGIN) != TRIPLET_MARGIN:
             network += f" (margin {given['triplet_margin']:g})"
         key = run.notebook, given["data"], network, given.get("labelled_share", 1.0)
-        arms = found.setdefault(key, Arms(*key, [], [], []))
+        patient = bool(given.get("patience"))
+        arms = found.setdefault((*key, patient), Arms(*key, [], [], [], patient))
         if given["weights"] != "scratch":
             arms.pretrained.append(run)
         else:
@@ -81,7 +88,5 @@ def mean(runs: Sequence[Result]) -> float:
 
 
 def difference(a: Sequence[Result], b: Sequence[Result]) -> Difference | None:
-    """A minus B. The interval is Welch's over seeds; for retrieval it covers the writers too."""
-    if not a or not b:
-        return None
-    return compare(a, b) if a[0].notebook == "crop_retrieval" else welch(values(a), values(b))[0]
+    """A minus B. The interval covers the seeds, and for retrieval the writers too."""
+    return compare(a, b, SCORES[a[0].notebook]) if a and b else None

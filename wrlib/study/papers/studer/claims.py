@@ -1,14 +1,22 @@
-"""The claims of Studer et al., each judged from a study's runs."""
+"""The claims of Studer et al., each judged from a study's runs.
 
-from dataclasses import replace
+The paper trains to convergence, and short training favours pre-trained weights. So a lead counts only over runs that
+have stopped improving.
+"""
 
-from wrlib.metrics.intervals import Difference, welch
-from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, UNDECIDED, Claim, all_of, better, describe
-from wrlib.study.papers.studer.arms import Arms, all_arms, difference, values
+from collections.abc import Iterable
+
+from wrlib.study.analysis.convergence import IMPROVING, SETTLED
+from wrlib.study.analysis.differences import Side, contrast
+from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, UNDECIDED, Claim, all_of, better, corrected
+from wrlib.study.papers.studer.arms import Arms, all_arms, difference, mean
 from wrlib.study.papers.studer.published import DEEP
 from wrlib.study.results import Study
 
 SMALL = ("cnn3", "cnn5")
+ARMS = {"scratch": "from scratch", "pretrained": "pre-trained"}
+
+Arm = tuple[Arms | None, str]
 
 
 def pretraining_claims(study: Study) -> list[Claim]:
@@ -35,7 +43,7 @@ def pretraining_claims(study: Study) -> list[Claim]:
 
 def gains_in_general(full: list[Arms], task: str) -> Claim:
     says = f"Pre-training helps with {task if task.endswith('s') else task + 's'}."
-    return all_of(says, [better(_name(a), _name(a), a.gain) for a in full if a.task == task and a.gain])
+    return all_of(says, [_gains(arms) for arms in _longest_trained(full) if arms.task == task and arms.gain])
 
 
 def gains_by_network(full: list[Arms], task: str, says: str, loser: str = "") -> Claim:
@@ -43,21 +51,21 @@ def gains_by_network(full: list[Arms], task: str, says: str, loser: str = "") ->
     for network in DEEP:
         arms = _find(full, task, network)
         if network == loser:
-            loss = difference(arms.scratch, arms.pretrained) if arms else None
-            parts.append(better(f"{network} loses", f"{network}, scratch − pre-trained", loss))
+            parts.append(_leads(f"{network} loses", (arms, "scratch"), (arms, "pretrained")))
         else:
-            parts.append(better(f"{network} gains", network, arms.gain if arms else None))
+            parts.append(_leads(f"{network} gains", (arms, "pretrained"), (arms, "scratch")))
     return all_of(says, parts)
 
 
 def sign_varies(full: list[Arms]) -> Claim:
     says = "In segmentation, pre-training sometimes helps and sometimes harms."
-    gains = {_name(a): gain for a in full if a.task == "segmentation" and (gain := a.gain)}
+    gains = corrected([_gains(a) for a in _longest_trained(full) if a.task == "segmentation" and a.gain])
     if not gains:
         return Claim(says)
-    signs = {(gain.low > 0) - (gain.high < 0) for gain in gains.values()}
-    verdict = HOLDS if {1, -1} <= signs else UNDECIDED if 0 in signs or len(gains) < 2 else CONTRADICTED
-    return Claim(says, "; ".join(f"{name}: {describe(gain)}" for name, gain in gains.items()), verdict)
+    signs = {gain.verdict for gain in gains}
+    # Two or three cases of one sign do not rule out a fourth of the other.
+    verdict = HOLDS if {HOLDS, CONTRADICTED} <= signs else UNDECIDED
+    return Claim(says, "; ".join(gain.measured for gain in gains), verdict)
 
 
 def fewer_pages_gain_more(everything: list[Arms]) -> Claim:
@@ -67,20 +75,27 @@ def fewer_pages_gain_more(everything: list[Arms]) -> Claim:
         if fewer:
             least = min(fewer, key=lambda arms: arms.share)
             what = f"{_name(whole)}, gain with {least.share:.0%} of the labels − with all"
-            parts.append(better(_name(whole), what, _extra_gain(least, whole)))
+            parts.append(_gains_more(_name(whole), what, least, whole))
     return all_of("Conjecture: segmentation gains little because labelled pixels are plentiful.", parts)
 
 
 def deep_beats_small(full: list[Arms]) -> Claim:
-    parts = []
+    parts, full = [], _longest_trained(full)
     for deep in (arms for arms in full if arms.network not in SMALL):
         for small in (
             a for a in full if (a.notebook, a.data) == (deep.notebook, deep.data) and a.network in SMALL
         ):
-            for arm, runs in (("from scratch", deep.scratch), ("pre-trained", deep.pretrained)):
-                if runs and (deep.network, deep.task, arm) != ("inception_v3", "writers", "from scratch"):
-                    what = f"{_name(deep)} {arm} − {small.network}"
-                    parts.append(better(f"{_name(deep)} {arm}", what, difference(runs, small.scratch)))
+            for arm, title in ARMS.items():
+                if getattr(deep, arm) and (deep.network, deep.task, arm) != (
+                    "inception_v3",
+                    "writers",
+                    "scratch",
+                ):
+                    parts.append(
+                        _leads(
+                            f"{_name(deep)} {title} beats {small.network}", (deep, arm), (small, "scratch")
+                        )
+                    )
     return all_of(
         "Deep networks beat the small baselines (all but Inception from scratch, on writers).", parts
     )
@@ -89,43 +104,70 @@ def deep_beats_small(full: list[Arms]) -> Claim:
 def resnet_gains_most(full: list[Arms]) -> Claim:
     orders = [("resnet152", other) for other in DEEP if other != "resnet152"]
     orders += [(other, "densenet121") for other in DEEP[:2]]
-    parts = []
-    for task in ("characters", "script", "date"):
-        for more, less in orders:
-            extra = _extra_gain(_find(full, task, more), _find(full, task, less))
-            parts.append(better(f"{task}: {more} gains more than {less}", f"{task}: {more} − {less}", extra))
+    parts = [
+        _gains_more(
+            f"{task}: {more} gains more than {less}",
+            f"{task}: gain of {more} − of {less}",
+            _find(full, task, more),
+            _find(full, task, less),
+        )
+        for task in ("characters", "script", "date")
+        for more, less in orders
+    ]
     return all_of("In classification, ResNet152 gains most and DenseNet121 least.", parts)
 
 
 def resnet_is_best(full: list[Arms]) -> Claim:
-    parts = []
-    for task in ("characters", "date"):
-        best = _find(full, task, "resnet152")
-        for network in (network for network in DEEP if network != "resnet152"):
-            other = _find(full, task, network)
-            for arm in ("scratch", "pretrained"):
-                lead = difference(best.pretrained, getattr(other, arm)) if best and other else None
-                parts.append(
-                    better(f"{task}: it beats {network}, {arm}", f"{task}: − {network}, {arm}", lead)
-                )
+    parts = [
+        _leads(
+            f"{task}: it beats {network} {title}",
+            (_find(full, task, "resnet152"), "pretrained"),
+            (_find(full, task, network), arm),
+        )
+        for task in ("characters", "date")
+        for network in DEEP
+        if network != "resnet152"
+        for arm, title in ARMS.items()
+    ]
     return all_of("Pre-trained ResNet152 is the best model on KMNIST and on dates.", parts)
 
 
-def _extra_gain(a: Arms | None, b: Arms | None) -> Difference | None:
+def _gains(arms: Arms) -> Claim:
+    return _leads(f"{_name(arms)} gains", (arms, "pretrained"), (arms, "scratch"))
+
+
+def _leads(says: str, first: Arm, second: Arm) -> Claim:
+    (a, arm_a), (b, arm_b) = first, second
+    if not (a and b and (lead := difference(getattr(a, arm_a), getattr(b, arm_b)))):
+        return Claim(says)
+    what = f"{_name(a)}, {ARMS[arm_a]} − {ARMS[arm_b] if a is b else f'{b.network} {ARMS[arm_b]}'}"
+    ahead, behind = sorted([(a, arm_a), (b, arm_b)], key=lambda arm: -mean(getattr(*arm)))
+    return better(says, what, lead, _doubt([behind], ahead))
+
+
+def _gains_more(says: str, what: str, a: Arms | None, b: Arms | None) -> Claim:
     if not (a and b and a.gain and b.gain):
-        return None
-    by_seed = [
-        [
-            pretrained - scratch
-            for pretrained, scratch in zip(values(x.pretrained), values(x.scratch), strict=False)
-        ]
-        for x in (a, b)
-    ]
-    return replace(welch(*by_seed)[0], mean=a.gain.mean - b.gain.mean)
+        return Claim(says)
+    sides = [Side(1, a.pretrained), Side(-1, a.scratch), Side(-1, b.pretrained), Side(1, b.scratch)]
+    return better(says, what, contrast(sides, a.score), _doubt([(a, "scratch"), (b, "scratch")]))
+
+
+def _doubt(behind: Iterable[tuple[Arms, str]], *ahead: tuple[Arms, str]) -> str:
+    """Those behind must be shown to have stopped improving, and no others to be still at it."""
+    unsettled = [(arms, arm) for arms, arm in behind if arms.progress(arm) != SETTLED]
+    unsettled += [(arms, arm) for arms, arm in ahead if arms.progress(arm) == IMPROVING]
+    return next((f"{arms.network} {ARMS[arm]} {arms.progress(arm)}" for arms, arm in unsettled), "")
+
+
+def _longest_trained(full: list[Arms]) -> list[Arms]:
+    """On data where some networks were trained to convergence, only those."""
+    patient = {(arms.notebook, arms.data) for arms in full if arms.patient and arms.gain}
+    return [arms for arms in full if arms.patient == ((arms.notebook, arms.data) in patient)]
 
 
 def _find(full: list[Arms], task: str, network: str) -> Arms | None:
-    return next((arms for arms in full if (arms.task, arms.network) == (task, network)), None)
+    found = [arms for arms in full if (arms.task, arms.network) == (task, network)]
+    return max(found, key=lambda arms: arms.patient, default=None)
 
 
 def _name(arms: Arms) -> str:

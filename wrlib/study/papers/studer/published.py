@@ -37,6 +37,18 @@ FIGURES: dict[str, dict[str, tuple[float, ...]]] = {
         "densenet121": (27.2, 34.6),
     },
 }
+# data set -> its task and its name, as in table I
+TITLES = {
+    "kmnist": ("characters", "KMNIST"),
+    "clamm-script": ("script", "CLaMM scripts"),
+    "clamm-date": ("date", "CLaMM dates"),
+    "hisdb-cb55": ("segmentation", "DIVA-HisDB CB55"),
+    "hisdb-cs18": ("segmentation", "DIVA-HisDB CSG18"),
+    "hisdb-cs863": ("segmentation", "DIVA-HisDB CSG863"),
+    "historical-wi-colour": ("writers", "Historical-WI"),
+}
+# For the tasks that have just one.
+PAPERS_DATA = {task: data for data, (task, _) in TITLES.items() if task != "segmentation"}
 # Only KMNIST was run several times: five.
 DEVIATIONS = {
     "cnn3": (0.22,),

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from wrlib.study.analysis.captions import caption_text
+from wrlib.study.analysis.convergence import IMPROVING, SETTLED, progress
+from wrlib.study.analysis.differences import compare
+from wrlib.study.analysis.matched_runs import Measure, gain, matched_runs
+from wrlib.study.results import Result
+
+
+def study_of(**scores_by_method):
+    """Each method is a setting with a run for each score. Its grid is the first letter of its name."""
+    runs = []
+    for method, scores in scores_by_method.items():
+        for seed, score in enumerate(scores):
+            given = {"data": "x", "method": method, "seed": seed, "steps": 10, "stretch": len(method)}
+            runs.append(
+                Result(
+                    "",
+                    "n",
+                    [method[0]],
+                    given,
+                    {"map": score, "before_map": score - 1 - seed},
+                    {},
+                    peers=runs,
+                )
+            )
+    return {
+        method: [run for run in runs if run.parameters["method"] == method] for method in scores_by_method
+    }
+
+
+def test_few_seeds_take_their_noise_from_their_grid():
+    runs = study_of(a1=[1, 2, 4], a2=[0, 1, 1], a3=[5, 9, 7], b1=[0, 90], c1=[3])
+    grid = stats.tukey_hsd([1, 2, 4], [0, 1, 1], [5, 9, 7])  # it pools the variance in the same way
+    error = (
+        (grid.confidence_interval().high - grid.statistic)[0, 1]
+        / stats.studentized_range.ppf(0.95, 3, 6)
+        * 2**0.5
+    )
+    found = compare(runs["a1"], runs["a2"])
+    assert (found.mean, found.error, found.freedom) == pytest.approx((5 / 3, error, 6))
+    assert compare(runs["c1"], runs["a2"]).error > 20  # a grid without repeats borrows from the whole study
+
+
+def test_five_seeds_give_welchs_test_and_are_never_paired_between_models():
+    a, b = [1, 2, 3, 4, 9], [0, 1, 2, 3, 4]
+    runs, expected = study_of(a1=a, a2=b), stats.ttest_ind(a, b, equal_var=False)
+    for order in (1, -1):
+        found = compare(runs["a1"], runs["a2"][::order])
+        assert (found.low, found.high, found.p()) == pytest.approx(
+            (*expected.confidence_interval(), expected.pvalue)
+        )
+
+
+def test_two_scores_of_one_run_are_paired():
+    runs = study_of(a1=[10, 50, 90])["a1"]
+    assert compare(runs, runs, prefix_b="before_").p() == pytest.approx(
+        stats.ttest_1samp([1, 2, 3], 0).pvalue
+    )
+
+
+def test_a_change_with_one_seed_meets_every_seed_of_the_unchanged_run():
+    runs = study_of(a1=[1, 2, 6], b1=[7])
+    assert gain(matched_runs(runs["b1"], runs["a1"], "method"), Measure()).mean == 4
+
+
+def test_a_caption_counts_the_seeds_of_each_setting_and_each_budget():
+    runs = study_of(a=[0] * 5, bbbb=[0] * 2)
+    assert "Budget: 10 steps; 40 steps. Seeds: 2 to 5 for each setting" in caption_text(
+        runs["a"] + runs["bbbb"]
+    )
+
+
+@pytest.mark.parametrize(("last", "state"), [(0.805, SETTLED), (0.83, IMPROVING)])
+def test_a_curve_shows_whether_training_had_ended(last, state):
+    curve = [*np.linspace(0.3, 0.8, 6), 0.79, last]
+    assert progress([Result("", "", [], {}, {}, {"validation": {"score": curve}})]) == state

@@ -1,0 +1,28 @@
+"""Whether runs had stopped improving, as far as their validation scores show."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from wrlib.study.results import Result
+
+SETTLED, IMPROVING, UNKNOWN = "has stopped improving", "is still improving", "may still be improving"
+SMALL_GAIN = 0.01  # on validation
+LEAST_VALIDATIONS = 8  # for a curve to show its end
+
+
+def progress(runs: Sequence[Result], longer: Sequence[Result] = ()) -> str:
+    """By the runs' patience, else by the last quarter of their curves, else by `longer` runs of the same kind."""
+    if all("converged" in run.scores for run in runs):
+        return SETTLED if all(run.scores["converged"] for run in runs) else IMPROVING
+    curves = [run.details.get("validation", {}).get("score", []) for run in runs]
+    if min(map(len, curves)) >= LEAST_VALIDATIONS:
+        gain = fmean(max(curve) - max(curve[: len(curve) * 3 // 4]) for curve in curves)
+    elif longer:
+        gain = fmean(map(best_validation, longer)) - fmean(map(best_validation, runs))
+    else:
+        return UNKNOWN
+    return IMPROVING if gain > SMALL_GAIN else SETTLED
+
+
+def best_validation(run: Result) -> float:
+    return max(run.details["validation_by_rate"].values())
