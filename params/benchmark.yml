@@ -24,6 +24,6 @@ grids:
       - {data: autographs, method.scale: [0.35, 0.5, 0.7, 1]}
       - {data: [arabic, eutyches], method.scale: [0.5, 0.7, 1, 1.4]}
       - {data: [voynich, hands], method.scale: [0.7, 1, 1.4]}
-      - {data: hands-fragments, method.scale: [0.7, 1, 1.4, 2]}
+      - {data: hands-fragments, method.scale: [0.7, 1, 1.4, 2, 2.8]}
 
 summaries: [summary_benchmark]
