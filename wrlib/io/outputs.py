@@ -95,6 +95,11 @@ def csv_text(table: pd.DataFrame) -> str:
     return safe.to_csv(index=False, lineterminator="\n")
 
 
+def unescaped(cell: str) -> str:
+    """A cell without the apostrophe that `csv_text` may have given it."""
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
+
+
 def write_html(path: Path, template: str, **values: Any) -> None:
     write_text(path, html_text(template, **values))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wrlib.io.outputs import unescaped
 from wrlib.pages.label_files.headers import (
     FILE_COLUMNS,
     LAST_RESORTS,
@@ -103,7 +104,7 @@ def _full_rows(path: Path, table: Table) -> Rows:
                 )
             cells = cells[:width]  # a remark beside the table: a workbook's cells cannot have slipped
         if cells != table.header:  # repeated where two tables were joined
-            rows.append((line, [cell.strip() for cell in cells] + [""] * (width - len(cells))))
+            rows.append((line, [unescaped(cell.strip()) for cell in cells] + [""] * (width - len(cells))))
     return rows
 
 

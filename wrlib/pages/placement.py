@@ -1,10 +1,10 @@
-"""Writing that was cut from a scan, resized and turned upright, with the way back to the scan."""
+"""How writing was cut from a scan, resized and turned upright: the way back to the scan."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from wrlib.pages.writing import Rectangle, Writing
+Rectangle = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright scan
 
 
 @dataclass(frozen=True)
@@ -23,20 +23,9 @@ class Placement:
         left, top, width, height = self.box
         return np.stack([left + width * x, top + height * y], -1)
 
-
-class PlacedWriting(Writing):
-    """Its `pitch` is the usual line spacing for its script's size. The fields below are no part of the tuple."""
-
-    placement: Placement
-    strength: np.ndarray  # the `ink_strength` from which `ink` was binarised
-    both_ways = False  # whether it is unsure which way up the writing is
-
-    @property
-    def compared_ink(self) -> np.ndarray:
-        """Writing that may be upside down is embedded both ways up, and so matches its hand either way."""
-        return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
-
-    def with_note(self, note: str) -> "PlacedWriting":
-        noted = PlacedWriting(*super().with_note(note))
-        vars(noted).update(vars(self))
-        return noted
+    def box_in_scan(self, box: Rectangle) -> Rectangle:
+        """The same for a rectangle."""
+        left, top, width, height = box
+        corners = np.sort(self.to_scan(np.array([[left, top], [left + width, top + height]])), 0)
+        (left, top), (right, bottom) = corners.round().astype(int).tolist()
+        return left, top, max(1, right - left), max(1, bottom - top)

@@ -7,12 +7,12 @@ import cv2
 import numpy as np
 
 from wrlib.pages.ink import BLANK, BlankPage, ink_threshold, is_negative
+from wrlib.pages.ink_strength import SCRIPT_SIZE
 from wrlib.pages.layout_files import find_layout_file, marked_text
 from wrlib.pages.line_pitch import LINE_PITCH, line_pitch
+from wrlib.pages.placement import Placement, Rectangle
 from wrlib.pages.scans import Page, read_scan, resize
 from wrlib.pages.text_areas import text_area
-
-Rectangle = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright scan
 
 SIZE_TOLERANCE = 1.14  # training varies the size by more than this, and resampling would only blur
 MOST_PIXELS = 30_000_000  # after resizing: some 130 lines of 100 words
@@ -35,12 +35,30 @@ class Writing(NamedTuple):
         return self._replace(note="; ".join(filter(None, [self.note, note])))
 
 
+class PlacedWriting(Writing):
+    """The fields below are no part of the tuple. From the finder, `pitch` is the usual one for the script's size."""
+
+    placement: Placement
+    strength: np.ndarray  # from the finder alone: the `ink_strength` from which `ink` was binarised
+    both_ways = False  # whether it is unsure which way up the writing is
+
+    @property
+    def compared_ink(self) -> np.ndarray:
+        """Writing that may be upside down is embedded both ways up, and so matches its hand either way."""
+        return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
+
+    def with_note(self, note: str) -> "PlacedWriting":
+        noted = PlacedWriting(*super().with_note(note))
+        vars(noted).update(vars(self))
+        return noted
+
+
 Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]  # like `find_writing`
 
 
 def find_writing(
     grey: np.ndarray, regions: np.ndarray | None = None, rectangle: Rectangle | None = None
-) -> Writing:
+) -> PlacedWriting:
     """Resize a grey scan to a line spacing of 48 pixels, find its text areas, and binarise them by Otsu's method.
 
     `regions`, a mask of any size, replaces the text areas. A `rectangle` is taken whole, at its page's spacing.
@@ -53,7 +71,8 @@ def find_writing(
     scale = LINE_PITCH / pitch if pitch else min(1, UNMEASURED_SIDE / max(grey.shape))
     scale = min(scale, (MOST_PIXELS / part.size) ** 0.5)
     sized = part if 1 / SIZE_TOLERANCE < scale < SIZE_TOLERANCE else resize(part, scale)
-    even = _on_even_paper(255 - sized if is_negative(sized) else sized)
+    negative = is_negative(sized)
+    even = _on_even_paper(255 - sized if negative else sized)
     if rectangle:
         area = np.ones((1, 1), np.uint8)
     else:
@@ -64,7 +83,12 @@ def find_writing(
         raise BlankPage(BLANK)
     left, top, width, height = cv2.boundingRect(area.view(np.uint8))
     box = np.s_[top : top + height, left : left + width]
-    return Writing(ink[box], sized[box], pitch)
+    writing = PlacedWriting(ink[box], sized[box], pitch)
+    x, y = rectangle[:2] if rectangle else (0, 0)
+    back = len(part) / len(sized)
+    in_scan = x + round(left * back), y + round(top * back), round(width * back), round(height * back)
+    writing.placement = Placement(in_scan, (height, width), 0, negative, SCRIPT_SIZE * back)
+    return writing
 
 
 def read_writing(page: Page, rectangle: Rectangle | None = None, find: Find = find_writing) -> Writing:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -17,7 +17,7 @@ from wrlib.models.dense import STRIDE, DenseNetwork, inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page
-from wrlib.pages.writing import Rectangle, Writing, read_writing
+from wrlib.pages.writing import PlacedWriting, Rectangle, read_writing
 from wrlib.retrieval.finder import load_finder
 from wrlib.retrieval.retriever import Retriever
 from wrlib.retrieval.strangers import Strangers
@@ -51,9 +51,9 @@ class DenseRetriever(Retriever):
         """The name of the way in which `read` prepares a page. Embeddings of two ways cannot be compared."""
         return "line-pitch"
 
-    def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
+    def read(self, page: Page, rectangle: Rectangle | None = None) -> PlacedWriting:
         """The page's writing, prepared as this model expects it."""
-        return read_writing(page, rectangle)
+        return cast(PlacedWriting, read_writing(page, rectangle))
 
     def embed_page(self, page: Page) -> np.ndarray:
         return self.embed([self.read(page).compared_ink])[0]

@@ -17,9 +17,9 @@ from wrlib.models.finder import STRIDE, FinderNetwork
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.ink_strength import SCRIPT_SIZE, binarise, ink_strength, local_contrast
 from wrlib.pages.line_pitch import LINE_PITCH
-from wrlib.pages.placement import PlacedWriting, Placement
+from wrlib.pages.placement import Placement
 from wrlib.pages.scans import Page, resize
-from wrlib.pages.writing import LEAST_INK, MOST_PIXELS, Rectangle, cut_rectangle, read_writing
+from wrlib.pages.writing import LEAST_INK, MOST_PIXELS, PlacedWriting, Rectangle, cut_rectangle, read_writing
 
 FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # at most, for the network's first and second look at a scan
 BEST_SIZE = 9  # pixels: the network measures script of this size best

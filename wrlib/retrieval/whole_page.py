@@ -15,9 +15,8 @@ from wrlib.io.model_files import prefixed
 from wrlib.models.dense import inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
 from wrlib.pages.ink import BlankPage
-from wrlib.pages.placement import PlacedWriting
 from wrlib.pages.scans import Page
-from wrlib.pages.writing import Rectangle
+from wrlib.pages.writing import PlacedWriting, Rectangle
 from wrlib.retrieval.adaptation import SAMPLE_PAGES, fit_adaptation, sample_key
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.retrieval.finder import Finder
