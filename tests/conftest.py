@@ -1,4 +1,5 @@
 import hashlib
+import json
 import os
 import threading
 from functools import partial
@@ -92,3 +93,34 @@ def server(tmp_path, monkeypatch):
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http
         http.shutdown()
+
+
+@pytest.fixture
+def iiif_library(server):
+    """`iiif_library(images, label)` serves image files as a manuscript, and returns its manifest's address.
+
+    The folios are 1r, 1v, 2r and so on, and each has a page on the server for its link.
+    """
+
+    def publish(images, label):
+        book = f"book{len(list(server.folder.glob('book*'))) + 1}"
+        url, canvases = f"{server.url}/{book}", []
+        for number, image in enumerate(map(Path, images)):
+            folio = f"{number // 2 + 1}{'rv'[number % 2]}"
+            server.serve(f"{book}/{folio}{image.suffix}", image.read_bytes())
+            server.serve(f"{book}/{folio}.html", f"<!doctype html><title>{folio}</title>".encode())
+            body = {"id": f"{url}/{folio}{image.suffix}", "type": "Image"}
+            painting = {"type": "Annotation", "motivation": "painting", "body": body}
+            canvases.append(
+                {
+                    "type": "Canvas",
+                    "label": {"none": [folio]},
+                    "homepage": [{"id": f"{url}/{folio}.html", "format": "text/html"}],
+                    "items": [{"type": "AnnotationPage", "items": [painting]}],
+                }
+            )
+        manifest = {"id": f"{url}/manifest.json", "type": "Manifest", "label": {"none": [label]}}
+        server.serve(f"{book}/manifest.json", json.dumps(manifest | {"items": canvases}).encode())
+        return manifest["id"]
+
+    return publish
