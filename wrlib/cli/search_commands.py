@@ -10,11 +10,15 @@ from wrlib.cli.flags import NewCommand, add_device, count, rectangle
 
 
 def index(arguments: argparse.Namespace) -> int:
+    from wrlib.io.outputs import check_output
     from wrlib.search import export_embeddings, open_index, update_index
-    from wrlib.search.destinations import check_export
+    from wrlib.search.destinations import READING, check_export
 
     if arguments.export:
         check_export(arguments.export, arguments.out, arguments.folder, arguments.labels)
+    if arguments.html:
+        check_export(arguments.html, arguments.out, arguments.folder, arguments.labels, READING)
+        check_output(arguments.html, READING, [arguments.export])
     update = update_index(
         arguments.folder,
         arguments.out,
@@ -29,6 +33,15 @@ def index(arguments: argparse.Namespace) -> int:
     print(f"{arguments.out}: {update}")
     if arguments.export:
         export_embeddings(open_index(arguments.out, device=arguments.device), arguments.export)
+    if arguments.html and update.pages:
+        from wrlib.search.viewing.reading_page import write_reading
+
+        readings = write_reading(
+            arguments.html, open_index(arguments.out, device=arguments.device), update.left_out
+        )
+        print(f"{arguments.html}: {sum(bool(one.doubts) for one in readings):,} doubtful scans come first")
+    elif update.encoded and sys.stdout.isatty():
+        print("To see the writing that was found, run this again with --html FILE.")
     return int(not update.pages)
 
 
@@ -50,7 +63,7 @@ def search(arguments: argparse.Namespace) -> int:
 
     for image in arguments.images:
         with going_on():
-            pages += query_pages(image)
+            pages += query_pages(image, opened.folder)
     groups = [pages] if arguments.together else [[page] for page in pages]
     results.check_outputs(
         opened, groups, arguments.csv, arguments.html, arguments.top, arguments.other_folders
@@ -83,6 +96,7 @@ def declare(command: NewCommand) -> None:
         help="a dense run's folder or file, in place of the shipped model",
     )
     add("--export", type=Path, metavar="FILE", help="also write the names and embeddings to this .npz file")
+    add("--html", type=Path, metavar="FILE", help="write a page of what was read, the doubtful scans first")
     add("--prune", action="store_true", help="allow many pages to be dropped or replaced")
     add("--upgrade", action="store_true", help="encode the index again, with the shipped model or --model")
     add_device(add)

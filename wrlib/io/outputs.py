@@ -17,6 +17,14 @@ HEAD_BYTES = 65_536
 _TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
 
 
+def is_web_address(text: str) -> bool:
+    """Only such a cell of a user's table becomes a link."""
+    return re.fullmatch(r"https?://\S+", text, re.IGNORECASE) is not None
+
+
+_TEMPLATES.tests["web_address"] = is_web_address
+
+
 class Kind(NamedTuple):
     """A kind of file that wrlib writes."""
 

@@ -1,4 +1,4 @@
-"""The files that `index` and `search` write on request, and the check that writing them destroys nothing."""
+"""The files that the commands on an index write on request, and the check that writing them destroys nothing."""
 
 import zipfile
 from collections.abc import Iterable
@@ -20,6 +20,9 @@ def _is_export(path: Path) -> bool:
 
 TABLE = Kind("a table of matches", starts_with("query,rank,match,similarity,expected_strangers,warning[,\n]"))
 PAGE = Kind("a page of matches", own_page("Similar hands in"))
+COMPARISON = Kind("a page of a comparison", own_page("Two leaves compared"))
+GROUPS = Kind("a page of hands", own_page("Hands in"))
+READING = Kind("a page of what was read", own_page("What was read in"))
 EXPORT = Kind("an export of embeddings", _is_export)
 
 
@@ -36,10 +39,12 @@ def index_inputs(index: Path, folder: Path, labels: Path | None) -> list[Path]:
     return store.own_files(index.absolute()) + label_files
 
 
-def check_export(path: Path, index: Path, folder: Path, labels: Path | None = None) -> None:
-    """Raise unless embeddings could be exported to `path` once `folder` has been indexed into `index`."""
+def check_export(
+    path: Path, index: Path, folder: Path, labels: Path | None = None, kind: Kind = EXPORT
+) -> None:
+    """Raise unless this could be written to `path` once `folder` has been indexed into `index`."""
     inputs = index_inputs(index, folder, labels)
     if (index / store.DATABASE).is_file():
         with store.open_database(index) as database:
             inputs += filter(None, [store.read_about(database).labels])
-    check_destination(path, EXPORT, inputs)
+    check_destination(path, kind, inputs)

@@ -1,4 +1,4 @@
-"""The pieces of writing in which two pages are most alike, for a reader to judge."""
+"""The pieces of writing in which two pages are most alike, for released programs. The pages show `viewing.words`."""
 
 from typing import NamedTuple
 

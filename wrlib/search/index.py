@@ -1,8 +1,10 @@
 """An index, loaded for searching."""
 
+import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -42,6 +44,17 @@ class Index:
             query, offset = self.adapted.adaptation.probe(embedding)
         products = torch.cat([rows.float() @ query for rows in self.embeddings.split(BLOCK_ROWS)])
         return ((products - offset) / self.adapted.lengths if self.adapted else products).clamp(-1, 1).numpy()
+
+    def row_of(self, page: Page) -> int | None:
+        """Where the index has this page, however its path is spelt."""
+        paths = os.path.abspath(page.path), os.path.realpath(page.path.parent) + os.sep + page.path.name
+        return next(
+            (self._rows[path, page.frame] for path in paths if (path, page.frame) in self._rows), None
+        )
+
+    @cached_property
+    def _rows(self) -> dict[tuple[str, int], int]:
+        return {(str(page.path), page.frame): row for row, page in enumerate(self.pages)}
 
     @property
     def caveat(self) -> str:

@@ -33,6 +33,11 @@ def mark_matches(query: Sequence[Page], matches: Sequence[tuple[Page, Source]]) 
     return marks
 
 
+def shows_query(query: Sequence[Page], page: Page) -> bool:
+    """Whether `page` is the same picture as a page of the query."""
+    return _shows(page, [thumbnail(own) for own in query])
+
+
 def _state(scan: Path, indexed: Source) -> str:
     try:
         return "" if read_source(scan, indexed).hash == indexed.hash else CHANGED

@@ -2,8 +2,9 @@
 
 import math
 import os
+import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
 from pathlib import Path
@@ -16,6 +17,7 @@ from wrlib.models.dense import inked_cells
 from wrlib.pages.collections import page_name
 from wrlib.pages.scans import Page, count_frames
 from wrlib.pages.writing import Rectangle
+from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search.index import Index
 from wrlib.search.marks import COPY, mark_matches
 
@@ -54,14 +56,29 @@ class Match(_Match):
     def is_copy(self) -> bool:
         return COPY in self.marks
 
+    @property
+    def strangers_in_words(self) -> str:
+        if math.isnan(self.strangers):
+            return "unknown"
+        return "under 0.01" if self.strangers < 0.01 else f"{self.strangers:,.{2 * (self.strangers < 1)}f}"
+
 
 class Answer(NamedTuple):
     query: Query
     matches: list[Match]
 
 
-def query_pages(image: str | Path) -> list[Page]:
-    """The pages that a name on the command line means: all of a file, or with FILE#3 its third."""
+def query_pages(image: str | Path, folder: Path | None = None) -> list[Page]:
+    """The pages that a name on the command line means: all of a file, or with FILE#3 its third.
+
+    A name that no file has is also tried within `folder`, so that a match can be the next query as it is listed.
+    """
+    image = os.path.expanduser(image)
+    if folder and not _is_there(Path(image)) and _is_there(folder / image):
+        return [
+            replace(page, name=page.name.removeprefix(f"{folder}{os.sep}"))
+            for page in query_pages(folder / image)
+        ]
     file, _, number = str(image).rpartition("#")
     if Path(image).exists() or not number.isdecimal():
         file, number = str(image), ""
@@ -74,22 +91,35 @@ def query_pages(image: str | Path) -> list[Page]:
     return [Page(Path(file), frame, page_name(file, frame, frames)) for frame in chosen]
 
 
+def _is_there(image: Path) -> bool:
+    return os.path.lexists(image) or os.path.lexists(re.sub(r"#\d+$", "", str(image)))
+
+
 def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None = None) -> Query:
     """Encode pages as one query, with the index's own model. `rectangle` takes that part of each."""
-    writings = [index.retriever.read(page, rectangle) for page in pages]
+    return encode_query(index.retriever, pages, rectangle, index)
+
+
+def encode_query(
+    retriever: DenseRetriever, pages: Sequence[Page], rectangle: Rectangle | None, index: Index | None
+) -> Query:
+    writings = [retriever.read(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
-    if sum(inked_cells(torch.from_numpy(ink)[None, None].float()).sum() for ink in inks) < ENOUGH_CELLS:
+    if sum(map(count_cells, inks)) < ENOUGH_CELLS:
         cautions.append("too little writing (less than about ten words), so the ranking is unreliable")
     unlined = [max(writing.ink.shape) for writing in writings if writing.pitch is None]
     if max(unlined, default=0) > SHEET_SIDE:
         cautions.append(NO_LINES)
     elif unlined:
         cautions.append("too few lines to measure their spacing, so the script may not be at the right size")
-    embedding = index.retriever.embed_together([writing.compared_ink for writing in writings])
-    inputs = [*index.inputs, *(page.path for page in pages)]
-    return Query(
-        pages, rectangle, embedding, int(sum(map(np.count_nonzero, inks))), cautions, inputs, index.caveat
-    )
+    embedding = retriever.embed_together([writing.compared_ink for writing in writings])
+    inputs = [*(index.inputs if index else ()), *(page.path for page in pages)]
+    ink = int(sum(map(np.count_nonzero, inks)))
+    return Query(pages, rectangle, embedding, ink, cautions, inputs, index.caveat if index else "")
+
+
+def count_cells(ink: np.ndarray) -> int:
+    return int(inked_cells(torch.from_numpy(ink)[None, None].float()).sum())
 
 
 def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool = False) -> Answer:

@@ -1,28 +1,22 @@
 """Matches for people: as text, as a table, and as a page that shows the evidence."""
 
-import base64
-import io
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from PIL import Image
 
-from wrlib.io.outputs import write_csv, write_html
+from wrlib.io.outputs import write_csv
 from wrlib.pages.scans import Page
 from wrlib.pages.writing import Writing
 from wrlib.search.destinations import PAGE, TABLE, check_destination
-from wrlib.search.evidence import cells_of, similar_pieces
 from wrlib.search.index import Index
-from wrlib.search.marks import CHANGED, MISSING
 from wrlib.search.queries import Answer, eligible_rows
 
 COLUMNS = ["query", "rank", "match", "similarity", "expected_strangers", "warning"]
-PREVIEW_SIDE = 700
-MOST_PICTURED = 1000  # matches on one page, which then has some 100 MB
+PREVIEW_SIDE = 700  # unused: kept for released programs
+MOST_PICTURED = 1000  # matches on one page, which then has some 70 MB
 
 
 def as_text(answer: Answer) -> str:
@@ -30,7 +24,7 @@ def as_text(answer: Answer) -> str:
     for rank, match in enumerate(answer.matches, 1):
         marks = [f"[{mark}]" for mark in match.marks]
         name = "  ".join([match.page.name, *marks, *filter(None, match.page.columns.values())])
-        lines.append(f"  {rank:4}  {match.similarity:10.3f}  {_rounded(match.strangers):>20}  {name}")
+        lines.append(f"  {rank:4}  {match.similarity:10.3f}  {match.strangers_in_words:>20}  {name}")
     return "\n".join(lines)
 
 
@@ -77,16 +71,9 @@ def write_page(path: Path, index: Index, answers: Sequence[Answer]) -> None:
     """Write the matches with their pictures as one HTML file. It replaces only an earlier such page."""
     check_destination(path, PAGE, {*index.inputs, *(file for a in answers for file in a.query.inputs)})
     check_count(path, sum(len(answer.matches) for answer in answers))
-    sections = [_section(index, answer) for answer in answers]
-    write_html(
-        Path(path),
-        "search.html",
-        sections=sections,
-        pages=len(index.pages),
-        folder=index.folder.name,
-        caveat=index.caveat,
-        from_index=bool(index.adapted),
-    )
+    from wrlib.search.viewing.match_page import write_matches  # slow to import, and seldom needed
+
+    write_matches(Path(path), index, answers)
 
 
 def check_count(path: Path, matches: int) -> None:
@@ -97,42 +84,8 @@ def check_count(path: Path, matches: int) -> None:
         )
 
 
-def _section(index: Index, answer: Answer) -> dict[str, Any]:
-    writings = (index.retriever.read(page, answer.query.rectangle) for page in answer.query.pages)
-    fullest = max(writings, key=lambda writing: np.count_nonzero(writing.ink))
-    cells, matches = cells_of(index.retriever, fullest), []
-    for match in answer.matches:
-        shown: dict[str, Any] = {"match": match, "strangers": _rounded(match.strangers)}
-        if {CHANGED, MISSING} & set(match.marks):  # the similarity is not that of today's picture
-            matches.append(shown)
-            continue
-        try:
-            writing = index.retriever.read(match.page)
-        except (ValueError, OSError) as error:
-            matches.append(shown | {"missing": error})
-            continue
-        pairs = similar_pieces(cells, cells_of(index.retriever, writing))
-        shown["pieces"] = [[_embedded(piece) for piece in pair] for pair in pairs]
-        matches.append(shown | {"picture": _embedded(writing.grey)})
-    pictures = {"picture": _embedded(fullest.grey), "ink": _embedded(ink_picture(fullest))}
-    return {"query": answer.query, "matches": matches} | pictures
-
-
 def ink_picture(writing: Writing) -> np.ndarray:
     """The scan in pale grey, with what counts as writing in blue."""
     picture = np.dstack([128 + writing.grey // 2] * 3)
     picture[writing.ink] = 0, 60, 170
     return picture
-
-
-def _embedded(pixels: np.ndarray) -> str:
-    picture, file = Image.fromarray(pixels), io.BytesIO()
-    picture.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
-    picture.save(file, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(file.getvalue()).decode()
-
-
-def _rounded(strangers: float) -> str:
-    if np.isnan(strangers):
-        return "unknown"
-    return "under 0.01" if strangers < 0.01 else f"{strangers:.2f}" if strangers < 1 else f"{strangers:,.0f}"

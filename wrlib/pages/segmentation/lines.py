@@ -50,5 +50,7 @@ def _line_middles(ink: np.ndarray) -> list[np.ndarray]:
     peaks, found = find_peaks(total, distance=1.5 * SCRIPT_SIZE, prominence=0)
     prominences = found["prominences"]
     lines = peaks[prominences > LEAST_PEAK * np.average(prominences, weights=prominences)]
-    bend = np.interp(np.arange(ink.shape[1]), (np.arange(len(drops)) + 0.5) * ink.shape[1] / len(drops), drops)
+    bend = np.interp(
+        np.arange(ink.shape[1]), (np.arange(len(drops)) + 0.5) * ink.shape[1] / len(drops), drops
+    )
     return [peak - room + bend for peak in lines]

@@ -21,10 +21,10 @@ def find_words(ink: np.ndarray) -> list[Rectangle]:
     middles = line_middles(ink)
     bodies = cv2.dilate(middles, np.ones((SCRIPT_SIZE + 3, 1), np.uint8))
     # A stroke anywhere in the body of the line fills the gap at that place.
-    under = cv2.dilate(ink.view(np.uint8) & bodies, np.ones((SCRIPT_SIZE + 3, 1), np.uint8))
+    under = cv2.dilate(ink * bodies, np.ones((SCRIPT_SIZE + 3, 1), np.uint8))
     threads = cv2.dilate(middles, np.ones((5, 1), np.uint8))
     for gap in GAPS:
-        runs = cv2.morphologyEx(under, cv2.MORPH_CLOSE, np.ones((1, gap), np.uint8)) & threads
+        runs = cv2.morphologyEx(under, cv2.MORPH_CLOSE, np.ones((1, gap), np.uint8)) * threads
         found = cv2.connectedComponentsWithStats(runs)[2][1:, :4].tolist()
         widths = np.array([run[2] for run in found]) / SCRIPT_SIZE
         if widths[widths > WIDTHS[1]].sum() <= LONG_SHARE * widths.sum():
@@ -37,7 +37,9 @@ def find_words(ink: np.ndarray) -> list[Rectangle]:
 
 def line_middles(ink: np.ndarray) -> np.ndarray:
     """uint8 (H, W): 1 along the ridge of each line, once the ink is smeared along it."""
-    small = cv2.resize(ink.astype(np.float32), (max(1, ink.shape[1] // 4), len(ink)), interpolation=cv2.INTER_AREA)
+    small = cv2.resize(
+        ink.astype(np.float32), (max(1, ink.shape[1] // 4), len(ink)), interpolation=cv2.INTER_AREA
+    )
     smeared = cv2.GaussianBlur(small, (0, 0), sigmaX=0.7 * SCRIPT_SIZE, sigmaY=0.4 * SCRIPT_SIZE)
     highest = cv2.dilate(smeared, np.ones((2 * SCRIPT_SIZE + 1, 1), np.uint8))
     ridges = (smeared == highest) & (smeared > 0.35 * np.sum(smeared**2) / max(smeared.sum(), 1e-6))

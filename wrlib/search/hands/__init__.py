@@ -1,0 +1,1 @@
+"""Questions about hands: which pages go together, where the hand changes, and whether two are one."""

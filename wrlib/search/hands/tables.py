@@ -1,0 +1,92 @@
+"""A grouping as text, and as a table that is itself a label file."""
+
+import csv
+from pathlib import Path
+
+import pandas as pd
+
+from wrlib.io.outputs import Kind, starts_with, write_csv
+from wrlib.pages.label_files.headers import WRITER_COLUMNS, find_columns
+from wrlib.pages.labelling import examples
+from wrlib.search.destinations import check_destination
+from wrlib.search.hands.changes_of_hand import Change
+from wrlib.search.hands.decisions import NOT_WITH, SEPARATOR
+from wrlib.search.hands.grouping import Grouping
+
+COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "as_grouped"]
+MOST_LISTED = 40  # hands, in the text
+
+
+def _is_uncorrected(path: Path) -> bool:
+    """`as_grouped` repeats the two columns that a reader may correct, so that her work is not written over."""
+    if not starts_with(",".join(COLUMNS) + "[,\n]")(path):
+        return False
+    with path.open(encoding="utf-8", errors="replace", newline="") as file:
+        return all(row["as_grouped"] == _both(row["hand"], row[NOT_WITH]) for row in csv.DictReader(file))
+
+
+def _both(hand: str, not_with: str) -> str:
+    return SEPARATOR.join(filter(None, [hand, not_with])).replace("'", "").lstrip("=+-@")
+
+
+HANDS = Kind("an uncorrected table of hands", _is_uncorrected)
+
+
+def table(grouping: Grouping) -> pd.DataFrame:
+    """A row for each page, with the label file's columns after our own, except those that name a writer."""
+    pages, rows = grouping.index.pages, []
+    lines = {change.row: change.line for change in grouping.changes}
+    for row in grouping.order:
+        page, hand = pages[row], grouping.hands[row]
+        apart = SEPARATOR.join(pages[other].name for other in grouping.decisions.apart.get(row, []))
+        own = (
+            page.name,
+            hand,
+            apart,
+            round(grouping.certainties[row], 3),
+            grouping.rivals[row],
+            lines.get(row),
+        )
+        labels = {
+            f"label {name}" if find_columns([name], COLUMNS) else name: value
+            for name, value in page.columns.items()
+            if not find_columns([name], WRITER_COLUMNS)
+        }
+        rows.append(dict(zip(COLUMNS, [*own, _both(hand, apart)], strict=True)) | labels)
+    return pd.DataFrame(rows)
+
+
+def write_table(path: Path, grouping: Grouping) -> None:
+    """Write the table as CSV. It replaces only an earlier one whose hands nobody has corrected."""
+    check_destination(path, HANDS, grouping.inputs)
+    write_csv(Path(path), table(grouping))
+
+
+def as_text(grouping: Grouping) -> str:
+    pages, members = grouping.index.pages, grouping.members
+    lines = [summary(grouping)]
+    for hand, rows in list(members.items())[:MOST_LISTED]:
+        lines.append(f"  {hand}: {counted(len(rows), 'page')}{examples([pages[row].name for row in rows])}")
+    if len(members) > MOST_LISTED:
+        lines.append(f"  and {len(members) - MOST_LISTED:,} more, which --csv lists")
+    if alone := [pages[row].name for row in grouping.order if not grouping.hands[row]]:
+        lines.append(f"  alone: {counted(len(alone), 'page')}{examples(alone)}")
+    if grouping.books:
+        lines += [f"{counted(len(grouping.changes), 'change')} of hand"]
+    return "\n".join(
+        lines + [f"  {pages[change.row].name}: {in_words(change)}" for change in grouping.changes]
+    )
+
+
+def summary(grouping: Grouping) -> str:
+    hands, alone = len(grouping.members), grouping.hands.count("")
+    return f"{counted(len(grouping.hands), 'page')}: {counted(hands, 'hand')}, and {counted(alone, 'page')} left alone"
+
+
+def in_words(change: Change) -> str:
+    where = f"at line {change.line}" if change.box else "at the top of the page"
+    return f"{change.before} gives way to {change.after or 'another hand'} {where}"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

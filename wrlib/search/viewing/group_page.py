@@ -1,0 +1,99 @@
+"""The page of a grouping: the book as a strip, and each hand with its typical words and its pages."""
+
+from collections import defaultdict
+from contextlib import suppress
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+from tqdm import tqdm
+
+from wrlib.io.outputs import write_html
+from wrlib.io.parallel import parallel_map
+from wrlib.pages.placement import Rectangle
+from wrlib.search.destinations import GROUPS, check_destination
+from wrlib.search.hands import tables
+from wrlib.search.hands.changes_of_hand import centre_of
+from wrlib.search.hands.grouping import Grouping
+from wrlib.search.viewing.decidable import COLOURS, decidable
+from wrlib.search.viewing.leaves import MOST_LEAVES, read_leaves
+from wrlib.search.viewing.words import describe_words, typical_words
+
+TYPICAL_PAGES, TYPICAL_WORDS, WORDS_TRIED = 3, 6, 24  # for a hand, in all, and on each of those pages
+FEW_HANDS = 20  # with more, each has its typical words from one page
+
+
+def write_groups(path: Path, grouping: Grouping) -> None:
+    """Write a grouping as one HTML file. It replaces only an earlier such page."""
+    path, pages, decisions = Path(path), grouping.index.pages, grouping.decisions
+    check_destination(path, GROUPS, grouping.inputs)
+    shown = _shown(grouping)
+    # Earlier decisions on pages that are not shown must be in the next download too.
+    decided = [*decisions.names, *(row for own, others in decisions.apart.items() for row in (own, *others))]
+    number = {row: place for place, row in enumerate(dict.fromkeys([*shown, *decided]))}
+    sizes, is_shown = {hand: len(rows) for hand, rows in grouping.members.items()}, set(shown)
+    members = {hand: [row for row in rows if row in is_shown] for hand, rows in grouping.members.items()}
+    words = _typical_words(grouping, {hand: rows for hand, rows in members.items() if rows})
+    boxes: dict[int, list[tuple[int | str, Rectangle]]] = defaultdict(list)
+    for label, (row, box) in (numbered for own in words.values() for numbered in enumerate(own, 1)):
+        boxes[row].append((label, box))
+    cut = {pages[row]: [box for _, box in own] for row, own in boxes.items()}
+    leaves = read_leaves([pages[row] for row in shown], cut, path.parent)
+    for change in (change for change in grouping.changes if change.box):
+        boxes[change.row].append((f"line {change.line}", change.box))  # type: ignore[arg-type]
+    hand_number = {hand: place for place, hand in enumerate(members)}
+    kept = decidable(
+        grouping.index.folder,
+        [pages[row].name for row in number],
+        [(hand, [number[row] for row in rows]) for hand, rows in members.items()],
+        grouped=True,
+        links={number[row]: hand_number[hand] for row, hand in decisions.names.items()},
+        apart={number[row]: [number[other] for other in others] for row, others in decisions.apart.items()},
+    )
+    write_html(
+        path,
+        "viewer/groups.html",
+        grouping=grouping,
+        summary=tables.summary(grouping),
+        members=members,
+        sizes=sizes,
+        hand_number=hand_number,
+        alone=[row for row in shown if not grouping.hands[row]],
+        words=words,
+        boxes=boxes,
+        leaves=leaves,
+        leaf_of=dict(zip(shown, leaves, strict=True)),
+        changes={change.row: change for change in grouping.changes},
+        colours=COLOURS,
+        decisions=kept,
+    )
+
+
+def _shown(grouping: Grouping) -> list[int]:
+    """The rows that get a picture. If not all can, each hand has its most typical page and its least certain."""
+    alone = [row for row in grouping.order if not grouping.hands[row]]
+    queues = [[rows[0], *rows[:0:-1]] for rows in grouping.members.values()][: MOST_LEAVES // 3]
+    in_turn = (row for rows in zip_longest(*queues, alone) for row in rows if row is not None)
+    wanted = dict.fromkeys([*(change.row for change in grouping.changes), *in_turn, *grouping.order])
+    chosen = set(list(wanted)[:MOST_LEAVES])
+    return [row for row in grouping.order if row in chosen]
+
+
+def _typical_words(
+    grouping: Grouping, members: dict[str, list[int]]
+) -> dict[str, list[tuple[int, Rectangle]]]:
+    """For each hand, words from its most certain pages, as a row and a box."""
+    index, pages = grouping.index, TYPICAL_PAGES if len(members) <= FEW_HANDS else 1
+
+    def read(rows: list[int]) -> list[tuple[int, Rectangle]]:
+        centre, found = centre_of(index, rows), []
+        for row in rows[:pages]:
+            with suppress(ValueError, OSError):  # its leaf says why
+                words = describe_words(index.retriever, index.retriever.read(index.pages[row]), WORDS_TRIED)
+                count = int(np.ceil(TYPICAL_WORDS / len(rows[:pages])))
+                found += [(row, box) for box in typical_words(index.retriever, words, centre, count)]
+        return found
+
+    return dict(
+        zip(members, tqdm(parallel_map(read, members.values()), "words", len(members), delay=2), strict=True)
+    )

@@ -1,0 +1,102 @@
+// The reader's decisions, kept in the browser. Pages and hands go by their numbers.
+// links[page][hand] is true where she has confirmed the page or moved it there, and false where she has rejected it.
+const collection = JSON.parse(document.getElementById("collection").textContent);
+const given = () => ({ links: structuredClone(collection.links), apart: structuredClone(collection.apart), names: {}, added: 0, made: 0 });
+let state = given(), kept = true;
+
+function load() {
+  try {
+    state = JSON.parse(localStorage.getItem(collection.key)) ?? given();
+  } catch {
+    kept = false;
+  }
+  render();
+}
+
+function save() {
+  state.made += 1;
+  try {
+    localStorage.setItem(collection.key, JSON.stringify(state));
+  } catch {
+    kept = false;
+  }
+  render();
+}
+
+const allHands = () => Array.from({ length: collection.hands.length + state.added }, (_, hand) => hand);
+const nameOf = (hand) => state.names[hand] ?? collection.hands[hand].name;
+const handsOf = (page, verdict) => Object.keys(state.links[page] ?? {}).filter((hand) => state.links[page][hand] === verdict).map(Number);
+
+function decide(page, hand, verdict) {
+  const links = (state.links[page] ??= {});
+  if (collection.grouped) for (const other of handsOf(page, true)) delete links[other]; // a page is in one group
+  if (verdict === undefined) delete links[hand];
+  else links[hand] = verdict;
+  if (verdict) delete state.apart[page];
+}
+
+function move(page, choice) {
+  if (choice === "new") {
+    const name = prompt("Name of the new hand")?.trim();
+    if (!name) return;
+    choice = allHands().find((hand) => nameOf(hand) === name) ?? collection.hands.length + state.added++;
+    state.names[choice] = name;
+  }
+  state.links[page] = {};
+  if (choice !== "") decide(page, choice, true);
+}
+
+function render() {
+  for (const controls of document.querySelectorAll(".decide")) {
+    const { scan, hand } = controls.dataset, verdict = state.links[scan]?.[hand];
+    const moved = collection.grouped ? handsOf(scan, true).find((other) => String(other) !== hand) : undefined;
+    for (const button of controls.querySelectorAll("button")) button.ariaPressed = verdict === (button.dataset.decide === "confirm");
+    controls.querySelector(".verdict").textContent = moved === undefined ? "" : `Moved to ${nameOf(moved)}`;
+    controls.querySelector("select")?.replaceChildren(new Option("Move to…", ""));
+  }
+  for (const coloured of document.querySelectorAll("[data-colour-of]")) {
+    const page = coloured.dataset.colourOf, own = coloured.dataset.hand;
+    const hand = handsOf(page, true)[0] ?? (state.links[page]?.[own] === false ? "" : own);
+    coloured.style.setProperty("--hand", hand === "" ? "#ddd" : collection.colours[hand % collection.colours.length]);
+  }
+  for (const label of document.querySelectorAll("[data-name-of]")) label.textContent = nameOf(label.dataset.nameOf);
+  for (const field of document.querySelectorAll(".hand-name:not(:focus)")) field.value = nameOf(field.dataset.hand);
+  const pages = Object.values(state.links).filter((links) => Object.keys(links).length).length;
+  const where = kept ? "kept in this browser" : "this browser cannot keep them: download them before you leave";
+  document.getElementById("tally").textContent = `Decisions on ${pages} page${pages === 1 ? "" : "s"}, ${where}`;
+}
+
+// A list of hands is filled when it is used: hundreds of pages times hundreds of hands would be slow.
+function listHands({ target }) {
+  if (target.dataset?.decide !== "move" || target.length > 1) return;
+  target.append(...allHands().map((hand) => new Option(nameOf(hand), hand)), new Option("A new hand…", "new"));
+}
+document.addEventListener("focusin", listHands);
+document.addEventListener("pointerdown", listHands);
+
+document.addEventListener("click", ({ target }) => {
+  if (target.matches("[data-confirm-all]")) {
+    const hand = target.dataset.confirmAll;
+    for (const page of collection.hands[hand].pages) if (!Object.keys(state.links[page] ?? {}).length) decide(page, hand, true);
+  } else if (target.matches("button[data-decide]")) {
+    const { scan, hand } = target.closest(".decide").dataset, verdict = target.dataset.decide === "confirm";
+    decide(scan, hand, state.links[scan]?.[hand] === verdict ? undefined : verdict); // a second press takes it back
+  } else return;
+  save();
+});
+document.addEventListener("change", ({ target }) => {
+  if (target.dataset.decide !== "move") return;
+  const choice = target.value;
+  move(target.closest(".decide").dataset.scan, choice);
+  save();
+  listHands({ target });
+  target.value = choice === "new" ? "" : choice;
+});
+document.addEventListener("input", ({ target }) => {
+  if (!target.matches(".hand-name")) return;
+  state.names[target.dataset.hand] = target.value.trim() || undefined;
+  save();
+});
+addEventListener("storage", ({ key }) => key === collection.key && load()); // the same page in another tab
+addEventListener("beforeunload", (event) => !kept && state.made && event.preventDefault());
+load();

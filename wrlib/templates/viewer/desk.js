@@ -1,0 +1,53 @@
+// The desk: a card's leaf opened large, beside any other.
+const desk = document.getElementById("desk");
+const beside = document.getElementById("beside");
+const cards = [...document.querySelectorAll(".card")];
+const cardOf = new Map(cards.map((card) => [card.dataset.scan, card]));
+const folios = [...document.querySelectorAll(".strip [data-open]")].map((button) => cardOf.get(button.dataset.open));
+let onDesk, sequence;
+
+function layOut(card, place) {
+  const figure = card.querySelector(".leaf").cloneNode(true);
+  const pair = desk.querySelector(".pair");
+  pair.children[place] ? pair.children[place].replaceWith(figure) : pair.append(figure);
+  if (!figure.querySelector(".view")) return;
+  const leaf = new Leaf(figure);
+  leaf.show(leaf.whole);
+  return leaf;
+}
+
+function openCard(card, among, word) {
+  [onDesk, sequence] = [card, among];
+  if (!beside.length) beside.append(...cards.map((other) => new Option(other.querySelector(".name").textContent, other.dataset.scan)));
+  if (!desk.open) desk.showModal();
+  beside.value = cardOf.has(card.dataset.beside) ? card.dataset.beside : card.dataset.scan;
+  layOut(card, 0)?.showWord(word);
+  layOut(cardOf.get(beside.value), 1);
+  desk.querySelector(".controls").replaceChildren(...[...card.children].slice(1).map((part) => part.cloneNode(true)));
+}
+
+const step = (by) => openCard(sequence.at((sequence.indexOf(onDesk) + by) % sequence.length), sequence);
+desk.querySelector("[data-do=previous]").onclick = () => step(-1);
+desk.querySelector("[data-do=next]").onclick = () => step(1);
+desk.querySelector("[data-do=close]").onclick = () => desk.close();
+beside.onchange = () => layOut(cardOf.get(beside.value), 1);
+
+for (const card of cards.filter((card) => card.querySelector(".view"))) {
+  const view = card.querySelector(".view");
+  view.onclick = () => openCard(card, cards);
+  view.onkeydown = (event) => {
+    if (event.key !== "Enter" && event.key !== " ") return;
+    event.preventDefault();
+    openCard(card, cards);
+  };
+}
+for (const button of document.querySelectorAll("[data-open]")) {
+  button.onclick = () => openCard(cardOf.get(button.dataset.open), button.dataset.word ? cards : folios, button.dataset.word);
+}
+// Inside a notebook, a link to a part of this page would load the notebook's own address.
+for (const link of document.querySelectorAll("a[href^='#']")) {
+  link.onclick = (event) => {
+    event.preventDefault();
+    document.getElementById(link.getAttribute("href").slice(1)).focus();
+  };
+}

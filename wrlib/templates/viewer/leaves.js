@@ -1,0 +1,167 @@
+// A leaf that zooms and pans. Its SVG counts in pixels of the scan, so a rectangle on it is a --region as it stands.
+const MOST_ZOOM = 8; // screen pixels to a pixel of the scan
+const TOOLS = `<button aria-label="Zoom in">+</button><button aria-label="Zoom out">−</button><button>Fit</button>
+  <button aria-pressed="false">Mark region</button>
+  <input readonly hidden aria-label="The marked region"><button hidden>Copy</button><small role="status"></small>`;
+const leafOf = new WeakMap();
+const fullScans = new Map();
+
+// Resolves to whether the scan itself has taken the place of its preview.
+async function loadFullScan(picture) {
+  const shape = picture.width.baseVal.value / picture.height.baseVal.value;
+  for (const source of JSON.parse(picture.dataset.sources)) {
+    const scan = Object.assign(new Image(), { referrerPolicy: "no-referrer", src: source });
+    await scan.decode().catch(() => {});
+    const detail = scan.naturalWidth / picture.width.baseVal.value;
+    // A mailed page may find another file of the same name.
+    if (detail > picture.dataset.detail && Math.abs(scan.naturalWidth / scan.naturalHeight / shape - 1) < 0.005) {
+      picture.setAttribute("href", source);
+      return true;
+    }
+  }
+  return false;
+}
+
+class Leaf {
+  pointers = new Map();
+
+  constructor(figure) {
+    this.view = figure.querySelector(".view");
+    this.picture = document.getElementById(`scan-${figure.dataset.scan}`);
+    this.whole = { x: 0, y: 0, width: this.picture.width.baseVal.value, height: this.picture.height.baseVal.value };
+    const tools = Object.assign(document.createElement("div"), { className: "tools row", innerHTML: TOOLS });
+    this.view.after(tools);
+    const [closer, further, fit, marker, region, copy, status] = tools.children;
+    Object.assign(this, { marker, region, copy, status });
+    closer.onclick = () => this.zoom(1.6);
+    further.onclick = () => this.zoom(1 / 1.6);
+    fit.onclick = () => this.show(this.whole);
+    marker.onclick = () => this.setMarking(!this.marking);
+    copy.onclick = () => this.copyRegion();
+    this.view.setAttribute("role", "application");
+    this.view.ondblclick = (event) => this.zoom(2, this.pointAt(event));
+    this.view.onkeydown = (event) => this.onKey(event);
+    this.view.onpointerdown = (event) => this.onPress(event);
+    this.view.onpointermove = (event) => this.onMove(event);
+    this.view.onpointerup = this.view.onpointercancel = (event) => this.onRelease(event);
+    this.view.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
+    leafOf.set(figure, this);
+  }
+
+  get box() { return this.view.viewBox.baseVal; }
+  get centre() { return { x: this.box.x + this.box.width / 2, y: this.box.y + this.box.height / 2 }; }
+  scaleOf({ width, height }) { return Math.min(this.view.clientWidth / width, this.view.clientHeight / height); }
+  pointAt({ clientX, clientY }) { return new DOMPoint(clientX, clientY).matrixTransform(this.view.getScreenCTM().inverse()); }
+  within(scale) { return Math.max(this.scaleOf(this.whole), Math.min(scale, MOST_ZOOM)); }
+
+  show(box) {
+    this.place(box.x + box.width / 2, box.y + box.height / 2, this.scaleOf(box));
+  }
+
+  showWord(label) {
+    const word = [...this.view.querySelectorAll(".box")].find((box) => box.dataset.label === label)?.firstChild.getBBox();
+    if (word) this.place(word.x + word.width / 2, word.y + word.height / 2, this.scaleOf({ width: Math.max(1.3 * word.width, 6 * word.height), height: 4 * word.height }));
+  }
+
+  place(x, y, wanted) {
+    const scale = this.within(wanted);
+    const [width, height] = [this.view.clientWidth / scale, this.view.clientHeight / scale];
+    const start = (middle, seen, all) => (seen >= all ? (all - seen) / 2 : Math.max(0, Math.min(middle - seen / 2, all - seen)));
+    this.view.setAttribute("viewBox", [start(x, width, this.whole.width), start(y, height, this.whole.height), width, height].join(" "));
+    this.view.style.setProperty("--unit", 1 / scale);
+    const zoomed = this.view.classList.toggle("zoomed", scale > 1.01 * this.scaleOf(this.whole));
+    if (zoomed && scale * devicePixelRatio > this.picture.dataset.detail && this.picture.dataset.detail < 1) this.sharpen();
+  }
+
+  async sharpen() {
+    if (!fullScans.has(this.picture)) fullScans.set(this.picture, loadFullScan(this.picture));
+    this.status.textContent = (await fullScans.get(this.picture)) ? "full scan" : "preview only: the full scan cannot be shown from here";
+  }
+
+  zoom(factor, fixed = this.centre) {
+    const before = this.scaleOf(this.box), after = this.within(before * factor), { x, y } = this.centre;
+    this.place(fixed.x + ((x - fixed.x) * before) / after, fixed.y + ((y - fixed.y) * before) / after, after);
+  }
+
+  pan(right, down) {
+    const scale = this.scaleOf(this.box);
+    this.place(this.centre.x + right / scale, this.centre.y + down / scale, scale);
+  }
+
+  onWheel(event) {
+    if (!event.ctrlKey && document.activeElement !== this.view) return; // the wheel still scrolls the page
+    event.preventDefault();
+    this.zoom(Math.exp(-Math.max(-120, Math.min(120, event.deltaY * (event.ctrlKey ? 4 : 1))) / 350), this.pointAt(event));
+  }
+
+  onKey(event) {
+    const { x, y, width, height } = this.box;
+    const action = {
+      "+": () => this.zoom(1.6), "=": () => this.zoom(1.6), "-": () => this.zoom(1 / 1.6), 0: () => this.show(this.whole),
+      ArrowLeft: () => this.pan(-60, 0), ArrowRight: () => this.pan(60, 0), ArrowUp: () => this.pan(0, -60), ArrowDown: () => this.pan(0, 60),
+      Enter: this.marking && (() => { this.mark({ x, y }, { x: x + width, y: y + height }); this.setMarking(false); this.copy.focus(); }),
+    }[event.key];
+    if (!action || event.ctrlKey || event.metaKey || event.altKey) return;
+    event.preventDefault();
+    action();
+  }
+
+  onPress(event) {
+    if (event.button) return;
+    this.view.setPointerCapture(event.pointerId);
+    this.pointers.set(event.pointerId, event);
+    this.corner = (this.marking || event.shiftKey) && this.pointAt(event);
+  }
+
+  onMove(event) {
+    const last = this.pointers.get(event.pointerId);
+    if (!last) return;
+    this.pointers.set(event.pointerId, event);
+    const other = [...this.pointers.values()].find((pointer) => pointer !== event);
+    const apart = (pointer) => Math.hypot(pointer.clientX - other.clientX, pointer.clientY - other.clientY) || 1;
+    if (other) this.zoom(apart(event) / apart(last), this.pointAt(other));
+    else if (this.corner) this.mark(this.corner, this.pointAt(event));
+    else this.pan(last.clientX - event.clientX, last.clientY - event.clientY);
+  }
+
+  onRelease(event) {
+    this.pointers.delete(event.pointerId);
+    if (this.corner) this.setMarking(false);
+  }
+
+  setMarking(marking) {
+    this.marking = this.view.classList.toggle("marking", marking);
+    this.marker.ariaPressed = marking;
+    this.status.textContent = marking ? "drag a rectangle, or press Enter for what is in view" : "";
+    if (marking) this.view.focus({ preventScroll: true });
+  }
+
+  mark(one, other) {
+    const ends = (a, b, most) => [Math.min(a, b), Math.max(a, b)].map((end) => Math.round(Math.max(0, Math.min(end, most))));
+    const [[x, right], [y, bottom]] = [ends(one.x, other.x, this.whole.width), ends(one.y, other.y, this.whole.height)];
+    if (right === x || bottom === y) return;
+    this.view.querySelector(".marked")?.remove();
+    this.view.insertAdjacentHTML("beforeend", `<g class="box marked"><rect x="${x}" y="${y}" width="${right - x}" height="${bottom - y}"/></g>`);
+    this.region.value = `--region ${[x, y, right - x, bottom - y]}`;
+    this.region.hidden = this.copy.hidden = false;
+  }
+
+  async copyRegion() {
+    this.region.select();
+    try {
+      await navigator.clipboard.writeText(this.region.value);
+      this.status.textContent = "copied";
+    } catch {
+      this.status.textContent = "press Ctrl+C or ⌘C to copy";
+    }
+  }
+}
+
+for (const figure of document.querySelectorAll(".pair .leaf:has(.view)")) new Leaf(figure);
+for (const button of document.querySelectorAll(".match [data-word]")) {
+  button.onclick = () => {
+    const pair = button.closest(".match").querySelector(".pair");
+    for (const figure of pair.children) leafOf.get(figure)?.showWord(button.dataset.word);
+    pair.scrollIntoView({ block: "nearest" });
+  };
+}
