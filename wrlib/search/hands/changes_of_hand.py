@@ -17,8 +17,9 @@ LEAST_LINES = 2  # of each hand on a page
 OFFSET_LINES = (
     8  # a page's own ink and skin may shift all its lines: so many lines' worth of doubt against that
 )
-STRANGER = 0.75  # how like a hand the lines of an unknown one are, as a share of its own
-LEAST_GAIN = 0.5  # what a change must save in squared error, where the two hands lie 1 apart
+STRANGER = 0.65  # how like a hand the lines of an unknown one are, as a share of its own
+# What a change must save in squared error, where the two hands lie 1 apart: to a known hand, and to an unknown.
+LEAST_GAIN, LEAST_GAIN_UNKNOWN = 0.1, 1.0
 
 
 class Change(NamedTuple):
@@ -67,7 +68,7 @@ def best_split(lines: Lines, centres: Sequence[np.ndarray], references: Sequence
     errors = residuals**2 @ weights - (residuals @ weights) ** 2 / (weights.sum() + OFFSET_LINES)
     line = LEAST_LINES + int(errors[LEAST_LINES : count + 1 - LEAST_LINES].argmin())
     gain = float(min(errors[:LEAST_LINES].min(), errors[-LEAST_LINES:].min()) - errors[line])
-    return Split(gain, line) if gain > LEAST_GAIN else None
+    return Split(gain, line) if gain > (LEAST_GAIN if len(centres) > 1 else LEAST_GAIN_UNKNOWN) else None
 
 
 def centre_of(index: Index, rows: Sequence[int]) -> np.ndarray:

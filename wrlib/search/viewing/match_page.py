@@ -80,7 +80,7 @@ def write_comparison(path: Path, comparison: Comparison, index: Index | None = N
     check_destination(path, COMPARISON, [*queries[0].inputs, *queries[1].inputs])
     one, other = (_as_indexed(side_of(comparison.retriever, query), index) for query in queries)
     (pair,), leaves = read_pairs(comparison.retriever, [(one, other)], COMPARISON_WORDS, path.parent)
-    hand = f"hand of {one.page.name}"
+    hand = f"hand of {one.page.path.name}"
     is_whole = not one.region and not other.region and len(leaves) == 2
     decisions = (
         decidable(Path.cwd(), [leaf.page.name for leaf in leaves], [(hand, [0])], False) if is_whole else None
