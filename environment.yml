@@ -49,6 +49,7 @@ dependencies:
   - hypothesis
   - mypy
   - nbval
+  - playwright-python
   - pytest
   - pytest-xdist>=3.8
   - ruff

@@ -25,5 +25,13 @@ grids:
       - {data: [arabic, eutyches], method.scale: [0.5, 0.7, 1, 1.4]}
       - {data: [voynich, hands], method.scale: [0.7, 1, 1.4]}
       - {data: hands-fragments, method.scale: [0.7, 1, 1.4, 2, 2.8]}
+  grouping:
+    notebook: grouping
+    optional: true
+    cases:
+      - {data: [iam, autographs]}
+      - {data: arabic, archive: 20000}
+      - {data: voynich, book: true, splices: 50}
+      - {data: eutyches, book: true, splices: 50, mixed: eutyches-mixed}
 
-summaries: [summary_benchmark]
+summaries: [summary_benchmark, summary_grouping]

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wrlib.metrics.comparison import compare_scores as compare_scores
     from wrlib.metrics.retrieval import retrieval_scores as retrieval_scores
     from wrlib.pages.collections import read_collection as read_collection
+    from wrlib.pages.iiif import fetch_manifest as fetch_manifest
     from wrlib.pages.scans import read_scan as read_scan
     from wrlib.retrieval.evaluate import evaluate_folder as evaluate_folder
     from wrlib.retrieval.methods import load_retriever as load_retriever
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
     from wrlib.retrieval.scoring import score_collection as score_collection
     from wrlib.search import open_index as open_index
     from wrlib.search import update_index as update_index
+    from wrlib.search.hands.comparison import compare_pages as compare_pages
+    from wrlib.search.hands.grouping import group_pages as group_pages
     from wrlib.search.one_call import search_index as search_index
     from wrlib.study.results import open_study as open_study
 
@@ -42,6 +45,9 @@ _MODULE_OF = {
     "update_index": "search",
     "open_index": "search",
     "search_index": "search.one_call",
+    "group_pages": "search.hands.grouping",
+    "compare_pages": "search.hands.comparison",
+    "fetch_manifest": "pages.iiif",
     "open_study": "study.results",
 }
 

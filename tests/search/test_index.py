@@ -111,7 +111,7 @@ def test_names_and_labels_stay_text(scans, tmp_path, search):
     ]
     page = (tmp_path / "found.html").read_text()
     assert "<script>" not in page and "<i>" not in page and "&lt;script&gt;" in page
-    assert "never proof of authorship" in page and page.count("A piece of the match") == 4 * 6
+    assert "never proof of authorship" in page and page.count('alt="Word 1 of') == 2 * 6
 
 
 def test_what_would_spoil_an_index_is_refused(scans, index, tiny_models):

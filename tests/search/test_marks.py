@@ -51,4 +51,4 @@ def test_a_changed_or_missing_scan_is_marked_and_not_shown(scans, index, picture
     assert marked == {"w1/0.png": CHANGED, "w2/0.png": MISSING}
     assert f"w1/0.png  [{CHANGED}]" in capsys.readouterr().out
     page = (index.parent / "found.html").read_text()
-    assert page.lower().count(CHANGED) == 1 and page.count('alt="The match"') == 3
+    assert page.lower().count(CHANGED) == 1 and page.count('<div class="pair">\n<figure') == 3

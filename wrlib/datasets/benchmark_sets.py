@@ -24,7 +24,8 @@ from wrlib.pages.collections import read_collection, writers_of
 from wrlib.pages.scans import Page, read_scan
 
 SOURCES = Path(__file__).with_name("benchmark_sources")
-LONGEST_SIDES = {"voynich": 1536, "eutyches": 1700, "autographs": 1500}  # of the sets that can be fetched
+# Of the sets that can be fetched:
+LONGEST_SIDES = {"voynich": 1536, "eutyches": 1700, "eutyches-mixed": 1700, "autographs": 1500}
 WHOLE_PAGE_SETS = ("arabic", "iam", *LONGEST_SIDES)
 STRICT_LABELS = "labels-strict.csv"  # of `autographs`: a writer's whole series of papers is one document
 WILLS = "HTR-United/CREMMA-AN-TestamentsDePoilus"
@@ -108,4 +109,6 @@ def _read(name: str) -> list[Page]:
             f"run `wrlib fetch {name}`" if name in LONGEST_SIDES else "docs/datasets.md says where to get it"
         )
         raise DataMissing(f"the set {name} is not in the folder of data sets: {advice}, or set WRLIB_DATA")
-    return read_collection(labels.parent, labels, keep_unreadable=True)
+    # Only the list of sources has the lines at which the hand changes.
+    listed = SOURCES / f"{name}.csv" if name == "eutyches-mixed" else labels
+    return read_collection(labels.parent, listed, keep_unreadable=True)

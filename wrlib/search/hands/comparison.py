@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,22 +12,25 @@ from wrlib.io.compute import choose_compute
 from wrlib.pages.placement import Rectangle
 from wrlib.retrieval import dense
 from wrlib.retrieval.dense import DenseRetriever, load_dense
+from wrlib.retrieval.whole_page import WholePageRetriever
+from wrlib.search.hands.affinities import ONE_HAND, UNLIKE
 from wrlib.search.index import Index
 from wrlib.search.marks import shows_query
 from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages
 
-RAREST = 1000  # no yardstick here can vouch for a chance under one in so many
-VERDICTS = {
-    0.002: "very unusually alike",
-    0.02: "unusually alike",
-    0.15: "somewhat alike",
-    math.inf: "not unusually alike",
+RAREST = 500  # no yardstick here can vouch for a chance under one in so many
+VERDICTS = {  # by the chance that they stay under
+    0.002: ("very unusually alike", "strong"),
+    0.02: ("unusually alike", "possible"),
+    0.15: ("somewhat alike", "weak"),
+    math.inf: ("not unusually alike", "weak"),
 }
-STRENGTHS = {0.002: "strong", 0.02: "possible", math.inf: "weak"}
+CLOSE, FAR = 0.02, 0.5  # shares of an index's pages that come closer
 HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "
     "scriptorium are much more alike than they are: give an index of such pages for a fairer yardstick."
 )
+RELATED = "They are alike, but no more than two hands of one script or school can be."
 REMINDER = (
     "A likeness does not settle who wrote a page. Pages can also be alike in their script, pen or scanner."
 )
@@ -42,14 +46,17 @@ class Comparison:
     similarity: float
     chance: float  # that two pages by different hands are as alike; NaN if that cannot be estimated
     sentences: list[str]
-
-    @property
-    def strength(self) -> str:
-        return next((name for limit, name in STRENGTHS.items() if self.chance < limit), "")
+    strength: str  # "strong", "possible", "weak", or "" where the yardstick cannot say
 
     def __str__(self) -> str:
         heading = f"{self.first.name} and {self.second.name}: similarity {self.similarity:.3f}"
         return "\n".join([heading, *self.sentences, REMINDER])
+
+
+class _Finding(NamedTuple):
+    chance: float
+    sentences: list[str]
+    strength: str = ""
 
 
 def compare_pages(
@@ -77,59 +84,70 @@ def compare_pages(
     adapted = index.adapted.adaptation(pair) if index and index.adapted else pair
     similarity = float(np.clip(adapted[0] @ adapted[1], -1, 1))
     if one.rectangle == other.rectangle and shows_query(one.pages, other.pages[0]):
-        chance, sentences = (
-            math.nan,
-            ["These are one picture, or copies of it, so their likeness says nothing."],
+        found = _Finding(
+            math.nan, ["These are one picture, or copies of it, so their likeness says nothing."]
         )
     elif index:
-        chance, sentences = _among_index(index, one, other, similarity)
+        found = _among_index(index, one, other, similarity)
     else:
-        chance, sentences = _among_held_out(retriever, one, other)
+        found = _among_held_out(retriever, one, other)
     warned = [f"Warning: {query.name}: {caution}." for query in (one, other) for caution in query.cautions]
-    return Comparison(one, other, retriever, similarity, chance, sentences + warned)
-
-
-def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> tuple[float, list[str]]:
-    if not retriever.strangers:
-        return math.nan, ["This model has no record of how alike other hands are."]
-    chance = retriever.strangers.chance(
-        float(one.embedding @ other.embedding), math.sqrt(one.ink * other.ink)
+    return Comparison(
+        one, other, retriever, similarity, found.chance, found.sentences + warned, found.strength
     )
-    return chance, [_how_unusual(chance, "the hands that were held out from the model's training"), HELD_OUT]
 
 
-def _among_index(index: Index, one: Query, other: Query, similarity: float) -> tuple[float, list[str]]:
+def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Finding:
+    if not retriever.strangers:
+        return _Finding(math.nan, ["This model has no record of how alike other hands are."])
+    plain = float(one.embedding @ other.embedding)
+    chance = retriever.strangers.chance(plain, math.sqrt(one.ink * other.ink))
+    among = "the hands that were held out from the model's training"
+    # So mixed a yardstick finds any two pages of one script unusual.
+    if isinstance(retriever, WholePageRetriever) and plain < ONE_HAND and chance < 0.02:
+        strength = "weak" if plain < UNLIKE else "possible"
+        first = f"{RELATED} {_how_often(chance, among)}"
+        return _Finding(chance, [first, HELD_OUT], strength)
+    return _how_unusual(chance, among, HELD_OUT)
+
+
+def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _Finding:
     rows = list(eligible_rows(index, [*one.pages, *other.pages], range(len(index.pages)), False))
     closer = [int((index.similarities(query.embedding)[rows] > similarity).sum()) for query in (one, other)]
     ranks = (
         f"Of the index's {len(rows):,} other pages, {closer[0]:,} come closer to the first than the second does, "
         f"and {closer[1]:,} closer to the second than the first does."
     )
-    if index.caveat:
-        shares = [count / max(1, len(rows)) for count in closer]
-        below = 1 - sum(shares) / 2
-        usual = (
-            f"They are more alike than {below:.0%} of the pairs that either makes with a page of the index."
+    if index.caveat and rows:
+        share = sum(closer) / 2 / len(rows)
+        place = (
+            "among the closest pairs"
+            if share <= CLOSE
+            else "a fairly close pair"
+            if share < FAR
+            else "no close pair"
         )
-        return math.nan, [*([usual, ranks] if rows else []), f"But {index.caveat}."]
-    if not index.adapted:  # a line-pitch model
-        chance, sentences = _among_held_out(index.retriever, one, other)
-        return chance, [ranks, sentences[0]]
-    chance = float(
-        index.adapted.adaptation.expected_strangers(one.embedding[None], other.embedding[None], 1)[0, 0]
-    )
-    return chance, [
-        _how_unusual(chance, f"the {len(index.pages):,} indexed pages of {index.folder.name}"),
-        ranks,
-    ]
+        first = (
+            f"In this index they are {place}: more alike than {1 - share:.0%} of the pairs that either makes "
+            "with its other pages."
+        )
+        return _Finding(math.nan, [first, ranks, f"But {index.caveat}."], "" if share < FAR else "weak")
+    if index.caveat or not index.adapted:  # no other page, or a line-pitch model
+        found = _among_held_out(index.retriever, one, other)
+        return found._replace(sentences=[*found.sentences, ranks])
+    expected = index.adapted.adaptation.expected_strangers(one.embedding[None], other.embedding[None], 1)
+    among = f"the {len(index.pages):,} indexed pages of {index.folder.name}"
+    return _how_unusual(float(expected[0, 0]), among, ranks)
 
 
-def _how_unusual(chance: float, among: str) -> str:
-    verdict = next(verdict for limit, verdict in VERDICTS.items() if chance < limit)
+def _how_unusual(chance: float, among: str, comment: str) -> _Finding:
+    verdict, strength = next(words for limit, words in VERDICTS.items() if chance < limit)
+    return _Finding(chance, [f"They are {verdict}. {_how_often(chance, among)}", comment], strength)
+
+
+def _how_often(chance: float, among: str) -> str:
     if chance < 1 / RAREST:
         share = f"fewer than 1 in {RAREST:,}"
     else:
         share = f"about 1 in {float(f'{1 / chance:.1g}'):,.0f}" if chance < 0.4 else "half or more of the"
-    return (
-        f"They are {verdict}. Among {among}, {share} pairs of pages by different hands would be this alike."
-    )
+    return f"Among {among}, {share} pairs of pages by different hands would be this alike."
