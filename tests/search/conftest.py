@@ -1,9 +1,12 @@
+import shutil
+
 import pandas as pd
 import pytest
 import torch
 from PIL import Image
 
 from wrlib.cli import main
+from wrlib.datasets.synthetic.book import synthetic_book
 from wrlib.io.compute import choose_compute
 from wrlib.models.dense import DenseNetwork
 from wrlib.retrieval import dense
@@ -92,3 +95,11 @@ def on_read(monkeypatch):
 @pytest.fixture
 def contents():
     return lambda folder: {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.fixture(scope="session")
+def book(tmp_path_factory):
+    """The index of a copy of the synthetic book, made with the shipped model. Tests leave both as they are."""
+    folder = tmp_path_factory.mktemp("book")
+    update_index(shutil.copytree(synthetic_book(), folder / "scans"), folder / "index")
+    return folder / "index"

@@ -1,0 +1,135 @@
+import shutil
+from dataclasses import replace
+
+import pandas as pd
+import pytest
+from PIL import Image
+
+from wrlib import compare_pages, group_pages, open_index, update_index
+from wrlib.datasets.synthetic.book import CHANGE_AT_LINE, FOLIOS, HANDS, MARGIN
+from wrlib.pages.labels import read_labels
+from wrlib.pages.line_pitch import LINE_PITCH
+from wrlib.search.hands import affinities, tables
+from wrlib.search.viewing.reading_page import survey_index
+
+
+@pytest.fixture(scope="module")
+def opened(book):
+    return open_index(book)
+
+
+@pytest.fixture
+def hands(opened, tmp_path):
+    """The hand of each folio, given the text of a label file."""
+
+    def hands(text):
+        (tmp_path / "mine.csv").write_text(text)
+        grouping = group_pages(opened, labels=tmp_path / "mine.csv")
+        return {page.path.stem: hand for page, hand in zip(opened.pages, grouping.hands, strict=True)}
+
+    return hands
+
+
+def test_a_hand_returns_and_a_change_within_a_page_gets_its_line(opened, tmp_path):
+    grouping = group_pages(opened, in_order=True)
+    tables.write_table(tmp_path / "hands.csv", grouping)
+    table = pd.read_csv(tmp_path / "hands.csv")
+    assert list(table)[:2] == ["file", "hand"] and table["file"].tolist() == [f"{f}.png" for f in FOLIOS]
+    assert table["hand"].tolist() == [f"hand {'ABC'.index(hand) + 1}" for hand in HANDS]
+    changes = table.dropna(subset="change_at_line").set_index("file")["change_at_line"].to_dict()
+    assert changes == {"3r.png": CHANGE_AT_LINE, "5v.png": 1, "8r.png": 1}
+    _, top, _, height = grouping.changes[0].box
+    assert (top + height / 2 - MARGIN) // LINE_PITCH == CHANGE_AT_LINE - 1
+    assert read_labels(tmp_path / "hands.csv")["8v.png"].value == "hand 1"
+
+
+def test_the_indexs_own_writers_are_not_read_or_passed_on(opened):
+    misled = replace(
+        opened, pages=[replace(p, writer="one", columns={"Scribe": "one"}) for p in opened.pages]
+    )
+    grouping = group_pages(misled)
+    assert grouping.hands == group_pages(opened).hands and "Scribe" not in tables.table(grouping)
+
+
+def test_a_name_spreads_over_its_group_and_one_name_joins_two(hands):
+    named = hands("file,hand\n1r.png,Anna\n")
+    assert [folio for folio in FOLIOS if named[folio] == "Anna"] == ["1r", "1v", "2r", "2v", "8r", "8v"]
+    joined = hands("File;Hand\n1r.png;Anna\n\n6r.png;anna\n")
+    assert joined["7v"] == joined["2v"] != joined["4r"]
+
+
+def test_a_rejected_page_leaves_its_group_and_a_moved_one_takes_no_group_with_it(hands):
+    rejected = hands("file,hand,not_with\n2v.png,,1r.png\n")
+    assert rejected["2v"] != rejected["1r"] == rejected["8v"]
+    moved = hands("file,hand,not_with\n2v.png,Otto,1r.png\n6r.png,Otto,\n")
+    assert moved["2v"] == moved["7v"] == "Otto" != moved["1r"] == moved["8v"]
+
+
+def test_decisions_that_cannot_be_followed_say_why(hands):
+    with pytest.raises(ValueError, match=r"mine.csv: 2v.png is not_with 1r.png, but both are by 'Anna'"):
+        hands("file,hand,not_with\n2v.png,Anna,1r.png\n1r.png,Anna,\n")
+    with pytest.warns(UserWarning, match="names no page or hand of the index.*99r"):
+        hands("file,hand,not_with\n2v.png,Anna,99r.png\n")
+
+
+def test_a_corrected_table_and_other_files_are_not_written_over(book, wrlib, tmp_path, capsys):
+    table = tmp_path / "hands.csv"
+    assert wrlib("group", book, "--csv", table) == wrlib("group", book, "--csv", table) == 0
+    table.write_text(corrected := table.read_text().replace("hand 1", "Anna", 1))
+    for flags in (("--csv", table), ("--html", table), ("--labels", table, "--csv", table)):
+        assert wrlib("group", book, *flags) != 0 and "hands.csv" in capsys.readouterr().err
+    assert table.read_text() == corrected
+
+
+def test_too_many_pages_are_refused(opened, monkeypatch):
+    monkeypatch.setattr(affinities, "MOST_PAGES", 15)
+    with pytest.raises(ValueError, match="at most 15 pages, not 16"):
+        group_pages(opened)
+
+
+def test_an_index_of_one_page_whose_scan_is_gone_still_gets_its_page(scans, tiny, wrlib, tmp_path):
+    (scans / "w0/1.png").unlink()
+    update_index(scans / "w0", tmp_path / "one")
+    (scans / "w0/0.png").unlink()
+    assert wrlib("group", tmp_path / "one", "--in-order", "--html", tmp_path / "one.html") == 0
+    assert "1 page left alone" in (page := (tmp_path / "one.html").read_text()) and "No picture" in page
+
+
+def test_a_comparison_says_how_unusual_and_among_what(opened):
+    first, same, other = (opened.folder / name for name in ("1r.png", "8v.png", "6v.png"))
+    one, two = compare_pages(first, same), compare_pages(first, other)
+    assert one.strength == "strong" != two.strength and one.chance < two.chance and "held out" in str(one)
+    assert compare_pages(same, first).similarity == pytest.approx(one.similarity, abs=1e-4)
+    within = compare_pages("1r.png", "6v.png", opened)
+    closer = (opened.similarities(within.first.embedding) > within.similarity + 1e-3).sum() - 1
+    assert f"Of the index's 14 other pages, {closer} come closer to the first" in str(within) and closer >= 5
+    assert "proof" not in f"{one}{two}{within}".lower()
+
+
+def test_a_copy_is_no_evidence_but_two_regions_of_a_page_are_compared(opened, tmp_path):
+    copy = shutil.copy(mixed := opened.folder / "3r.png", tmp_path)
+    assert "says nothing" in str(compare_pages(mixed, copy))
+    upper, lower, lowest = ((0, MARGIN + line * LINE_PITCH, 480, 4 * LINE_PITCH) for line in (0, 4, 8))
+    two, one = (compare_pages(mixed, mixed, regions=[own, lowest]).similarity for own in (upper, lower))
+    assert two < one < 0.95
+
+
+def test_doubtful_scans_come_first(opened, tmp_path):
+    (scans := tmp_path / "scans").mkdir()
+    pictures = [Image.open(page.path) for page in opened.pages]
+    made = {"a": pictures[0], "b": pictures[1], "copy": pictures[1].resize((432, 570))}
+    made |= {"turned": pictures[2].rotate(90, expand=True), "large": pictures[3].resize((1200, 1590))}
+    made |= {"little": pictures[5].crop((0, 0, 250, 130)), "blank": Image.new("L", (400, 400), 220)}
+    for name, picture in made.items():
+        picture.save(scans / f"{name}.png", compress_level=1)
+    left_out = update_index(scans, tmp_path / "index").left_out
+    readings = survey_index(open_index(tmp_path / "index"), left_out)
+    assert [(one.page.path.stem, next(iter(one.doubts), "")) for one in readings] == [
+        ("blank", "blank"),
+        ("little", "little writing"),
+        ("turned", "turned"),
+        ("large", "odd size"),
+        ("b", "copy"),
+        ("copy", "copy"),
+        ("a", ""),
+    ]
