@@ -1,3 +1,4 @@
+import re
 import shutil
 from dataclasses import replace
 
@@ -10,7 +11,7 @@ from wrlib.datasets.synthetic.book import CHANGE_AT_LINE, FOLIOS, HANDS, MARGIN
 from wrlib.pages.labels import read_labels
 from wrlib.pages.line_pitch import LINE_PITCH
 from wrlib.search.hands import affinities, tables
-from wrlib.search.viewing.reading_page import survey_index
+from wrlib.search.viewing import reading_page
 
 
 @pytest.fixture(scope="module")
@@ -102,7 +103,7 @@ def test_a_comparison_says_how_unusual_and_among_what(opened):
     assert compare_pages(same, first).similarity == pytest.approx(one.similarity, abs=1e-4)
     within = compare_pages("1r.png", "6v.png", opened)
     closer = (opened.similarities(within.first.embedding) > within.similarity + 1e-3).sum() - 1
-    assert f"Of the index's 14 other pages, {closer} come closer to the first" in str(within) and closer >= 5
+    assert f"Of the index's 14 other pages, {closer} came closer to the first" in str(within) and closer >= 5
     assert "proof" not in f"{one}{two}{within}".lower()
 
 
@@ -114,7 +115,7 @@ def test_a_copy_is_no_evidence_but_two_regions_of_a_page_are_compared(opened, tm
     assert two < one < 0.95
 
 
-def test_doubtful_scans_come_first(opened, tmp_path):
+def test_doubtful_scans_come_first(opened, tmp_path, monkeypatch):
     (scans := tmp_path / "scans").mkdir()
     pictures = [Image.open(page.path) for page in opened.pages]
     made = {"a": pictures[0], "b": pictures[1], "copy": pictures[1].resize((432, 570))}
@@ -123,7 +124,9 @@ def test_doubtful_scans_come_first(opened, tmp_path):
     for name, picture in made.items():
         picture.save(scans / f"{name}.png", compress_level=1)
     left_out = update_index(scans, tmp_path / "index").left_out
-    readings = survey_index(open_index(tmp_path / "index"), left_out)
+    monkeypatch.setattr(reading_page, "MOST_LEAVES", 5)
+    readings = reading_page.write_reading(tmp_path / "read.html", open_index(tmp_path / "index"), left_out)
+    assert re.findall(r"<p><b>(\w+)", (tmp_path / "read.html").read_text())[-1] == "Copy"
     assert [(one.page.path.stem, next(iter(one.doubts), "")) for one in readings] == [
         ("blank", "blank"),
         ("little", "little writing"),

@@ -115,8 +115,8 @@ def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _
     rows = list(eligible_rows(index, [*one.pages, *other.pages], range(len(index.pages)), False))
     closer = [int((index.similarities(query.embedding)[rows] > similarity).sum()) for query in (one, other)]
     ranks = (
-        f"Of the index's {len(rows):,} other pages, {closer[0]:,} come closer to the first than the second does, "
-        f"and {closer[1]:,} closer to the second than the first does."
+        f"Of the index's {len(rows):,} other pages, {closer[0]:,} came closer to the first than the second did, "
+        f"and {closer[1]:,} closer to the second than the first did."
     )
     if index.caveat and rows:
         share = sum(closer) / 2 / len(rows)

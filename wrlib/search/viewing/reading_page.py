@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import groupby, zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +41,10 @@ class Reading:
     script_size: float = math.nan
     overlay: tuple[Rectangle, str] | None = None  # where the ink lies on the scan, and its picture
 
+    @property
+    def gravest(self) -> int:
+        return min(map(DOUBTS.index, self.doubts), default=len(DOUBTS))
+
 
 def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
     """Read every page again, and those that `update_index` has `left_out`. The doubtful ones come first."""
@@ -51,25 +56,32 @@ def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> lis
     _compare_with_folder(readings)
     _mark_copies(index, readings)
     readings += [_left_out(index, name, cause) for name, cause in (left_out or {}).items()]
-    gravest = {id(one): min(map(DOUBTS.index, one.doubts), default=len(DOUBTS)) for one in readings}
-    return sorted(readings, key=lambda one: (gravest[id(one)], natural_key(one.page.name)))
+    return sorted(readings, key=lambda one: (one.gravest, natural_key(one.page.name)))
 
 
 def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
     """Write `survey_index` as one HTML file, and return it. It replaces only an earlier such page."""
     check_destination(path, READING, index.inputs)
     readings = survey_index(index, left_out)
-    shown = readings[:MOST_LEAVES]
+    shown = _of_every_kind(readings)
     if len(readings) > MOST_LEAVES:
         again = parallel_map(lambda one: _read(index, one.page, bytes_for_each(MOST_LEAVES)), shown)
         for reading, pictured in zip(shown, again, strict=True):
             reading.overlay = pictured.overlay
     leaves = read_leaves([reading.page for reading in shown], {}, Path(path).parent)
     counts = {doubt: sum(doubt in reading.doubts for reading in readings) for doubt in DOUBTS}
-    write_html(
-        Path(path), "viewer/reading.html", index=index, readings=readings, leaves=leaves, counts=counts
-    )
+    first = {doubt: place for place, reading in reversed(list(enumerate(shown))) for doubt in reading.doubts}
+    values = {"index": index, "scans": len(readings), "readings": shown, "counts": counts, "first": first}
+    write_html(Path(path), "viewer/reading.html", leaves=leaves, **values)
     return readings
+
+
+def _of_every_kind(readings: Sequence[Reading]) -> list[Reading]:
+    """As many as can be shown. Each kind of doubt gets its turn, so that blank versos do not crowd out the rest."""
+    kinds = (list(own) for _, own in groupby(range(len(readings)), lambda place: readings[place].gravest))
+    in_turn = (place for places in zip_longest(*kinds) for place in places if place is not None)
+    doubtful_first = sorted(in_turn, key=lambda place: not readings[place].doubts)
+    return [readings[place] for place in sorted(doubtful_first[:MOST_LEAVES])]
 
 
 def _read(index: Index, page: Page, most_bytes: int) -> Reading:
