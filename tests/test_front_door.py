@@ -14,15 +14,18 @@ ROOT = Path(__file__).parents[1]
 RELEASE = ROOT / "tests/releases/3f0d931"
 
 
-def test_the_manuals_examples_run_and_show_every_name(tmp_path, monkeypatch):
+def test_the_manuals_examples_run_and_show_every_name(tmp_path, monkeypatch, server, iiif_library):
     for path in sorted((RELEASE / "pages/test").iterdir()):
         (tmp_path / "pages" / path.name[0]).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, tmp_path / "pages" / path.name[0])
     shutil.copytree(RELEASE / "study", tmp_path / "runs/demo")
+    iiif_library(sorted((RELEASE / "pages/test").iterdir())[:3], "A book")
+    shutil.copy(server.folder / "book1/manifest.json", tmp_path)
     monkeypatch.chdir(tmp_path)
     script = "\n".join(re.findall("```python\n(.*?)```", (ROOT / "docs/api.md").read_text("utf-8"), re.S))
     exec(script, made := {})
     assert set(re.findall(r"\bwrlib\.(\w+)", script)) == set(wrlib.__all__)
+    assert made["fetched"].complete and len(list(Path("book").glob("*.png"))) == 2
     assert made["result"]["map"] == pytest.approx(made["scores"].map)
     assert made["result"]["map_difference"] == pytest.approx(made["scores"].map - made["baseline"].map)
     assert made["answer"].matches[0].page.name.startswith("0/") and made["run"].notebook == "sift_vlad"

@@ -106,7 +106,7 @@ def encode_query(
     writings = [retriever.read(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
     if sum(map(count_cells, inks)) < ENOUGH_CELLS:
-        cautions.append("too little writing (less than about ten words), so the ranking is unreliable")
+        cautions.append("too little writing (less than about ten words), so the result is unreliable")
     unlined = [max(writing.ink.shape) for writing in writings if writing.pitch is None]
     if max(unlined, default=0) > SHEET_SIDE:
         cautions.append(NO_LINES)
