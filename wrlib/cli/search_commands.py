@@ -14,6 +14,12 @@ def index(arguments: argparse.Namespace) -> int:
     from wrlib.search import export_embeddings, open_index, update_index
     from wrlib.search.destinations import READING, check_export
 
+    slurm, device = None, arguments.device
+    if arguments.slurm is not None:
+        from wrlib.study.grids import parse_settings
+        from wrlib.study.slurm import checked_settings
+
+        slurm, device = checked_settings(parse_settings(arguments.slurm)), "cpu"
     if arguments.export:
         check_export(arguments.export, arguments.out, arguments.folder, arguments.labels)
     if arguments.html:
@@ -27,18 +33,17 @@ def index(arguments: argparse.Namespace) -> int:
         prune=arguments.prune,
         upgrade=arguments.upgrade,
         device=arguments.device,
+        slurm=slurm,
     )
     for name, cause in update.left_out.items():
         print(f"wrlib: left out {name}: {cause}", file=sys.stderr)
     print(f"{arguments.out}: {update}")
     if arguments.export:
-        export_embeddings(open_index(arguments.out, device=arguments.device), arguments.export)
+        export_embeddings(open_index(arguments.out, device=device), arguments.export)
     if arguments.html and update.pages:
         from wrlib.search.viewing.reading_page import write_reading
 
-        readings = write_reading(
-            arguments.html, open_index(arguments.out, device=arguments.device), update.left_out
-        )
+        readings = write_reading(arguments.html, open_index(arguments.out, device=device), update.left_out)
         print(f"{arguments.html}: {sum(bool(one.doubts) for one in readings):,} doubtful scans come first")
     elif update.encoded and sys.stdout.isatty():
         print("To see the writing that was found, run this again with --html FILE.")
@@ -99,6 +104,7 @@ def declare(command: NewCommand) -> None:
     add("--html", type=Path, metavar="FILE", help="write a page of what was read, the doubtful scans first")
     add("--prune", action="store_true", help="allow many pages to be dropped or replaced")
     add("--upgrade", action="store_true", help="encode the index again, with the shipped model or --model")
+    add("--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help="use SLURM, with sbatch settings")
     add_device(add)
 
     add = command(search, "find the pages whose writing is most like a query's")

@@ -6,6 +6,7 @@ import zlib
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import safetensors.torch
@@ -23,6 +24,7 @@ from wrlib.retrieval.adaptation import (
 )
 from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.search import store
+from wrlib.search.large import codes
 
 BLOCK_ROWS = 1024
 
@@ -34,10 +36,10 @@ class AdaptedPages:
 
 
 def update_adaptation(database: sqlite3.Connection, retriever: WholePageRetriever, folder: Path) -> None:
-    """Fit again if the pages that count have changed, and store the adapted length of every page."""
-    heads = database.execute(f"SELECT substr(embedding, 1, {2 * KEY_VALUES}), rowid FROM pages WHERE ink")
-    rows = {sample_key(np.frombuffer(head, "<f2")): row for head, row in heads}
-    used = pages_used(rows)
+    """Fit again if the pages that count have changed, and store each page's adapted length, or else its code."""
+    database.executescript(codes.SCHEMA)
+    rows = _rows_by_key(database)
+    used, is_large = pages_used(rows), len(rows) >= codes.LEAST_PAGES
     parts = _sample_parts(database, retriever, folder, {key: rows[key] for key in used[:SAMPLE_PAGES]})
     basis = hashlib.sha256(repr((used, list(parts), len(used) == len(rows))).encode()).hexdigest()
 
@@ -46,22 +48,24 @@ def update_adaptation(database: sqlite3.Connection, retriever: WholePageRetrieve
         return np.frombuffer(blob, "<f2")
 
     stored_basis, adaptation, lengths = _read(database)
-    if basis == stored_basis and lengths.keys() == rows.keys():
-        return
     if basis != stored_basis:
         adaptation, lengths = fit_adaptation(rows, embedding_of, parts.get), {}
-    if adaptation:
-        missing = [key for key in rows if key not in lengths]
-        for keys in (missing[start : start + BLOCK_ROWS] for start in range(0, len(missing), BLOCK_ROWS)):
-            embeddings = torch.from_numpy(np.stack([*map(embedding_of, keys)]))
-            lengths |= zip(keys, _lengths(adaptation, embeddings).tolist(), strict=True)
+    measured = [] if is_large or not adaptation else list(rows)  # a large index measures only its shortlist
+    missing = [key for key in measured if key not in lengths]
+    for keys in (missing[start : start + BLOCK_ROWS] for start in range(0, len(missing), BLOCK_ROWS)):
+        embeddings = torch.from_numpy(np.stack([*map(embedding_of, keys)]))
+        lengths |= zip(keys, adapted_lengths(cast(Adaptation, adaptation), embeddings).tolist(), strict=True)
     with database:
-        database.execute("DELETE FROM adaptation")
-        if adaptation:
-            tensors = safetensors.torch.save({k: v.contiguous() for k, v in adaptation.tensors().items()})
-            values = np.array([lengths[key] for key in rows], "<f4").tobytes()
-            row = basis, tensors, b"".join(rows), values
-            database.execute("INSERT INTO adaptation VALUES (?, ?, ?, ?, ?)", [*row, _checksum(*row[1:])])
+        if basis != stored_basis or missing or len(lengths) != len(measured):
+            _write(database, basis, adaptation, {key: lengths[key] for key in measured})
+        codes.update_codes(database, adaptation.by_parts if adaptation and is_large else None, len(rows))
+
+
+def read_adaptation(database: sqlite3.Connection) -> Adaptation:
+    """That of an index which must have one."""
+    if not (adaptation := _read(database)[1]):
+        raise sqlite3.DatabaseError("its adaptation is missing")
+    return adaptation
 
 
 def read_adapted_pages(database: sqlite3.Connection, embeddings: Tensor) -> AdaptedPages | None:
@@ -71,8 +75,25 @@ def read_adapted_pages(database: sqlite3.Connection, embeddings: Tensor) -> Adap
         return None
     lengths = torch.tensor([known.get(sample_key(row), 0.0) for row in embeddings.numpy()])
     for rows in (lengths == 0).nonzero()[:, 0].split(BLOCK_ROWS):  # the pages of an update that has not ended
-        lengths[rows] = _lengths(adaptation, embeddings[rows])
+        lengths[rows] = adapted_lengths(adaptation, embeddings[rows])
     return AdaptedPages(adaptation, lengths)
+
+
+def _rows_by_key(database: sqlite3.Connection) -> dict[bytes, int]:
+    """A page that has a code has its key there, so its embedding need not be read."""
+    head = f"CASE WHEN key IS NULL THEN substr(embedding, 1, {2 * KEY_VALUES}) END"
+    select = f"SELECT key, {head}, pages.rowid FROM pages LEFT JOIN codes USING (file, frame) WHERE ink"
+    return {key or sample_key(np.frombuffer(head, "<f2")): row for key, head, row in database.execute(select)}
+
+
+def _write(
+    database: sqlite3.Connection, basis: str, adaptation: Adaptation | None, lengths: dict[bytes, float]
+) -> None:
+    database.execute("DELETE FROM adaptation")
+    if adaptation:
+        tensors = safetensors.torch.save({k: v.contiguous() for k, v in adaptation.tensors().items()})
+        row = basis, tensors, b"".join(lengths), np.array(list(lengths.values()), "<f4").tobytes()
+        database.execute("INSERT INTO adaptation VALUES (?, ?, ?, ?, ?)", [*row, _checksum(*row[1:])])
 
 
 def _read(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[bytes, float]]:
@@ -89,7 +110,7 @@ def _checksum(*blobs: bytes) -> int:
     return sum(map(zlib.crc32, blobs))
 
 
-def _lengths(adaptation: Adaptation, embeddings: Tensor) -> Tensor:
+def adapted_lengths(adaptation: Adaptation, embeddings: Tensor) -> Tensor:
     return adaptation.linear(embeddings.float()).norm(dim=1)
 
 

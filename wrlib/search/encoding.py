@@ -16,6 +16,7 @@ from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search import store
 from wrlib.search.sources import Source, read_source
 
+MOST_WORKERS = 16  # reading a scan and binarising it take a core, also beside a GPU
 ToRead = tuple[Page, tuple]  # a page, and the first five cells of its row
 
 
@@ -53,13 +54,14 @@ def encode_missing(
     count, left_out = 0, {}
 
     def missing() -> Iterator[ToRead]:
-        for name in tqdm(files, desc="indexing", unit="file", delay=2):
+        for name in tqdm(incomplete_files(database, files), desc="indexing", unit="file", delay=2):
             try:
                 yield from _missing_pages(database, folder, name, sources.get(name))
             except (ValueError, OSError) as error:
                 left_out[name] = str(error).removeprefix(f"{folder / name}: ")
 
-    for (page, row), encoded in parallel_map(lambda one: (one, encode_page(retriever, one[0])), missing()):
+    done = parallel_map(lambda one: (one, encode_page(retriever, one[0])), missing(), MOST_WORKERS)
+    for (page, row), encoded in done:
         if encoded.embedding or encoded.blank:  # any other cause may pass, so it is tried again next time
             save_page(database, row, encoded)
         if not encoded.embedding:
@@ -69,6 +71,13 @@ def encode_missing(
         if encoded.note:
             warnings.warn(f"{page.name}: {encoded.note}", stacklevel=2)
     return count, left_out
+
+
+def incomplete_files(database: sqlite3.Connection, files: list[str]) -> list[str]:
+    """Those of `files` of which the index lacks a page."""
+    complete = database.execute("SELECT file FROM pages GROUP BY file HAVING count() = max(frames)")
+    names = {os.fsdecode(file) for (file,) in complete}
+    return [name for name in files if name not in names]
 
 
 def _missing_pages(

@@ -1,10 +1,11 @@
 """`wrlib index`: bring an index up to date with its folder."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
@@ -23,6 +24,7 @@ from wrlib.search.adapting import update_adaptation
 from wrlib.search.changes import apply_changes, find_changes, refuse_large_loss
 from wrlib.search.encoding import encode_missing
 from wrlib.search.labelling import update_labels
+from wrlib.search.large.shards import encode_on_slurm, take_in_shards
 from wrlib.search.upgrading import finish_upgrade, settle_upgrade, start_upgrade
 
 
@@ -54,13 +56,16 @@ def update_index(
     prune: bool = False,
     upgrade: bool = False,
     device: str = "auto",
+    slurm: Mapping[str, Any] | None = None,
 ) -> Update:
     """Make an index of the scans in `folder`, or bring one up to date.
 
     An existing index keeps its label file unless another is given, and its model unless `upgrade` asks for
     `model`, by default the shipped one. Dropping or replacing many of its pages takes `prune`.
+    With the settings `slurm`, cluster jobs encode the pages, and `device` is theirs.
     """
-    files, compute = list_files(Path(folder)), choose_compute(device)
+    files, compute = list_files(Path(folder)), choose_compute(device if slurm is None else "cpu")
+    jobs = None if slurm is None else (device, slurm)
     folder, index = Path(folder).resolve(), Path(index)
     if ".." in index.parts:  # "new/../scans" would pass for a new folder
         index = index.resolve()
@@ -79,21 +84,28 @@ def update_index(
             new = start_upgrade(index, folder, files, wanted, prune)
             if not new.exists():
                 store.create(new, folder, model, compute)
-            update = _update_pages(new, folder, files, None, compute, prune=True)
+            update = _update_pages(new, folder, files, None, compute, True, jobs)
             changes = finish_upgrade(index, folder, files, prune)
             update.dropped, update.moved = len(changes.dropped), len(changes.moved)
         else:
-            update = _update_pages(index, folder, files, model, compute, prune)
+            update = _update_pages(index, folder, files, model, compute, prune, jobs)
         with store.open_database(index) as database:
             update.labels = update_labels(database, labels)
     return update
 
 
 def _update_pages(
-    index: Path, folder: Path, files: list[str], model: Path | None, compute: Compute, prune: bool
+    index: Path,
+    folder: Path,
+    files: list[str],
+    model: Path | None,
+    compute: Compute,
+    prune: bool,
+    jobs: tuple[str, Mapping[str, Any]] | None,
 ) -> Update:
     with store.connect(index, model, compute) as (database, retriever):
         store.check_integrity(database)
+        take_in_shards(database, index)
         changes = find_changes(database, folder, files)
         if not prune:
             refuse_large_loss(changes, index)
@@ -101,7 +113,10 @@ def _update_pages(
             warnings.warn(f"{changes.unreachable_note()}, and are kept", stacklevel=3)
         apply_changes(database, changes)
         reachable = [name for name in files if name not in changes.unreachable]
-        encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
+        if jobs:
+            encoded, left_out = encode_on_slurm(database, index, reachable, *jobs)
+        else:
+            encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
         if isinstance(retriever, WholePageRetriever):
             update_adaptation(database, retriever, folder)
         for row in database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink").fetchall():

@@ -5,8 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
-from itertools import islice
+from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -124,27 +123,26 @@ def count_cells(ink: np.ndarray) -> int:
 
 def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool = False) -> Answer:
     """The `top` most similar pages. The query's own pages are left out, and copies of them are marked."""
-    similarities = index.similarities(query.embedding)
-    ranking = np.argsort(-similarities, kind="stable").tolist()
-    rows = list(islice(eligible_rows(index, query.pages, ranking, other_folders), top))
-    found = zip(rows, _expected_strangers(index, query, rows, similarities), strict=True)
-    matches = [Match(index.pages[row], float(similarities[row]), strangers) for row, strangers in found]
+    eligible = partial(eligible_rows, index, query.pages, other_folders=other_folders)
+    nearest = index.nearest(query.embedding, top, eligible)
+    found = zip(nearest, _expected_strangers(index, query, nearest), strict=True)
+    matches = [Match(index.pages[row], nearest[row], strangers) for row, strangers in found]
     if index.sources:
-        indexed = [(index.pages[row], index.sources[row]) for row in rows]
+        indexed = [(match.page, index.sources[row]) for match, row in zip(matches, nearest, strict=True)]
         for match, marks in zip(matches, mark_matches(query.pages, indexed), strict=True):
             match.marks = marks
     return Answer(query, matches)
 
 
-def _expected_strangers(index: Index, query: Query, rows: list[int], similarities: np.ndarray) -> list[float]:
+def _expected_strangers(index: Index, query: Query, nearest: dict[int, float]) -> list[float]:
     """From the index's own pages; or for a line-pitch model, from the writers held out from its training."""
-    pages, table = len(index.pages), index.retriever.strangers
-    if index.adapted and rows:
-        matches = index.embeddings[rows].float().numpy()
-        return index.adapted.adaptation.expected_strangers(query.embedding[None], matches, pages)[0].tolist()
+    pages, table, rows = len(index.pages), index.retriever.strangers, list(nearest)
+    if index.adaptation and rows:
+        matches = index.embeddings_of(rows).float().numpy()
+        return index.adaptation.expected_strangers(query.embedding[None], matches, pages)[0].tolist()
     if index.caveat or not table or NO_LINES in query.cautions:
         return [math.nan] * len(rows)
-    return [pages * table.chance(similarities[row], math.sqrt(query.ink * index.ink[row])) for row in rows]
+    return [pages * table.chance(nearest[row], math.sqrt(query.ink * index.ink[row])) for row in rows]
 
 
 def eligible_rows(
@@ -155,6 +153,8 @@ def eligible_rows(
     own_pages = {(real(page.path), page.frame) for page in query}
     own_folders = {real(page.path.parent) for page in query if other_folders}
     for row in rows:
-        path, frame = index.pages[row].path, index.pages[row].frame
-        if real(path.parent) not in own_folders and (real(path), frame) not in own_pages:
+        path, frame = index.place(row)
+        folder, name = os.path.split(path)
+        target = real(path) if os.path.islink(path) else os.path.join(real(folder), name)
+        if real(folder) not in own_folders and (target, frame) not in own_pages:
             yield row

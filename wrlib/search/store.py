@@ -60,9 +60,14 @@ def encoding_of(retriever: DenseRetriever) -> Encoding:
 def create(index: Path, folder: Path, model: Path | None, compute: Compute | None = None) -> None:
     """Make an empty index. The database is written last and whole, so a folder that has one is an index."""
     model = model or dense.SHIPPED
-    version, fingerprint, preparation = encoding_of(load_dense(model, compute))
+    encoding = encoding_of(load_dense(model, compute))
     with atomic_write(index / MODEL_FILE) as temporary:
         shutil.copyfile(find_model(Path(model)), temporary)
+    create_database(index, encoding, folder)
+
+
+def create_database(index: Path, encoding: Encoding, folder: Path) -> None:
+    version, fingerprint, preparation = encoding
     with atomic_write(index / DATABASE) as temporary, _connection(temporary, index) as database:
         database.executescript(SCHEMA)
         about = version, fingerprint, os.fsencode(folder), preparation

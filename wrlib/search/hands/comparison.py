@@ -81,7 +81,7 @@ def compare_pages(
     )
     one, other = (encode_query(retriever, pages, region, index) for pages, region in sides)
     pair = np.stack([one.embedding, other.embedding])
-    adapted = index.adapted.adaptation(pair) if index and index.adapted else pair
+    adapted = index.adaptation(pair) if index and index.adaptation else pair
     similarity = float(np.clip(adapted[0] @ adapted[1], -1, 1))
     if one.rectangle == other.rectangle and shows_query(one.pages, other.pages[0]):
         found = _Finding(
@@ -112,6 +112,8 @@ def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Fin
 
 
 def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _Finding:
+    if not index.exact:  # counting the closer pages would read the whole index
+        return _by_strangers(index, one, other, [])
     rows = list(eligible_rows(index, [*one.pages, *other.pages], range(len(index.pages)), False))
     closer = [int((index.similarities(query.embedding)[rows] > similarity).sum()) for query in (one, other)]
     ranks = (
@@ -132,17 +134,21 @@ def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _
             "with its other pages."
         )
         return _Finding(math.nan, [first, ranks, f"But {index.caveat}."], "" if share < FAR else "weak")
-    if index.caveat or not index.adapted:  # no other page, or a line-pitch model
+    return _by_strangers(index, one, other, [ranks])
+
+
+def _by_strangers(index: Index, one: Query, other: Query, comments: list[str]) -> _Finding:
+    if index.caveat or not index.adaptation:
         found = _among_held_out(index.retriever, one, other)
-        return found._replace(sentences=[*found.sentences, ranks])
-    expected = index.adapted.adaptation.expected_strangers(one.embedding[None], other.embedding[None], 1)
+        return found._replace(sentences=[*found.sentences, *comments])
+    expected = index.adaptation.expected_strangers(one.embedding[None], other.embedding[None], 1)
     among = f"the {len(index.pages):,} indexed pages of {index.folder.name}"
-    return _how_unusual(float(expected[0, 0]), among, ranks)
+    return _how_unusual(float(expected[0, 0]), among, *comments)
 
 
-def _how_unusual(chance: float, among: str, comment: str) -> _Finding:
+def _how_unusual(chance: float, among: str, *comments: str) -> _Finding:
     verdict, strength = next(words for limit, words in VERDICTS.items() if chance < limit)
-    return _Finding(chance, [f"They are {verdict}. {_how_often(chance, among)}", comment], strength)
+    return _Finding(chance, [f"They are {verdict}. {_how_often(chance, among)}", *comments], strength)
 
 
 def _how_often(chance: float, among: str) -> str:

@@ -65,7 +65,7 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | None = None
             "grouping is set for the shipped model: run `wrlib index --upgrade` first", stacklevel=2
         )
     # Without the adaptation's links, which draw any two close pages together.
-    matrix = affinities(index.embeddings, index.adapted.adaptation.by_parts.apply if index.adapted else None)
+    matrix = affinities(index.embeddings, index.adaptation.by_parts.apply if index.adaptation else None)
     groups, is_named = average_linkage(matrix), np.isin(np.arange(len(matrix)), list(decisions.names))
     hands = renumbered(follow_decisions(matrix, groups, decisions) if labels else groups, is_named)
     ordered = books(index.pages) if in_order else []

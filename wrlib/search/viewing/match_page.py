@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -36,7 +36,10 @@ def strengths(index: Index, answer: Answer) -> list[str]:
             return ""
         if not np.isnan(match.strangers):
             return "strong" if match.strangers < STRONG else "possible" if match.strangers < WEAK else "weak"
-        plain = index.embeddings[index.row_of(match.page)].float().numpy() @ answer.query.embedding
+        plain = (
+            index.embeddings_of([cast(int, index.row_of(match.page))])[0].float().numpy()
+            @ answer.query.embedding
+        )
         return "weak" if plain < UNLIKE or 1 - match.similarity > FURTHER * (1 - best) else ""
 
     return list(map(strength, answer.matches))

@@ -1,0 +1,75 @@
+"""A large index also keeps a bit for each dimension of a page: the sign of its whitened embedding.
+
+The Hamming distance of two such codes follows their angle (locality-sensitive hashing), well enough for a
+shortlist. So the whitening need not follow each change of the adaptation, and new pages leave old codes alone.
+"""
+
+import sqlite3
+import zlib
+
+import numpy as np
+import safetensors.torch
+import torch
+from tqdm import tqdm
+
+from wrlib.retrieval.adaptation import sample_key
+from wrlib.retrieval.whitening import Whitening
+
+LEAST_PAGES = 50_000
+GROWTH = 2  # all pages are coded again once the index is this many times as large
+BLOCK_ROWS = 1024
+# A blank page has a row without a key or a code.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS coding (pages INTEGER, tensors BLOB, checksum INTEGER);
+CREATE TABLE IF NOT EXISTS codes (
+    file BLOB, frame INTEGER, key BLOB, code BLOB, PRIMARY KEY (file, frame)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS drop_code AFTER DELETE ON pages BEGIN
+    DELETE FROM codes WHERE file = old.file AND frame = old.frame;
+END;
+CREATE TRIGGER IF NOT EXISTS rename_code AFTER UPDATE OF file ON pages WHEN new.file != old.file BEGIN
+    UPDATE codes SET file = new.file WHERE file = old.file AND frame = old.frame;
+END;
+"""
+
+
+def encode(whitening: Whitening, embeddings: np.ndarray) -> np.ndarray:
+    """Plain rows (N, D) -> uint8 (N, ⌈D / 8⌉)."""
+    centred = torch.from_numpy(embeddings).float() - whitening.mean
+    return np.packbits(whitening.rescale(centred).numpy() > 0, axis=1)
+
+
+def read_coding(database: sqlite3.Connection) -> tuple[int, Whitening | None]:
+    """The whitening of the codes, if there are any, and the number of pages when it was chosen."""
+    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'coding'").fetchall():
+        for pages, tensors, checksum in database.execute("SELECT * FROM coding").fetchall():
+            if checksum != zlib.crc32(tensors):
+                raise sqlite3.DatabaseError("the whitening of its codes has been overwritten")
+            return pages, Whitening.from_tensors(safetensors.torch.load(tensors))
+    return 0, None
+
+
+def update_codes(database: sqlite3.Connection, current: Whitening | None, pages: int) -> None:
+    """Code the pages that are new. Without a `current` whitening, drop all codes. The caller commits."""
+    before, whitening = read_coding(database)
+    if not (current and whitening and pages < GROWTH * before):
+        database.execute("DELETE FROM codes")
+        database.execute("DELETE FROM coding")
+        if not (whitening := current):
+            return
+        tensors = safetensors.torch.save({k: v.contiguous() for k, v in whitening.tensors().items()})
+        database.execute("INSERT INTO coding VALUES (?, ?, ?)", [pages, tensors, zlib.crc32(tensors)])
+    new = database.execute("SELECT file, frame FROM pages EXCEPT SELECT file, frame FROM codes").fetchall()
+    for start in tqdm(range(0, len(new), BLOCK_ROWS), "coding", unit_scale=BLOCK_ROWS, delay=2):
+        _code_pages(database, whitening, new[start : start + BLOCK_ROWS])
+
+
+def _code_pages(database: sqlite3.Connection, whitening: Whitening, places: list[tuple[bytes, int]]) -> None:
+    select = "SELECT embedding FROM pages WHERE file = ? AND frame = ?"
+    blobs = {place: blob for place in places if (blob := database.execute(select, place).fetchone()[0])}
+    rows: dict[tuple[bytes, int], tuple] = dict.fromkeys(places, (None, None))
+    if blobs:
+        embeddings = np.stack([np.frombuffer(blob, "<f2") for blob in blobs.values()])
+        coded = zip(map(sample_key, embeddings), map(bytes, encode(whitening, embeddings)), strict=True)
+        rows |= zip(blobs, coded, strict=True)
+    database.executemany("INSERT INTO codes VALUES (?, ?, ?, ?)", [(*at, *row) for at, row in rows.items()])

@@ -1,0 +1,160 @@
+"""A large index, opened for searching: FAISS makes a shortlist from the codes, and that is ranked exactly."""
+
+import os
+import sqlite3
+import warnings
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property, partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import faiss
+import numpy as np
+import torch
+from torch import Tensor
+
+from wrlib.retrieval.adaptation import Adaptation
+from wrlib.retrieval.dense import DenseRetriever
+from wrlib.retrieval.whitening import Whitening
+from wrlib.search import store
+from wrlib.search.adapting import AdaptedPages, adapted_lengths, read_adaptation
+from wrlib.search.destinations import index_inputs
+from wrlib.search.index import Eligible, Index
+from wrlib.search.large.codes import BLOCK_ROWS, encode
+from wrlib.search.sources import Source
+
+SHORTLIST, PER_MATCH = 1000, 10  # pages at least, and for each match that is asked for
+
+
+class StoredRows(Sequence):
+    """Some columns of each page, read when they are asked for, and passed to `make`."""
+
+    def __init__(self, index: Path, places: list[tuple[bytes, int]], columns: str, make: Callable) -> None:
+        self.index, self.places, self.columns, self.make = index, places, columns, make
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.take(range(len(self))[row]) if isinstance(row, slice) else self.take([row])[0]
+
+    def __iter__(self) -> Iterator:
+        return (one for rows in _blocks(len(self)) for one in self.take(rows))
+
+    def take(self, rows: Iterable[int]) -> list:
+        select = f"SELECT {self.columns} FROM pages WHERE file = ? AND frame = ? AND ink"
+        with store.open_database(self.index) as database:
+            database.execute("BEGIN")  # one lock for all rows
+            found = [database.execute(select, self.places[row]).fetchone() for row in rows]
+        if None in found:
+            raise ValueError(f"{self.index} has lost pages since it was opened: open it again")
+        return [self.make(*cells) for cells in found]
+
+
+class LargeIndex(Index):
+    """Holds only the pages' names and codes. Asking for `embeddings` reads them all into memory."""
+
+    exact = False
+
+    def __init__(
+        self, index: Path, database: sqlite3.Connection, retriever: DenseRetriever, coding: Whitening
+    ) -> None:
+        _, folder, labels = store.read_about(database)
+        self._coding, self._adaptation = coding, read_adaptation(database)
+        self._places, self._codes = _read_codes(database, index, len(coding.mean))
+        stored = partial(StoredRows, index.absolute(), self._places)
+        self._embeddings = stored("embedding", lambda blob: np.frombuffer(blob, "<f2"))
+        vars(self).update(  # the fields of `Index` are frozen
+            folder=folder,
+            retriever=retriever,
+            pages=stored("file, frame, frames, columns", partial(store.stored_page, folder)),
+            ink=stored("ink", int),
+            sources=stored("stamp, hash", Source),
+            inputs=index_inputs(index, folder, labels),
+        )
+
+    def __repr__(self) -> str:
+        return f"LargeIndex({len(self.pages):,} pages of {self.folder})"
+
+    @property
+    def adaptation(self) -> Adaptation:
+        return self._adaptation
+
+    @cached_property
+    def embeddings(self) -> Tensor:  # type: ignore[override]
+        embeddings = torch.empty(len(self.pages), len(self._coding.mean), dtype=torch.float16)
+        for rows in _blocks(len(self.pages)):
+            embeddings[rows.start : rows.stop] = self.embeddings_of(rows)
+        return embeddings
+
+    @cached_property
+    def adapted(self) -> AdaptedPages:  # type: ignore[override]
+        blocks = map(self.embeddings_of, _blocks(len(self.pages)))
+        lengths = [adapted_lengths(self.adaptation, embeddings) for embeddings in blocks]
+        return AdaptedPages(self.adaptation, torch.cat(lengths))
+
+    def embeddings_of(self, rows: Sequence[int]) -> Tensor:
+        return torch.from_numpy(np.stack(self._embeddings.take(rows)))
+
+    def similarities(self, embedding: np.ndarray) -> np.ndarray:
+        """Exact, and so as slow as reading the whole index."""
+        return self._similarities(embedding, range(len(self.pages)))
+
+    def nearest(self, embedding: np.ndarray, top: int, eligible: Eligible = iter) -> dict[int, float]:
+        count = max(SHORTLIST, PER_MATCH * top)
+        rows = sorted(islice(eligible(self._by_code(embedding, 2 * count)), count))
+        similarities = self._similarities(embedding, rows)
+        return {rows[n]: float(similarities[n]) for n in np.argsort(-similarities, kind="stable")[:top]}
+
+    def place(self, row: int) -> tuple[str, int]:
+        file, frame = self._places[row]
+        return os.path.join(self.folder, os.fsdecode(file)), frame
+
+    def _row_at(self, path: str, frame: int) -> int | None:
+        if not Path(path).is_relative_to(self.folder):
+            return None
+        place = os.fsencode(Path(path).relative_to(self.folder).as_posix()), frame
+        row = bisect_left(self._places, place)
+        return row if self._places[row : row + 1] == [place] else None
+
+    def _by_code(self, embedding: np.ndarray, count: int) -> Iterator[int]:
+        """All rows, the closest codes first. FAISS is asked again only if the first `count` do not suffice."""
+        code, seen = encode(self._coding, embedding[None]), set[int]()
+        while len(seen) < len(self._places):
+            _, rows = self._codes.search(code, min(count, len(self._places)))
+            yield from (new := [row for row in rows[0].tolist() if row not in seen])
+            seen.update(new)
+            count *= 8
+
+    def _similarities(self, embedding: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+        (query, offset), similarities = self.adaptation.probe(embedding), torch.empty(len(rows))
+        for block in _blocks(len(rows)):
+            plain = self.embeddings_of(rows[block.start : block.stop]).float()
+            lengths = adapted_lengths(self.adaptation, plain)
+            similarities[block.start : block.stop] = (plain @ query - offset) / lengths
+        return similarities.clamp(-1, 1).numpy()
+
+
+def _read_codes(
+    database: sqlite3.Connection, index: Path, dimensions: int
+) -> tuple[list[tuple[bytes, int]], faiss.IndexBinaryFlat]:
+    places, codes = [], faiss.IndexBinaryFlat(dimensions + -dimensions % 8)
+    (waiting,) = database.execute("SELECT count() FROM pages").fetchone()
+    cursor = database.execute("SELECT file, frame, code FROM codes ORDER BY file, frame")
+    while rows := cursor.fetchmany(BLOCK_ROWS):
+        places += [(file, frame) for file, frame, code in rows if code]
+        codes.add(
+            np.frombuffer(b"".join(row[2] or b"" for row in rows), np.uint8).reshape(-1, codes.code_size)
+        )
+        waiting -= len(rows)
+    if waiting:
+        warnings.warn(
+            f"{index}: {waiting:,} new pages are not searched until `wrlib index` has ended", stacklevel=4
+        )
+    return places, codes
+
+
+def _blocks(count: int) -> Iterator[range]:
+    return (range(start, min(start + BLOCK_ROWS, count)) for start in range(0, count, BLOCK_ROWS))
