@@ -2,6 +2,7 @@ import re
 import shutil
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -11,6 +12,7 @@ from wrlib.datasets.synthetic.book import CHANGE_AT_LINE, FOLIOS, HANDS, MARGIN
 from wrlib.pages.labels import read_labels
 from wrlib.pages.line_pitch import LINE_PITCH
 from wrlib.search.hands import affinities, tables
+from wrlib.search.hands import grouping as grouping_module
 from wrlib.search.viewing import reading_page
 
 
@@ -42,6 +44,22 @@ def test_a_hand_returns_and_a_change_within_a_page_gets_its_line(opened, tmp_pat
     _, top, _, height = grouping.changes[0].box
     assert (top + height / 2 - MARGIN) // LINE_PITCH == CHANGE_AT_LINE - 1
     assert read_labels(tmp_path / "hands.csv")["8v.png"].value == "hand 1"
+
+
+def test_a_confirmation_leaves_a_book_as_she_saw_it(opened, tmp_path, monkeypatch):
+    """Unsmoothed, 1v and 6v are a hand of their own."""
+    blocks = np.array(["ABC".index(hand) for hand in HANDS])
+    matrix = np.where(blocks[:, None] == blocks, 0.1, -0.1)
+    for row in (1, 11):
+        matrix[row] = matrix[:, row] = np.where(blocks == blocks[row], 0.02, -0.1)
+    matrix[1, 11] = matrix[11, 1] = 0.03
+    np.fill_diagonal(matrix, 0)
+    monkeypatch.setattr(grouping_module, "affinities", lambda *_: matrix.astype(np.float16))
+    monkeypatch.setattr(grouping_module, "find_changes", lambda *_: [])
+    (tmp_path / "mine.csv").write_text("file,hand\n1v.png,hand 1\n")
+    loose, seen = (group_pages(opened, in_order).hands for in_order in (False, True))
+    assert loose[1] == loose[11] and seen == [f"hand {block + 1}" for block in blocks]
+    assert group_pages(opened, True, tmp_path / "mine.csv").hands == seen
 
 
 def test_the_indexs_own_writers_are_not_read_or_passed_on(opened):
@@ -76,7 +94,12 @@ def test_decisions_that_cannot_be_followed_say_why(hands):
 def test_a_corrected_table_and_other_files_are_not_written_over(book, wrlib, tmp_path, capsys):
     table = tmp_path / "hands.csv"
     assert wrlib("group", book, "--csv", table) == wrlib("group", book, "--csv", table) == 0
-    table.write_text(corrected := table.read_text().replace("hand 1", "Anna", 1))
+    written = table.read_text()
+    noted, shorter = written.replace("checksum", "checksum,notes"), written[: written.rindex("8v.png")]
+    for edited in (noted, shorter, written.replace(",,\n", ",7,\n", 1)):
+        table.write_text(edited)
+        assert not tables.HANDS.recognises(table)
+    table.write_text(corrected := written.replace("hand 1", "Anna", 1))
     for flags in (("--csv", table), ("--html", table), ("--labels", table, "--csv", table)):
         assert wrlib("group", book, *flags) != 0 and "hands.csv" in capsys.readouterr().err
     assert table.read_text() == corrected
@@ -113,6 +136,8 @@ def test_a_copy_is_no_evidence_but_two_regions_of_a_page_are_compared(opened, tm
     upper, lower, lowest = ((0, MARGIN + line * LINE_PITCH, 480, 4 * LINE_PITCH) for line in (0, 4, 8))
     two, one = (compare_pages(mixed, mixed, regions=[own, lowest]).similarity for own in (upper, lower))
     assert two < one < 0.95
+    for regions in ([upper], [upper, (5, upper[1] + 5, 400, 100)]):
+        assert "share ink" in str(compare_pages(mixed, mixed, regions=regions))
 
 
 def test_doubtful_scans_come_first(opened, tmp_path, monkeypatch):

@@ -73,6 +73,16 @@ def test_decisions_by_keyboard_on_a_phone_hold_through_two_rounds(book, visit, d
     assert regroup(book, "--labels", download(page)).set_index("file")["hand"].equals(first)
 
 
+def test_names_that_differ_in_case_are_one_hand(book, visit, download, regroup, tmp_path):
+    regroup(book, "--html", tmp_path / "hands.html")
+    page = visit(tmp_path / "hands.html")
+    for hand, name in enumerate(["Anna", "anna", "ANNA"]):
+        page.get_by_label("Name of this hand").nth(hand).fill(name)
+    (choice := card(page, "2v.png").get_by_role("combobox")).focus()
+    choice.select_option(label="ANNA")
+    assert set(regroup(book, "--labels", download(page))["hand"]) - {""} == {"ANNA"}
+
+
 def test_matches_show_users_text_as_text_and_can_be_confirmed(
     book, wrlib, visit, download, regroup, tmp_path
 ):

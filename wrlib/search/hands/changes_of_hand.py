@@ -98,7 +98,11 @@ def _boundaries(
                 (hands[book[last]], hands[book[first]]), suspects, [reference(last, -1), reference(first, 1)]
             )
     for last in places[-1:]:  # colophons and later additions often follow the text
-        yield _Boundary((hands[book[last]], ""), list(book[last : last + 2]), [reference(last, -1)])
+        yield _Boundary(
+            (hands[book[last]], ""),
+            list(dict.fromkeys([*book[last : last + 2], book[-1]])),
+            [reference(last, -1)],
+        )
 
 
 def _locate(index: Index, boundary: _Boundary, pages_of: Mapping[str, list[int]]) -> Change | None:

@@ -35,7 +35,7 @@ def average_linkage(affinities: np.ndarray) -> np.ndarray:
     return groups
 
 
-def renumbered(groups: np.ndarray, kept: np.ndarray) -> np.ndarray:
+def renumbered(groups: np.ndarray, kept: np.ndarray | bool) -> np.ndarray:
     """Hands from 0 up. A group of one page is `ALONE`, unless that page is `kept`."""
     _, inverse, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     in_hand = (groups != ALONE) & ((sizes[inverse] > 1) | kept)

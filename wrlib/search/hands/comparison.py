@@ -30,6 +30,10 @@ HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "
     "scriptorium are much more alike than they are: give an index of such pages for a fairer yardstick."
 )
+ONE_PICTURE = "These are one picture, or copies of it, so their likeness says nothing."
+SHARED_INK = (
+    "These share ink of one picture, so their likeness says nothing. Give two regions that do not overlap."
+)
 RELATED = "They are alike, but no more than two hands of one script or school can be."
 REMINDER = (
     "A likeness does not settle who wrote a page. Pages can also be alike in their script, pen or scanner."
@@ -83,10 +87,8 @@ def compare_pages(
     pair = np.stack([one.embedding, other.embedding])
     adapted = index.adapted.adaptation(pair) if index and index.adapted else pair
     similarity = float(np.clip(adapted[0] @ adapted[1], -1, 1))
-    if one.rectangle == other.rectangle and shows_query(one.pages, other.pages[0]):
-        found = _Finding(
-            math.nan, ["These are one picture, or copies of it, so their likeness says nothing."]
-        )
+    if _overlap(one.rectangle, other.rectangle) and shows_query(one.pages, other.pages[0]):
+        found = _Finding(math.nan, [SHARED_INK if one.rectangle or other.rectangle else ONE_PICTURE])
     elif index:
         found = _among_index(index, one, other, similarity)
     else:
@@ -95,6 +97,13 @@ def compare_pages(
     return Comparison(
         one, other, retriever, similarity, found.chance, found.sentences + warned, found.strength
     )
+
+
+def _overlap(first: Rectangle | None, second: Rectangle | None) -> bool:
+    """None is the whole page."""
+    if not first or not second:
+        return True
+    return all(first[n] < second[n] + second[n + 2] and second[n] < first[n] + first[n + 2] for n in (0, 1))
 
 
 def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Finding:

@@ -3,7 +3,7 @@
 import warnings
 from collections import Counter
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
@@ -67,10 +67,16 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | None = None
     # Without the adaptation's links, which draw any two close pages together.
     matrix = affinities(index.embeddings, index.adapted.adaptation.by_parts.apply if index.adapted else None)
     groups, is_named = average_linkage(matrix), np.isin(np.arange(len(matrix)), list(decisions.names))
-    hands = renumbered(follow_decisions(matrix, groups, decisions) if labels else groups, is_named)
-    ordered = books(index.pages) if in_order else []
+    hands, ordered = renumbered(groups, False), books(index.pages) if in_order else []
     if in_order:
-        hands = renumbered(_smoothed(hand_fits(matrix, hands), hands, ordered, decisions), is_named)
+        hands = renumbered(_smoothed(matrix, hands, ordered, Decisions()), False)
+    if labels:  # they are about the groups that she saw
+        seen = np.where(hands == ALONE, hands.max() + 1 + np.arange(len(hands)), hands)
+        groups = np.unique(seen, return_inverse=True)[1]
+        followed = renumbered(follow_decisions(matrix, groups, decisions), is_named)
+        smoothed = _smoothed(matrix, followed, ordered, decisions)
+        followed = np.where(_disturbed(hands, followed, ordered), smoothed, followed)
+        hands = renumbered(keep_apart(followed, decisions), is_named)
     order = [row for book in ordered for row in book]
     order = order or sorted(range(len(hands)), key=lambda row: natural_key(index.pages[row].name))
     names = _names(
@@ -85,14 +91,23 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | None = None
 
 
 def _smoothed(
-    fits: np.ndarray, hands: np.ndarray, ordered: list[list[int]], decisions: Decisions
+    matrix: np.ndarray, hands: np.ndarray, ordered: list[list[int]], decisions: Decisions
 ) -> np.ndarray:
+    fits = hand_fits(matrix, hands)
     decisions.forbid(fits, hands)
     smoothed = hands.copy()
     for book in ordered:
         fixed = {place: hands[row] for place, row in enumerate(book) if row in decisions.names}
         smoothed[book] = smoothest_hands(fits[book], fixed)
-    return keep_apart(smoothed, decisions)
+    return smoothed
+
+
+def _disturbed(before: np.ndarray, after: np.ndarray, ordered: list[list[int]]) -> np.ndarray:
+    """The pages of each stretch of one hand, or of none, that the decisions have split."""
+    disturbed = np.zeros(len(before), bool)
+    for stretch in (list(rows) for book in ordered for _, rows in groupby(book, before.__getitem__)):
+        disturbed[stretch] = len(set(after[stretch])) > 1
+    return disturbed
 
 
 def _names(hands: list[int], given: dict[int, str], in_order: bool) -> dict[int, str]:

@@ -1,11 +1,13 @@
 """A grouping as text, and as a table that is itself a label file."""
 
 import csv
+import io
+import zlib
 from pathlib import Path
 
 import pandas as pd
 
-from wrlib.io.outputs import Kind, starts_with, write_csv
+from wrlib.io.outputs import Kind, csv_text, starts_with, write_csv
 from wrlib.pages.label_files.headers import WRITER_COLUMNS, find_columns
 from wrlib.pages.labelling import examples
 from wrlib.search.destinations import check_destination
@@ -13,20 +15,23 @@ from wrlib.search.hands.changes_of_hand import Change
 from wrlib.search.hands.decisions import NOT_WITH, SEPARATOR
 from wrlib.search.hands.grouping import Grouping
 
-COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "as_grouped"]
+COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "checksum"]
 MOST_LISTED = 40  # hands, in the text
 
 
 def _is_uncorrected(path: Path) -> bool:
-    """`as_grouped` repeats the two columns that a reader may correct, so that her work is not written over."""
+    """Its first row has a checksum of all other cells, so that a reader's work is not written over."""
     if not starts_with(",".join(COLUMNS) + "[,\n]")(path):
         return False
-    with path.open(encoding="utf-8", errors="replace", newline="") as file:
-        return all(row["as_grouped"] == _both(row["hand"], row[NOT_WITH]) for row in csv.DictReader(file))
+    stated, actual = _checksums(path.read_bytes().decode(errors="replace"))
+    return stated == actual
 
 
-def _both(hand: str, not_with: str) -> str:
-    return SEPARATOR.join(filter(None, [hand, not_with])).replace("'", "").lstrip("=+-@")
+def _checksums(text: str) -> tuple[str, str]:
+    """The one that a table states, and the one that it has."""
+    rows, column = list(csv.reader(io.StringIO(text, newline=""))), COLUMNS.index("checksum")
+    stated = rows[1].pop(column) if rows[1:] and rows[1][column:] else ""
+    return stated, f"crc{zlib.crc32(ascii(rows).encode()):08x}"
 
 
 HANDS = Kind("an uncorrected table of hands", _is_uncorrected)
@@ -52,14 +57,17 @@ def table(grouping: Grouping) -> pd.DataFrame:
             for name, value in page.columns.items()
             if not find_columns([name], WRITER_COLUMNS)
         }
-        rows.append(dict(zip(COLUMNS, [*own, _both(hand, apart)], strict=True)) | labels)
+        rows.append(dict(zip(COLUMNS, [*own, ""], strict=True)) | labels)
     return pd.DataFrame(rows)
 
 
 def write_table(path: Path, grouping: Grouping) -> None:
-    """Write the table as CSV. It replaces only an earlier one whose hands nobody has corrected."""
+    """Write the table as CSV. It replaces only an earlier one that nobody has edited."""
     check_destination(path, HANDS, grouping.inputs)
-    write_csv(Path(path), table(grouping))
+    rows = table(grouping)
+    as_saved = csv_text(rows).encode(errors="backslashreplace").decode()
+    rows.loc[0, "checksum"] = _checksums(as_saved)[1]
+    write_csv(Path(path), rows)
 
 
 def as_text(grouping: Grouping) -> str:

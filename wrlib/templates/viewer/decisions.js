@@ -25,6 +25,9 @@ function save() {
 
 const allHands = () => Array.from({ length: collection.hands.length + state.added }, (_, hand) => hand);
 const nameOf = (hand) => state.names[hand] ?? collection.hands[hand].name;
+// As in a label file, letter case and spacing make no difference, except between digits.
+const nameKey = (name) => name.normalize("NFKC").toUpperCase().toLowerCase().replace(/\s+/g, " ").replace(/(?<!\d) | (?!\d)/g, "");
+const sameName = (one, other) => nameKey(one) === nameKey(other);
 const handsOf = (page, verdict) => Object.keys(state.links[page] ?? {}).filter((hand) => state.links[page][hand] === verdict).map(Number);
 
 function decide(page, hand, verdict) {
@@ -39,7 +42,7 @@ function move(page, choice) {
   if (choice === "new") {
     const name = prompt("Name of the new hand")?.trim();
     if (!name) return;
-    choice = allHands().find((hand) => nameOf(hand) === name) ?? collection.hands.length + state.added++;
+    choice = allHands().find((hand) => sameName(nameOf(hand), name)) ?? collection.hands.length + state.added++;
     state.names[choice] = name;
   }
   state.links[page] = {};
@@ -62,8 +65,9 @@ function render() {
   for (const label of document.querySelectorAll("[data-name-of]")) label.textContent = nameOf(label.dataset.nameOf);
   for (const field of document.querySelectorAll(".hand-name:not(:focus)")) field.value = nameOf(field.dataset.hand);
   const pages = Object.values(state.links).filter((links) => Object.keys(links).length).length;
+  const names = Object.values(state.names).filter(Boolean).length, named = names ? ` and ${names} name${names === 1 ? "" : "s"}` : "";
   const where = kept ? "kept in this browser" : "this browser cannot keep them: download them before you leave";
-  document.getElementById("tally").textContent = `Decisions on ${pages} page${pages === 1 ? "" : "s"}, ${where}`;
+  document.getElementById("tally").textContent = `Decisions on ${pages} page${pages === 1 ? "" : "s"}${named}, ${where}`;
 }
 
 // A list of hands is filled when it is used: hundreds of pages times hundreds of hands would be slow.

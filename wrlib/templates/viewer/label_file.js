@@ -30,7 +30,7 @@ function labelRows() {
   for (const page of Object.keys(state.links)) {
     // A moved page also leaves its group, or the whole group would follow it.
     const left = collection.grouped && handsOf(page, true).length ? collection.hands.findIndex(({ pages }) => pages.includes(+page)) : -1;
-    const joinsOther = left >= 0 && nameOf(left) !== nameOf(handsOf(page, true)[0]) && anchorsOf(left).length;
+    const joinsOther = left >= 0 && !sameName(nameOf(left), nameOf(handsOf(page, true)[0])) && anchorsOf(left).length;
     for (const hand of [...handsOf(page, false), ...(joinsOther ? [left] : [])]) {
       // If no page is left to stand for the hand, she has taken it apart.
       const others = anchorsOf(hand).length ? anchorsOf(hand) : collection.hands[hand].pages.filter((other) => other !== +page);
@@ -41,7 +41,7 @@ function labelRows() {
   const name = (page) => (rows.get(page)?.hand === undefined ? "" : nameOf(root(rows.get(page).hand)));
   for (const [page, others] of Object.entries(state.apart)) {
     // An earlier rejection gives way where she has since joined the two pages.
-    for (const other of others) if (!name(other) || name(other) !== name(+page)) row(page).apart.add(collection.files[other]);
+    for (const other of others) if (!name(other) || !sameName(name(other), name(+page))) row(page).apart.add(collection.files[other]);
   }
   return [...rows].sort(([a], [b]) => a - b).map(([page, { apart, note }]) => [collection.files[page], name(page), [...apart].join(" | "), note]);
 }

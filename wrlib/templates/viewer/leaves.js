@@ -165,3 +165,5 @@ for (const button of document.querySelectorAll(".match [data-word]")) {
     pair.scrollIntoView({ block: "nearest" });
   };
 }
+// Inside a notebook, a path would lead to Jupyter's own pages.
+for (const link of location.href === "about:srcdoc" ? document.querySelectorAll("a.name") : []) link.removeAttribute("href");
