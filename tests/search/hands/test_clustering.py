@@ -17,6 +17,7 @@ from wrlib.search.hands.affinities import affinities, similarities
 from wrlib.search.hands.book_order import CHANGE_COST, books, natural_key, smoothest_hands
 from wrlib.search.hands.changes_of_hand import best_split
 from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, renumbered
+from wrlib.search.hands.decisions import Decisions, follow_decisions
 from wrlib.search.hands.line_embeddings import Lines
 
 seeds = st.integers(0, 10_000)
@@ -101,3 +102,11 @@ def test_a_page_is_split_where_its_lines_change_and_not_if_they_stay(seed, first
         page([0] * first_lines + [1] * (20 - first_lines)), centres, [page([0] * 20), page([1] * 20)]
     )
     assert (split and split.line) == (first_lines if 0 < first_lines < 20 else None)
+
+
+@pytest.mark.parametrize(("across", "followers"), [(0.28, 1), (0.05, 4)])
+def test_two_names_split_a_group_only_where_it_has_two_parts(across, followers):
+    halves = np.arange(10) < 4
+    matrix = np.where(halves[:, None] == halves, 0.3, across) * (1 - np.eye(10))
+    hands = follow_decisions(matrix, np.zeros(10, int), Decisions({0: "Otto", 8: "Anna", 9: "Anna"}))
+    assert (hands == hands[0]).sum() == followers and len(set(hands)) == 2

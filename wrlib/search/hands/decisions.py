@@ -16,6 +16,7 @@ from wrlib.search.hands.clustering import ALONE, hand_fits, renumbered
 
 NOT_WITH, SEPARATOR = "not_with", " | "
 ROUNDS = 5  # of k-means, in which a group is shared out between several names
+LEAST_GAP = 0.1  # in affinity, between the shares of two names
 RIVALS = 3  # a page follows a moved one that is closer than this many nearest pages of its group, on average
 
 
@@ -131,4 +132,19 @@ def _share_out(affinities: np.ndarray, rows: np.ndarray, named: np.ndarray) -> n
     for _ in range(ROUNDS if len(names) > 1 else 1):
         fits = np.stack([affinities[rows[hands == name]].mean(0, dtype=np.float32)[rows] for name in names])
         hands = np.where(named != ALONE, named, names[fits.argmax(0)])
+    # K-means would also halve a sound group for the sake of one stray page in it.
+    main = max(names, key=lambda name: ((named == name).sum(), (hands == name).sum()))
+    for name in names[names != main]:
+        if _gap(affinities, rows[hands == name], rows[hands == main]) < LEAST_GAP:
+            hands = np.where((hands == name) & (named == ALONE), main, hands)
     return hands
+
+
+def _gap(affinities: np.ndarray, one: np.ndarray, other: np.ndarray) -> float:
+    """By how much the mean affinity within two sets of rows exceeds that between them."""
+
+    def total(rows: np.ndarray, columns: np.ndarray) -> float:
+        return float(affinities[np.ix_(rows, columns)].sum(dtype=float))
+
+    within = sum(total(rows, rows) / max(1, len(rows) * (len(rows) - 1)) for rows in (one, other))
+    return within / 2 - total(one, other) / (len(one) * len(other))
