@@ -1,37 +1,54 @@
-"""The whole `wrlib index` command on a folder of scans, beside that of another checkout.
+"""The whole `index` command beside OpenCV's SIFT, and then one `search` command beside importing PyTorch.
 
-Usage: indexing.py FOLDER CHECKOUT
+Usage: indexing.py INDEX FOLDER...
+
+The folders are indexed as one, into INDEX, which must be new.
 """
 
 import os
+import shutil
 import subprocess
 import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from timing import in_turns
+import cv2
+from timing import in_turns, seconds
 
 from wrlib.io.compute import choose_compute
-from wrlib.pages.collections import list_pages
+from wrlib.pages.collections import list_files
 
 
-def index(checkout: Path, folder: Path) -> None:
-    with tempfile.TemporaryDirectory() as work:
-        command = [sys.executable, "-m", "wrlib", "index", str(folder), "--out", "index"]
-        environment = os.environ | {"PYTHONPATH": str(checkout)}
-        subprocess.run(command, cwd=work, env=environment, check=True, capture_output=True)
+def python(*arguments: object) -> None:
+    subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+
+def sift(path: Path) -> None:
+    grey = cv2.imread(str(path), cv2.IMREAD_GRAYSCALE)
+    _, binary = cv2.threshold(grey, 0, 255, cv2.THRESH_BINARY | cv2.THRESH_OTSU)
+    cv2.SIFT.create().detectAndCompute(binary, None)
 
 
 def main() -> None:
-    folder, other = (Path(argument).resolve() for argument in sys.argv[1:])
-    checkouts = {"this checkout": Path(__file__).resolve().parents[1], "the other": other}
-    times = in_turns({name: partial(index, path, folder) for name, path in checkouts.items()}, 1, warm_up=0)
-    pages = len(list_pages(folder))
+    index, *folders = map(Path, sys.argv[1:])
+    scans = index.with_name(f"{index.name}-scans")
+    for folder in folders:
+        shutil.copytree(folder, scans / folder.name)
+    files = [scans / name for name in list_files(scans)]
     print(choose_compute())
-    for name, time in times.items():
-        ratio = time / times["this checkout"]
-        print(f"{name}: {time:.1f} s for {pages} pages, {ratio:.2f}× the time of this checkout")
+    ours = seconds(partial(python, "-m", "wrlib", "index", scans, "--out", index))
+    cv2.setNumThreads(1)
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        theirs = seconds(lambda: list(pool.map(sift, files)))
+    print(f"{len(files)} scans: index {ours:.0f} s, SIFT {theirs:.0f} s, {theirs / ours:.2f}× as fast")
+
+    rivals = {
+        "search": partial(python, "-m", "wrlib", "search", index, files[len(files) // 2]),
+        "import": partial(python, "-c", "import torch"),
+    }
+    search, importing = in_turns(rivals, 5).values()
+    print(f"search {search:.2f} s, import torch {importing:.2f} s, {search / importing:.2f}× its time")
 
 
 if __name__ == "__main__":

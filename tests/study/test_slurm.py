@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import pytest
 import submitit
 
+from wrlib.io import cluster
 from wrlib.study import slurm
 from wrlib.study.execute import Job, Outcome
 
@@ -39,7 +40,7 @@ def outcome(tmp_path, monkeypatch):
 
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)())
-        monkeypatch.setattr(slurm, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: 60 * len(looks)))
+        monkeypatch.setattr(cluster, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: 60 * len(looks)))
         ((_, ended),) = slurm.run_on_slurm(
             [Job(Path("n.ipynb"), {}, tmp_path / "run")], {}, tmp_path / "logs"
         )

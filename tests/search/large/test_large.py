@@ -1,0 +1,145 @@
+"""An index that counts as large from 20 pages on, and one that cluster jobs fill."""
+
+import shutil
+import sqlite3
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from wrlib import compare_pages, group_pages, search_index
+from wrlib.search import find_matches, open_index, read_query, store, update_index
+from wrlib.search import index as index_module
+from wrlib.search.large import codes, on_disk, shards
+
+
+@pytest.fixture(scope="module")
+def built(tmp_path_factory, pixels):
+    """Scans in two folders, and their index as a small one."""
+    folder = tmp_path_factory.mktemp("large")
+    for number, page in enumerate(pixels):
+        (scans := folder / "scans" / "ab"[number // 24]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(page[:100, :250]).save(scans / f"{number:02}.png")
+    update_index(folder / "scans", folder / "index")
+    return folder
+
+
+@pytest.fixture
+def folder(built, tmp_path, monkeypatch):
+    monkeypatch.setattr(codes, "LEAST_PAGES", 20)
+    monkeypatch.setattr(on_disk, "SHORTLIST", 8)
+    monkeypatch.setattr(on_disk, "PER_MATCH", 3)
+    update(folder := shutil.copytree(built, tmp_path / "copy"))
+    return folder
+
+
+def update(folder, **settings):
+    return update_index(folder / "scans", folder / "index", **settings)
+
+
+def table(index, name):
+    with store.open_database(index) as database:
+        return database.execute(f"SELECT * FROM {name} ORDER BY 1, 2").fetchall()
+
+
+def test_a_shortlist_gives_the_exact_best_matches(built, folder):
+    small, large = open_index(built / "index"), open_index(folder / "index")
+    assert small.exact and not large.exact
+    for embedding in small.embeddings.float().numpy():
+        assert large.nearest(embedding, 2) == pytest.approx(small.nearest(embedding, 2), abs=1e-4)
+    for other_folders in (False, True):  # then the closest codes are all in the query's own folder
+        ours, exact = (
+            find_matches(index, read_query(index, index.pages[:1]), 2, other_folders).matches
+            for index in (large, small)
+        )
+        assert [match.page.name for match in ours] == [match.page.name for match in exact]
+        assert [match.strangers for match in ours] == pytest.approx([match.strangers for match in exact])
+    assert "embeddings" not in vars(large) and "adapted" not in vars(large)
+
+
+def test_it_answers_all_that_a_small_one_does(built, folder, wrlib, tmp_path):
+    small, large = open_index(built / "index"), open_index(folder / "index")
+    assert "32 indexed pages" in str(compare_pages("a/00.png", "b/30.png", large))
+    assert [large.row_of(page) for page in (large.pages[-1], small.pages[0])] == [31, None]
+    assert [page.name for page in large.pages] == [page.name for page in small.pages]
+    assert list(large.ink) == small.ink and large.embeddings.equal(small.embeddings)
+    query = small.embeddings[3].float().numpy()
+    assert large.similarities(query) == pytest.approx(small.similarities(query), abs=1e-4)
+    assert large.adapted.lengths == pytest.approx(small.adapted.lengths, abs=1e-4)
+    assert group_pages(large).hands == group_pages(small).hands
+    assert wrlib("search", folder / "index", "a/00.png", "--top", 1, "--html", tmp_path / "found.html") == 0
+    assert "32 pages were searched" in (tmp_path / "found.html").read_text()
+
+
+def test_codes_follow_their_pages_and_are_made_once(folder):
+    before, opened = (
+        {row[0]: row[1:] for row in table(folder / "index", "codes")},
+        open_index(folder / "index"),
+    )
+    (folder / "scans/a/00.png").rename(folder / "scans/z.png")
+    (folder / "scans/a/01.png").unlink()
+    Image.open(folder / "scans/a/02.png").crop((8, 0, 250, 100)).save(folder / "scans/a/03.png")
+    Image.new("L", (200, 200), 230).save(folder / "scans/blank.png")
+    update(folder)
+    after = {row[0]: row[1:] for row in table(folder / "index", "codes")}
+    assert after.pop(b"z.png") == before[b"a/00.png"] and after.pop(b"blank.png") == (0, None, None)
+    assert after.pop(b"a/03.png") != before[b"a/03.png"]
+    assert after.items() < before.items() and len(after) == 29
+    assert search_index(open_index(folder / "index"), "a/02.png", 1).matches[0].page.name == "a/03.png"
+    with pytest.raises(ValueError, match="has lost pages since it was opened"):
+        opened.pages[1]
+
+
+def test_an_index_that_shrinks_is_exact_again(built, folder, monkeypatch):
+    monkeypatch.setattr(codes, "LEAST_PAGES", 33)
+    update(folder)
+    assert open_index(folder / "index").exact and not table(folder / "index", "codes")
+    assert table(folder / "index", "adaptation") == table(built / "index", "adaptation")
+
+
+def test_without_faiss_it_is_read_into_memory(built, folder, monkeypatch):
+    monkeypatch.setattr(index_module, "find_spec", lambda _: None)
+    with pytest.warns(UserWarning, match="extra `large`"):
+        opened = open_index(folder / "index")
+    assert opened.adapted.lengths == pytest.approx(open_index(built / "index").adapted.lengths, abs=1e-4)
+
+
+def test_an_unfinished_update_is_named(folder):
+    with sqlite3.connect(folder / "index" / store.DATABASE) as database:
+        database.execute("DELETE FROM codes WHERE file = ?", [b"a/05.png"])
+    with pytest.warns(UserWarning, match="1 new pages are not searched"):
+        assert len(open_index(folder / "index").pages) == 31
+
+
+def test_codes_follow_the_angle(built):
+    whitening = open_index(built / "index").adaptation.by_parts
+    rows = whitening.mean.numpy() + np.random.default_rng(0).normal(size=(2, 4656)).astype(np.float32)
+    rows[1] += rows[0]
+    first, second = whitening(rows)
+    differing = np.unpackbits(np.bitwise_xor(*codes.encode(whitening, rows))).mean()
+    assert differing == pytest.approx(np.arccos(first @ second) / np.pi, abs=0.02)
+
+
+def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeypatch, capsys):
+    monkeypatch.setattr(shards, "LEAST_FILES", 4)
+    (scans / "broken.png").write_text("no image")
+    assert (
+        wrlib("index", scans, "--out", shared := index.with_name("shared"), "--slurm", "cluster=local") == 0
+    )
+    assert "left out broken.png: cannot be read" in capsys.readouterr().err
+    assert (
+        table(shared, "pages") == table(index, "pages") and len(list(shared.glob("slurm/*_result.pkl"))) == 2
+    )
+    assert not list((shared / shards.SHARDS).iterdir())
+    assert wrlib("index", scans, "--out", shared, "--slurm", "partiton=gpu") == 2
+    assert "partition" in capsys.readouterr().err
+
+
+def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index, on_read):
+    store.create(resumed := index.with_name("resumed"), scans.resolve(), None)
+    shutil.copytree(index, resumed / shards.SHARDS / "one")
+    (resumed / shards.SHARDS / "two").mkdir()
+    (resumed / shards.SHARDS / "two" / store.DATABASE).write_text("damaged")
+    Image.open(scans / "w0/0.png").rotate(1).save(scans / "w0/0.png")
+    on_read((read := []).append)
+    assert update_index(scans, resumed).pages == 6 and [page.name for page in read] == ["w0/0.png"]
