@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 import pytest
 
@@ -42,7 +43,8 @@ def test_other_files_and_unwritable_places_are_refused(tmp_path):
 
 
 def test_our_pages_are_told_from_each_other_and_from_a_users(tmp_path):
-    write_html(tmp_path / "ours", "search.html", sections=[], pages=0, folder="<a>")
+    index = SimpleNamespace(folder=tmp_path / "<a>", pages=[], caveat="too small")
+    write_html(tmp_path / "ours", "viewer/matches.html", sections=[], leaves=[], decisions=None, index=index)
     (tmp_path / "theirs").write_text("<!doctype html><title>Similar hands in Paris</title><style>body {}")
     assert own_page("Similar hands")(tmp_path / "ours") and own_page()(tmp_path / "ours")
     assert not own_page("A study")(tmp_path / "ours") and not own_page()(tmp_path / "theirs")

@@ -250,7 +250,8 @@ def test_no_label_leaves_the_folder_or_becomes_a_formula(library, tmp_path):
     assert fetch_manifest(url, out).complete
     assert {Path(name).parent.as_posix() for name in files(tmp_path)} == {"in/out/ms0001_NUL"}
     pages = read_collection(out, writers_required=False)
-    assert [p.columns["folio"] for p in pages][4:] == ["'=1+1", 'a,"b" \\c', "表", ""]
+    assert [p.columns["folio"] for p in pages][4:] == ["=1+1", 'a,"b" \\c', "表", ""]
+    assert ",'=1+1," in (out / "labels.csv").read_text("utf-8")
 
 
 def test_files_and_links_that_fetch_did_not_write_are_kept(library, tmp_path):
