@@ -41,9 +41,10 @@ dependencies:
   - torchvision>=0.21
   - tqdm>=4.66
   - urllib3>=2.2.2
-  # The extras heic, lab, slurm and test.
+  # The extras heic, lab, large, slurm and test.
   - pillow-heif>=1
   - jupyterlab>=4
+  - faiss-cpu>=1.9
   - submitit>=1.5.4
   - hatchling
   - hypothesis

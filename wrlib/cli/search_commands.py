@@ -7,12 +7,14 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from wrlib.cli.flags import NewCommand, add_device, count, rectangle
+from wrlib.io.startup import quick_imports
 
 
 def index(arguments: argparse.Namespace) -> int:
-    from wrlib.io.outputs import check_output
-    from wrlib.search import export_embeddings, open_index, update_index
-    from wrlib.search.destinations import READING, check_export
+    with quick_imports():
+        from wrlib.io.outputs import check_output
+        from wrlib.search import export_embeddings, open_index, update_index
+        from wrlib.search.destinations import READING, check_export
 
     slurm, device = None, arguments.device
     if arguments.slurm is not None:
@@ -51,7 +53,8 @@ def index(arguments: argparse.Namespace) -> int:
 
 
 def search(arguments: argparse.Namespace) -> int:
-    from wrlib.search import find_matches, open_index, query_pages, read_query, results
+    with quick_imports():
+        from wrlib.search import find_matches, open_index, query_pages, read_query, results
 
     opened = open_index(arguments.index, arguments.model, device=arguments.device)
     answers, pages, errors = [], [], []

@@ -4,25 +4,23 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import jinja2
-import pandas as pd
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wrlib.io.files import write_text
 
+if TYPE_CHECKING:  # both are slow to import, and a search needs neither
+    import jinja2
+    import pandas as pd
+
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 HEAD_BYTES = 65_536
-_TEMPLATES = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
 
 
 def is_web_address(text: str) -> bool:
     """Only such a cell of a user's table becomes a link."""
     return re.fullmatch(r"https?://\S+", text, re.IGNORECASE) is not None
-
-
-_TEMPLATES.tests["web_address"] = is_web_address
 
 
 class Kind(NamedTuple):
@@ -89,11 +87,11 @@ def same_file(first: Path, second: Path) -> bool:
     return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))
 
 
-def write_csv(path: Path, table: pd.DataFrame) -> None:
+def write_csv(path: Path, table: "pd.DataFrame") -> None:
     write_text(path, csv_text(table))
 
 
-def csv_text(table: pd.DataFrame) -> str:
+def csv_text(table: "pd.DataFrame") -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
 
     def as_text(cell: Any) -> Any:
@@ -114,4 +112,13 @@ def write_html(path: Path, template: str, **values: Any) -> None:
 
 def html_text(template: str, **values: Any) -> str:
     """Fill one of the package's Jinja templates, with every value escaped."""
-    return _TEMPLATES.get_template(template).render(values)
+    return _templates().get_template(template).render(values)
+
+
+@cache
+def _templates() -> "jinja2.Environment":
+    import jinja2
+
+    templates = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
+    templates.tests["web_address"] = is_web_address
+    return templates

@@ -1,14 +1,12 @@
 """The first two stages of ResNet-18, which run once over a page and describe each 8 × 8 cell of it."""
 
-import copy
 from collections.abc import Mapping
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.utils import fuse_conv_bn_eval
 
+from wrlib.models.folding import folded
 from wrlib.models.pretrained import copy_weights, first_channels
 
 STRIDE = 8
@@ -44,13 +42,7 @@ class DenseNetwork(nn.Module):
 
     def folded(self) -> nn.Module:
         """A copy for inference, with each batch normalisation folded into its convolution."""
-        network = copy.deepcopy(self).eval().requires_grad_(False)
-        for module in list(network.modules()):
-            for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
-                if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                    setattr(module, name, fuse_conv_bn_eval(convolution, norm))
-                    setattr(module, norm_name, nn.Identity())
-        return network
+        return folded(self)
 
 
 class _Block(nn.Module):

@@ -14,6 +14,7 @@ import torch
 from wrlib.io.compute import Compute, choose_compute
 from wrlib.io.model_files import find_model, load_model, save_model, under
 from wrlib.models.finder import STRIDE, FinderNetwork
+from wrlib.models.folding import folded
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.ink_strength import SCRIPT_SIZE, binarise, ink_strength, local_contrast
 from wrlib.pages.line_pitch import LINE_PITCH
@@ -152,8 +153,8 @@ class Finder:
         save_model(path, tensors, {"kind": "finder", "finder": self.network.settings})
 
     @cached_property
-    def _ready(self) -> FinderNetwork:
-        return self.network.to(self.compute.device).eval()
+    def _ready(self) -> torch.nn.Module:
+        return folded(self.network).to(self.compute.device)
 
 
 def load_finder(path: Path, compute: Compute | None = None) -> Finder:

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from itertools import chain, islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 
 from wrlib.io.outputs import write_csv
 from wrlib.pages.scans import Page
@@ -13,6 +13,9 @@ from wrlib.pages.writing import Writing
 from wrlib.search.destinations import PAGE, TABLE, check_destination
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer, eligible_rows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 COLUMNS = ["query", "rank", "match", "similarity", "expected_strangers", "warning"]
 PREVIEW_SIDE = 700  # unused: kept for released programs
@@ -28,8 +31,10 @@ def as_text(answer: Answer) -> str:
     return "\n".join(lines)
 
 
-def table(answers: Sequence[Answer]) -> pd.DataFrame:
+def table(answers: Sequence[Answer]) -> "pd.DataFrame":
     """A row for each match, with the label file's columns after our own."""
+    import pandas as pd  # slow to import
+
     rows = []
     for query, matches in answers:
         for rank, match in enumerate(matches, 1):
