@@ -92,8 +92,9 @@ def list_files(folder: Path) -> list[str]:
 
 def broken_links(folder: Path) -> list[str]:
     """The paths within `folder`, sorted, of the links that lead nowhere, such as to an unmounted disk."""
-    links = (path for path in _entries(folder, ()) if not os.path.exists(path))
-    return sorted(path.relative_to(folder).as_posix() for path in links)
+    return sorted(
+        name for name, entry in _entries(folder) if entry.is_symlink() and not os.path.exists(entry)
+    )
 
 
 def writers_of(pages: Sequence[Page]) -> list[str]:
@@ -145,19 +146,19 @@ def _other_splits(folder: Path, labels: Path) -> list[Page]:
 
 
 def _image_names(folder: Path) -> list[str]:
-    return sorted(
-        path.relative_to(folder).as_posix() for path in _entries(folder, ()) if looks_like_image(path)
-    )
+    return sorted(name for name, entry in _entries(folder) if looks_like_image(entry))
 
 
-def _entries(folder: Path, ancestors: tuple[Path, ...]) -> Iterator[Path]:
-    """All but folders and hidden files. Follows linked folders, but not round a loop."""
+def _entries(
+    folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()
+) -> Iterator[tuple[str, os.DirEntry]]:
+    """All but folders and hidden files, by their paths within. Follows linked folders, but not round a loop."""
     if folder.resolve() in ancestors:
         return
-    for path in folder.iterdir():
-        if path.name.startswith(".") or path.name in SYSTEM_FOLDERS:
+    for entry in list(os.scandir(folder)):
+        if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
             continue
-        if path.is_dir():
-            yield from _entries(path, (*ancestors, folder.resolve()))
+        if Path(entry).is_dir() if entry.is_symlink() else entry.is_dir():
+            yield from _entries(Path(entry), f"{prefix}{entry.name}/", (*ancestors, folder.resolve()))
         else:
-            yield path
+            yield prefix + entry.name, entry

@@ -1,6 +1,7 @@
 """Fit the main text that an ALTO or PAGE file marks to its scan, or say why the file does not fit."""
 
 import math
+import os
 from pathlib import Path
 
 import cv2
@@ -20,9 +21,13 @@ UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}
 
 def find_layout_file(scan: Path) -> Path | None:
     """Beside the scan, or in the subfolder that Transkribus exports to."""
-    names = [scan.stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
-    places = (scan.parent / folder / name for folder in ("", "alto", "page") for name in names)
-    return next((path for path in places if path.is_file()), None)
+    # An update asks this for every scan of a library, and pathlib would take most of its time.
+    folder, stem = os.path.join(os.path.dirname(scan), ""), scan.stem
+    names = [stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
+    beside = [Path(folder, name) for name in names if os.access(folder + name, os.F_OK)]
+    subfolders = [name for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
+    below = (Path(folder, subfolder, name) for subfolder in subfolders for name in names)
+    return next((path for path in (*beside, *below) if path.is_file()), None)
 
 
 def with_layout_file(scan: Path) -> list[Path]:

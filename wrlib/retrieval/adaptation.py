@@ -50,6 +50,14 @@ class Adaptation:
         rows = self.by_parts.rescale(embeddings - self.by_parts.mean)
         return self.by_links.rescale(rows) if self.by_links else rows
 
+    def lengths(self, embeddings: Tensor) -> Tensor:
+        """Those of `linear`, at half its cost where there are no links."""
+        if self.by_links:
+            return self.linear(embeddings).norm(dim=1)
+        centred, step = embeddings - self.by_parts.mean, self.by_parts
+        shrunk = (centred @ step.directions.T).square() @ (1 - step.scales.square())
+        return (centred.norm(dim=1).square() - shrunk).sqrt()
+
     def probe(self, query: np.ndarray) -> tuple[Tensor, Tensor]:
         """A vector v and a number c such that x · v − c is `linear(x)` times the adapted query, for any x.
 

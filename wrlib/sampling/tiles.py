@@ -48,7 +48,8 @@ def _written_tiles(ink: np.ndarray, shift: tuple[int, int], most: int) -> np.nda
     padded = np.pad(ink, padding)
     tiles = padded.reshape(-1, TILE[0], padded.shape[1] // TILE[1], TILE[1]).swapaxes(1, 2).reshape(-1, *TILE)
     # Counted in squares that have any ink, so that a blot or a picture does not outweigh the writing.
-    amounts = tiles.reshape(len(tiles), -1, 16, TILE[1] // 16, 16).any(2).any(3).sum((1, 2))
+    squares = np.max(tiles.reshape(len(tiles), -1, 16, TILE[1] // 16, 16), 2)  # one axis at a time is faster
+    amounts = np.max(squares, 3).sum((1, 2))
     if np.count_nonzero(amounts) <= most:
         return tiles[amounts > 0] if amounts.any() else tiles[:1]
     return tiles[amounts >= 0.3 * np.average(amounts, weights=amounts)]

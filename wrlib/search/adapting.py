@@ -54,7 +54,7 @@ def update_adaptation(database: sqlite3.Connection, retriever: WholePageRetrieve
     missing = [key for key in measured if key not in lengths]
     for keys in (missing[start : start + BLOCK_ROWS] for start in range(0, len(missing), BLOCK_ROWS)):
         embeddings = torch.from_numpy(np.stack([*map(embedding_of, keys)]))
-        lengths |= zip(keys, adapted_lengths(cast(Adaptation, adaptation), embeddings).tolist(), strict=True)
+        lengths |= zip(keys, cast(Adaptation, adaptation).lengths(embeddings.float()).tolist(), strict=True)
     with database:
         if basis != stored_basis or missing or len(lengths) != len(measured):
             _write(database, basis, adaptation, {key: lengths[key] for key in measured})
@@ -75,7 +75,7 @@ def read_adapted_pages(database: sqlite3.Connection, embeddings: Tensor) -> Adap
         return None
     lengths = torch.tensor([known.get(sample_key(row), 0.0) for row in embeddings.numpy()])
     for rows in (lengths == 0).nonzero()[:, 0].split(BLOCK_ROWS):  # the pages of an update that has not ended
-        lengths[rows] = adapted_lengths(adaptation, embeddings[rows])
+        lengths[rows] = adaptation.lengths(embeddings[rows].float())
     return AdaptedPages(adaptation, lengths)
 
 
@@ -108,10 +108,6 @@ def _read(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[by
 
 def _checksum(*blobs: bytes) -> int:
     return sum(map(zlib.crc32, blobs))
-
-
-def adapted_lengths(adaptation: Adaptation, embeddings: Tensor) -> Tensor:
-    return adaptation.linear(embeddings.float()).norm(dim=1)
 
 
 def _sample_parts(

@@ -36,7 +36,9 @@ def _was_deleted(path: Path) -> bool:
 def _apply(
     database: sqlite3.Connection, folder: Path, labels: Path | None, remember: Path | None
 ) -> LabelSummary | None:
-    rows = database.execute("SELECT file, frame, frames, columns FROM pages ORDER BY file, frame").fetchall()
+    wanted = "" if labels else "WHERE columns != '{}'"
+    select = f"SELECT file, frame, frames, columns FROM pages {wanted} ORDER BY file, frame"
+    rows = database.execute(select).fetchall()
     pages = [store.stored_page(folder, *row[:3]) for row in rows]
     summaries: list[LabelSummary] = []
     if labels and pages:

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -109,6 +110,12 @@ def test_an_unfinished_update_is_named(folder):
         database.execute("DELETE FROM codes WHERE file = ?", [b"a/05.png"])
     with pytest.warns(UserWarning, match="1 new pages are not searched"):
         assert len(open_index(folder / "index").pages) == 31
+
+
+def test_lengths_without_links_are_those_of_the_adapted_rows(built):
+    index = open_index(built / "index")
+    adaptation, rows = replace(index.adaptation, by_links=None), index.embeddings.float()
+    assert adaptation.lengths(rows) == pytest.approx(adaptation.linear(rows).norm(dim=1), rel=1e-3)
 
 
 def test_codes_follow_the_angle(built):

@@ -45,12 +45,12 @@ def has_image_suffix(name: str) -> bool:
     return os.path.splitext(re.sub(r"#\d+$", "", name))[1].lower() in IMAGE_SUFFIXES
 
 
-def looks_like_image(path: Path) -> bool:
+def looks_like_image(path: os.PathLike[str]) -> bool:
     """By its suffix or, if that is not an image's, by its first bytes."""
-    if path.suffix.lower() in IMAGE_SUFFIXES:
+    if (suffix := os.path.splitext(path)[1].lower()) in IMAGE_SUFFIXES:
         return True
     try:
-        return path.suffix.lower() != ".xml" and path.is_file() and _signature(path) is not None
+        return suffix != ".xml" and Path(path).is_file() and _signature(Path(path)) is not None
     except OSError:
         return False
 

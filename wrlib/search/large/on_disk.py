@@ -19,7 +19,7 @@ from wrlib.retrieval.adaptation import Adaptation
 from wrlib.retrieval.dense import DenseRetriever
 from wrlib.retrieval.whitening import Whitening
 from wrlib.search import store
-from wrlib.search.adapting import AdaptedPages, adapted_lengths, read_adaptation
+from wrlib.search.adapting import AdaptedPages, read_adaptation
 from wrlib.search.destinations import index_inputs
 from wrlib.search.index import Eligible, Index
 from wrlib.search.large.codes import BLOCK_ROWS, encode
@@ -32,7 +32,7 @@ class StoredRows(Sequence):
     """Some columns of each page, read when they are asked for, and passed to `make`."""
 
     def __init__(self, index: Path, places: list[tuple[bytes, int]], columns: str, make: Callable) -> None:
-        self.index, self.places, self.columns, self.make = index, places, columns, make
+        self.path, self.places, self.columns, self.make = index, places, columns, make
 
     def __len__(self) -> int:
         return len(self.places)
@@ -45,11 +45,11 @@ class StoredRows(Sequence):
 
     def take(self, rows: Iterable[int]) -> list:
         select = f"SELECT {self.columns} FROM pages WHERE file = ? AND frame = ? AND ink"
-        with store.open_database(self.index) as database:
+        with store.open_database(self.path) as database:
             database.execute("BEGIN")  # one lock for all rows
             found = [database.execute(select, self.places[row]).fetchone() for row in rows]
         if None in found:
-            raise ValueError(f"{self.index} has lost pages since it was opened: open it again")
+            raise ValueError(f"{self.path} has lost pages since it was opened: open it again")
         return [self.make(*cells) for cells in found]
 
 
@@ -92,7 +92,7 @@ class LargeIndex(Index):
     @cached_property
     def adapted(self) -> AdaptedPages:  # type: ignore[override]
         blocks = map(self.embeddings_of, _blocks(len(self.pages)))
-        lengths = [adapted_lengths(self.adaptation, embeddings) for embeddings in blocks]
+        lengths = [self.adaptation.lengths(embeddings.float()) for embeddings in blocks]
         return AdaptedPages(self.adaptation, torch.cat(lengths))
 
     def embeddings_of(self, rows: Sequence[int]) -> Tensor:
@@ -132,7 +132,7 @@ class LargeIndex(Index):
         (query, offset), similarities = self.adaptation.probe(embedding), torch.empty(len(rows))
         for block in _blocks(len(rows)):
             plain = self.embeddings_of(rows[block.start : block.stop]).float()
-            lengths = adapted_lengths(self.adaptation, plain)
+            lengths = self.adaptation.lengths(plain)
             similarities[block.start : block.stop] = (plain @ query - offset) / lengths
         return similarities.clamp(-1, 1).numpy()
 

@@ -6,8 +6,9 @@ import sqlite3
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from tqdm import tqdm
 
@@ -19,7 +20,8 @@ SHARDS, LOGS = ".shards", "slurm"  # within an index
 LEAST_FILES, MOST_JOBS = 200, 500  # for a job; and in an array, of which SLURM allows 1,000 by default
 
 
-class Shard(NamedTuple):
+@dataclass(frozen=True)
+class Shard:
     index: Path
     files: list[str]
     device: str
@@ -52,7 +54,8 @@ def encode_on_slurm(
     """Like `encode_missing`."""
     from wrlib.io.cluster import map_on_slurm
 
-    missing, count, left_out, failures = incomplete_files(database, files), 0, {}, []
+    missing, count, failures = incomplete_files(database, files), 0, []
+    left_out: dict[str, str] = {}
     size = max(LEAST_FILES, -(-len(missing) // MOST_JOBS))
     shards = [Shard(index.absolute(), missing[n : n + size], device) for n in range(0, len(missing), size)]
     for shard in shards:
