@@ -59,9 +59,7 @@ def similarities(embeddings: Tensor, adapt: Callable[[Tensor], Tensor] | None) -
 
 
 def _thresholds(matrix: Tensor, embeddings: Tensor, adapted: bool) -> Tensor:
-    nearest, rows, plain = map(
-        torch.stack, zip(*(_neighbours(matrix, embeddings, n) for n in range(len(matrix))), strict=True)
-    )
+    nearest, rows, plain = _neighbours(matrix, embeddings)
     # A hand of a few pages: nearly as close as the nearest, and too close to be a stranger.
     bar = _strangers_reach(matrix) if adapted else torch.tensor(ONE_HAND - 0.03)
     small = torch.maximum(bar, 1 - FURTHER * (1 - nearest[:, 0])) - PLAIN_WEIGHT * (plain[:, 0] - ONE_HAND)
@@ -75,12 +73,16 @@ def _thresholds(matrix: Tensor, embeddings: Tensor, adapted: bool) -> Tensor:
     return torch.where(crowded, 1 - FURTHER * (1 - nearest.mean(1)), small)
 
 
-def _neighbours(matrix: Tensor, embeddings: Tensor, row: int) -> tuple[Tensor, Tensor, Tensor]:
-    """A page's similarity to its nearest pages, their rows, and its plain similarity to them. Copies come last."""
-    nearest, rows = matrix[row].float().topk(min(2 * NEIGHBOURS, len(matrix) - 1))
-    plain = embeddings[rows].float() @ embeddings[row].float()
-    kept = (plain > NEAR_COPY).argsort(stable=True)[:NEIGHBOURS]
-    return nearest[kept], rows[kept], plain[kept]
+def _neighbours(matrix: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each page's similarity to its nearest pages, their rows, and its plain similarity to them. Copies come last."""
+    # Filled in place: thousands of small results between large temporaries would fragment the heap by gigabytes.
+    shape = len(matrix), min(2 * NEIGHBOURS, len(matrix) - 1)
+    nearest, rows, plain = torch.empty(shape), torch.empty(shape, dtype=torch.long), torch.empty(shape)
+    for row, similarities in enumerate(matrix):
+        nearest[row], rows[row] = similarities.float().topk(shape[1])
+        plain[row] = embeddings[rows[row]].float() @ embeddings[row].float()
+    kept = (plain > NEAR_COPY).argsort(dim=1, stable=True)[:, :NEIGHBOURS]
+    return nearest.gather(1, kept), rows.gather(1, kept), plain.gather(1, kept)
 
 
 def _strangers_reach(matrix: Tensor) -> Tensor:
