@@ -1,4 +1,5 @@
 # conda env create -f environment.yml && conda activate wrlib && pip install --no-deps -e .
+# On a machine without an NVIDIA driver, conda takes the builds without CUDA.
 name: wrlib
 channels:
   - conda-forge
