@@ -10,7 +10,7 @@ test: .venv/.installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval-lax --nbval-current-env -n 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --nbval-lax --nbval-current-env -n 3 --dist loadfile --no-loadscope-reorder
 
 lab: .venv/.installed
 	$(BIN)/jupyter lab notebooks/start.ipynb

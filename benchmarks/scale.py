@@ -15,7 +15,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 from PIL import Image
-from timing import in_turns, seconds
+from timing import seconds
 
 
 def scoring(pages: int, _: Path) -> str:
@@ -33,30 +33,6 @@ def scoring(pages: int, _: Path) -> str:
         f", scaling curves {seconds(lambda: scaling_curves(rows, writers)):.1f} s" if pages <= 3600 else ""
     )
     return f"scoring {plain:.1f} s, re-ranking and scoring {reranked:.1f} s{curves}"
-
-
-def search(pages: int, folder: Path) -> str:
-    from wrlib.datasets.synthetic.sets import synthetic_folder
-    from wrlib.search import find_matches, open_index, read_query, store, update_index
-    from wrlib.search.adapting import update_adaptation
-
-    update_index(synthetic_folder("synthetic") / "test", folder)
-    first = open_index(folder)
-    rng, size = np.random.default_rng(0), first.embeddings.shape[1]
-    rows = (
-        (b"%d" % n, (rng.standard_normal(size) / size**0.5).astype("<f2").tobytes())
-        for n in range(len(first.pages), pages)
-    )
-    with store.connect(folder) as (database, _):
-        database.executemany("INSERT INTO pages VALUES (?, 0, 1, '', '', '{}', 9000, ?)", rows)
-    # The invented pages have no scans, from which their parts could be described.
-    first.retriever.parts_of = lambda *_: rng.standard_normal((3, 2, size)) / size**0.5
-    with store.connect(folder) as (database, _):
-        adapting = seconds(lambda: update_adaptation(database, first.retriever, folder))
-    opened = []
-    loading = seconds(lambda: opened.append(open_index(folder)))
-    query = in_turns({"": lambda: find_matches(opened[0], read_query(opened[0], first.pages[:1]))}, 5)[""]
-    return f"adapting {adapting:.0f} s, loading {loading:.1f} s, a query {query:.2f} s"
 
 
 def reindexing(pages: int, folder: Path) -> str:
@@ -139,7 +115,6 @@ def segmentation(rows: int, folder: Path) -> str:
 
 CASES = {
     scoring: (3600, 36_000),
-    search: (10_000, 100_000),
     reindexing: (10_000, 100_000),
     training: (1200, 12_000),
     fine_tuning: (10_000,),
