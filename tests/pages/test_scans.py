@@ -8,7 +8,7 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
-from PIL import Image
+from PIL import Image, features
 
 from wrlib.pages import scans
 from wrlib.pages.collections import list_pages
@@ -121,10 +121,19 @@ def test_heic_is_read_or_its_extra_is_named(tmp_path, monkeypatch):
     [("MS.12", "PNG"), ("a", "TIFF"), ("a.pdf", "PNG"), ("a.jpg", "PDF"), ("a.avif", "AVIF")],
 )
 def test_the_content_decides_the_format(tmp_path, name, kind):
+    if kind == "AVIF" and not features.check("avif"):
+        pytest.skip("this Pillow, like conda's, was built without AVIF")
     Image.fromarray(GREY).save(tmp_path / name, kind)
     (tmp_path / "notes").write_text("BM 12 is in the British Museum")
     (page,) = list_pages(tmp_path)
     assert np.array_equal(read_scan(page) < 128, INK)
+
+
+def test_a_pillow_without_avif_is_named(tmp_path, monkeypatch):
+    (tmp_path / "a.avif").write_bytes(b"\0\0\0\x1cftypavif" + bytes(60))
+    monkeypatch.setattr(features, "check", lambda name: False)
+    with pytest.raises(ValueError, match=r"a\.avif: cannot be read: this build of Pillow lacks AVIF"):
+        read_scan(tmp_path / "a.avif")
 
 
 def test_a_format_that_is_not_read_is_always_named(tmp_path):

@@ -14,6 +14,7 @@ import torch
 class Compute:
     device: torch.device
     bf16: bool
+    int8: bool = False  # whether the whole-page retriever may describe pages in 8-bit integers
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.bf16)
@@ -32,6 +33,7 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     """`device` is auto, cpu, cuda, cuda:N or mps (Apple's GPU); `precision` is auto, bf16 or fp32.
 
     `auto` takes a GPU if there is one, and bf16 where the hardware has it: emulated, it is slower than fp32.
+    On an x86 processor it also allows int8.
     A GPU that fails a small trial computation gives way to the CPU, with a warning.
     """
     if precision not in ("auto", "bf16", "fp32"):
@@ -81,7 +83,14 @@ def _at_precision(device: torch.device, precision: str) -> Compute:
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-    return Compute(device, native if precision == "auto" else precision == "bf16")
+    if precision != "auto":
+        return Compute(device, precision == "bf16")
+    return Compute(device, native, device.type == "cpu" and _has_int8_kernels())
+
+
+def _has_int8_kernels() -> bool:
+    is_x86 = torch.backends.cpu.get_cpu_capability() in ("AVX2", "AVX512")
+    return is_x86 and hasattr(torch.ops.onednn, "qconv_prepack") and torch.backends.mkldnn.is_available()
 
 
 def _try_operations(compute: Compute) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
 from wrlib.pages.decoding.formats import UnreadFormat, readable_format
 from wrlib.pages.decoding.grey_levels import DIM, eight_bits, image_from_samples
@@ -129,6 +129,8 @@ def _opened(page: Page, kind: str) -> Iterator[Image.Image]:
         except ImportError:
             raise UnreadFormat("HEIC and HEIF need an extra: pip install 'wrlib[heic]'") from None
         pillow_heif.register_heif_opener()
+    if kind == "AVIF" and not features.check("avif"):
+        raise UnreadFormat("this build of Pillow lacks AVIF: pip install --force-reinstall pillow")
     with page.path.open("rb") as file, Image.open(file) as image:
         if page.frame >= _frames(image):
             raise ValueError(f"it has only {_frames(image)} page(s)")
@@ -156,12 +158,22 @@ def _upright_eight_bits(image: Image.Image, page: Page, geometry: Geometry) -> I
         return geometry.upright(Image.fromarray(eight_bits(np.asarray(image))))
     # Of 16-bit colour Pillow keeps the high byte, which is too little if only 10 to 14 bits are used.
     if image.format in ("PNG", "JPEG2000", "PPM") and image.mode in ("RGB", "RGBA") and _is_dim(image):
-        samples = cv2.imdecode(np.fromfile(page.path, np.uint8), cv2.IMREAD_UNCHANGED)
+        samples = _deep_colours(page.path, image.format)
         if samples is not None and samples.dtype == np.uint16 and samples.ndim == 3:
-            samples[..., :3] = samples[..., 2::-1]  # OpenCV's order is BGR
             return geometry.upright(image_from_samples(samples, "RGBA"[: samples.shape[2]]))
     ImageOps.exif_transpose(image, in_place=True)
     return image
+
+
+def _deep_colours(path: Path, kind: str) -> np.ndarray | None:
+    if kind == "JPEG2000":  # which conda's OpenCV refuses
+        from imagecodecs import jpeg2k_decode
+
+        return jpeg2k_decode(path.read_bytes())
+    samples = cv2.imdecode(np.fromfile(path, np.uint8), cv2.IMREAD_UNCHANGED)
+    if samples is not None and samples.ndim == 3:
+        samples[..., :3] = samples[..., 2::-1]  # OpenCV's order is BGR
+    return samples
 
 
 def _is_dim(image: Image.Image) -> bool:

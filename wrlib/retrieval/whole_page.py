@@ -2,7 +2,7 @@
 
 import hashlib
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -14,6 +14,7 @@ from torch import Tensor
 from wrlib.io.model_files import prefixed
 from wrlib.models.dense import inked_cells
 from wrlib.models.dense_pooling import descriptors, pooled_sums
+from wrlib.models.int8.dense import Int8DenseNetwork
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page
 from wrlib.pages.writing import PlacedWriting, Rectangle
@@ -101,14 +102,22 @@ class WholePageRetriever(DenseRetriever):
             whole = torch.from_numpy(tiles).to(self.compute.device)[:, None].float()
             batches = whole.split(TILES_AT_ONCE if whole.is_cpu else self.most_tiles)
             # Column by column, so that the halves of a single tile are its left and right.
-            cells = torch.cat([self.cells(batch) for batch in batches]).transpose(1, 2).flatten(1, 2)
-            inked = cells[inked_cells(whole.mT)]
+            cells = torch.cat([self._tile_network(batch) for batch in batches]).transpose(1, 2)
+            inked = cells[inked_cells(whole).view(len(whole), -1, cells.shape[1]).mT]
+            inked = self.cell_whitening.apply(inked) if self.cell_whitening else inked
             counted = torch.ones(1, len(inked), dtype=torch.bool, device=inked.device)
             halves = zip(inked[None].tensor_split(2, 1), counted.tensor_split(2, 1), strict=True)
             sums.append(torch.cat([pooled_sums(*half, self.second_order) for half in halves]))
         if not any(part.any() for part in sums):
             raise BlankPage("there is no ink to describe")
         return torch.stack([torch.stack(sums[size :: self.sizes]).sum(0) for size in range(self.sizes)])
+
+    @cached_property
+    def _tile_network(self) -> Callable[[Tensor], Tensor]:
+        """Tiles -> their cells, not yet whitened."""
+        if self.compute.int8:
+            return Int8DenseNetwork(self.network)
+        return lambda tiles: self._folded(tiles.to(self._precision)).float()
 
     def _description(self) -> dict[str, Any]:
         return super()._description() | {

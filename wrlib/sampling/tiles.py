@@ -45,11 +45,15 @@ def page_tiles(ink: np.ndarray, most_tiles: int, most_passes: int) -> list[np.nd
 def _written_tiles(ink: np.ndarray, shift: tuple[int, int], most: int) -> np.ndarray:
     """The inked tiles of a grid. If they are more than `most`, those with little ink beside the rest are left out."""
     padding = [(gap, -(side + gap) % tile) for gap, side, tile in zip(shift, ink.shape, TILE, strict=True)]
-    padded = np.pad(ink, padding)
-    tiles = padded.reshape(-1, TILE[0], padded.shape[1] // TILE[1], TILE[1]).swapaxes(1, 2).reshape(-1, *TILE)
-    # Counted in squares that have any ink, so that a blot or a picture does not outweigh the writing.
-    squares = np.max(tiles.reshape(len(tiles), -1, 16, TILE[1] // 16, 16), 2)  # one axis at a time is faster
-    amounts = np.max(squares, 3).sum((1, 2))
+    padded = np.pad(np.ascontiguousarray(ink), padding)
+    rows, columns = padded.shape[0] // TILE[0], padded.shape[1] // TILE[1]
+    tiles = padded.reshape(rows, TILE[0], columns, TILE[1]).swapaxes(1, 2)
+    # Counted in squares of 16 pixels that have any ink, so that a blot or a picture does not outweigh the writing.
+    words = np.bitwise_or.reduce(
+        padded.view(np.uint64).reshape(-1, 16, padded.shape[1] // 8), 1
+    )  # 8 pixels each
+    squares = (words[:, ::2] | words[:, 1::2]) > 0
+    amounts = squares.reshape(rows, TILE[0] // 16, columns, -1).sum((1, 3))
     if np.count_nonzero(amounts) <= most:
-        return tiles[amounts > 0] if amounts.any() else tiles[:1]
+        return tiles[amounts > 0] if amounts.any() else tiles[0, :1]
     return tiles[amounts >= 0.3 * np.average(amounts, weights=amounts)]

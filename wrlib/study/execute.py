@@ -13,10 +13,13 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from wrlib.io.files import write_text
+from wrlib.study.forking import ForkServer
 from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, SKIPPED_FILE
 
 PENDING_FILE = "result.pending.json"
 _MARKER = "wrlib-error: "
+# By default glibc hands freed tensors back to the system, and each training step faults their pages in again.
+KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(64 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
 class Job(NamedTuple):
@@ -32,7 +35,12 @@ class Outcome(NamedTuple):
     cause: str = ""
 
 
-def execute_run(job: Job, environment: Mapping[str, str] | None = None, wait: bool = True) -> Outcome:
+def execute_run(
+    job: Job,
+    environment: Mapping[str, str] | None = None,
+    wait: bool = True,
+    server: ForkServer | None = None,
+) -> Outcome:
     """Without `wait`, raises filelock.Timeout if another runner is at work on this run."""
     folder = job.folder
     folder.mkdir(parents=True, exist_ok=True)
@@ -45,7 +53,9 @@ def execute_run(job: Job, environment: Mapping[str, str] | None = None, wait: bo
             half_written.unlink()
         own = {"WRLIB_NOTEBOOK": str(job.notebook), "WRLIB_RESULT_FILE": PENDING_FILE, **(environment or {})}
         parameters = job.parameters | {"out": str(folder)}
-        cause = execute_notebook(job.notebook, parameters, folder / NOTEBOOK_FILE, own, job.processes)
+        cause = execute_notebook(
+            job.notebook, parameters, folder / NOTEBOOK_FILE, own, job.processes, server=server
+        )
         if not cause and not (folder / PENDING_FILE).exists():
             cause = "the notebook ended without calling run.finish"
         if not cause:
@@ -65,23 +75,29 @@ def execute_notebook(
     environment: Mapping[str, str] | None = None,
     processes: int = 1,
     pdf: bool = False,
+    server: ForkServer | None = None,
 ) -> str:
     """The cause of the failure, or "" if the notebook ran to its end. With `pdf`, figures are kept as PDF too."""
     job = {"notebook": str(notebook), "output": str(output), "parameters": parameters, "pdf": pdf}
+    job |= {"owner": os.getpid(), "marker": _MARKER}
+    inline_plots = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+    environment = {**KEEP_FREED_MEMORY, **os.environ, **inline_plots, **(environment or {})}
+    status, printed = server.run(job, environment) if server else _in_new_process(job, environment, processes)
+    if status == 0:
+        return ""
+    causes = (json.loads(line[len(_MARKER) :]) for line in printed.splitlines() if line.startswith(_MARKER))
+    return next(causes, f"the process ended with status {status}: {printed.strip()[-500:]}")
+
+
+def _in_new_process(job: dict[str, Any], environment: Mapping[str, str], processes: int) -> tuple[int, str]:
     torchrun = ["-m", "torch.distributed.run", "--standalone", f"--nproc-per-node={processes}"]
-    command = [sys.executable, *(torchrun if processes > 1 else []), "-m", "wrlib.study.kernel"]
     ended = subprocess.run(
-        [*command, json.dumps(job | {"owner": os.getpid(), "marker": _MARKER})],
-        env={**os.environ, "MPLBACKEND": "module://matplotlib_inline.backend_inline", **(environment or {})},
+        [sys.executable, *(torchrun if processes > 1 else []), "-m", "wrlib.study.kernel", json.dumps(job)],
+        env=environment,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
         start_new_session=True,  # Ctrl-C is for the runner; this process ends when the runner has
     )
-    if ended.returncode == 0:
-        return ""
-    causes = (
-        json.loads(line[len(_MARKER) :]) for line in ended.stdout.splitlines() if line.startswith(_MARKER)
-    )
-    return next(causes, f"the process ended with status {ended.returncode}: {ended.stderr.strip()[-500:]}")
+    return ended.returncode, ended.stdout + ended.stderr

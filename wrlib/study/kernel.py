@@ -3,18 +3,22 @@
 This is a process of its own, so that torchrun can start one for each rank.
 """
 
+import importlib
 import json
 import os
 import sys
 import tempfile
 import threading
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import psutil
 from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
+from jupyter_client.provisioning import LocalProvisioner
 
 # A Unix socket's path may have 103 bytes on macOS, and 30 are needed below the temporary folder.
 LONGEST_TEMPORARY_FOLDER = 70
@@ -29,19 +33,39 @@ class OwnKernel(AsyncKernelManager):
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}"]
         return KernelSpec(argv=argv, language="python")
 
+    def fork_kernel(self, arguments: list[str]) -> None:
+        """Start the kernel as a copy of this process, with all that it has imported."""
+        from ipykernel.kernelapp import IPKernelApp
 
-def execute(job: dict[str, Any], scratch: Path) -> None:
-    def manager(**settings: Any) -> OwnKernel:
-        if os.name == "posix":  # parallel kernels would race for TCP ports
-            settings |= {"transport": "ipc", "ip": str(scratch / "socket")}
-        return OwnKernel(connection_file=str(scratch / "kernel.json"), **settings)
+        self.write_connection_file()
+        if not (child := os.fork()):
+            try:
+                settings = ["-f", self.connection_file, "--HistoryManager.hist_file=:memory:", *arguments]
+                IPKernelApp.launch_instance(settings)
+            finally:
+                os._exit(1)
+        # The manager asks only whether the process has ended. It is left for `kill_descendants` to reap.
+        ended = partial(os.waitid, os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        self.provisioner = LocalProvisioner()
+        self.provisioner.process = SimpleNamespace(poll=ended)  # type: ignore[assignment]
 
+
+def import_papermill() -> ModuleType:
     # If it finds this grammar, nbformat's validator spends seconds on compiling it, and never uses it.
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    import papermill
+    return importlib.import_module("papermill")
 
+
+def execute(job: dict[str, Any], scratch: Path, fork: bool = False) -> None:
+    # Parallel kernels would race for TCP ports.
+    sockets = {"transport": "ipc", "ip": str(scratch / "socket")} if os.name == "posix" else {}
+    manager = OwnKernel(connection_file=str(scratch / "kernel.json"), **sockets)
+    arguments = PDF_FIGURES if job.get("pdf") else []
+    if fork:
+        manager.fork_kernel(arguments)
+    threading.Thread(target=follow, args=(job["owner"],), daemon=True).start()
     first_rank = os.environ.get("RANK", "0") == "0"
-    papermill.execute_notebook(
+    import_papermill().execute_notebook(
         job["notebook"],
         job["output"] if first_rank else None,
         job["parameters"],
@@ -50,8 +74,8 @@ def execute(job: dict[str, Any], scratch: Path) -> None:
         progress_bar=False,
         request_save_on_cell_execute=False,
         start_timeout=600,
-        km=manager(),
-        extra_arguments=PDF_FIGURES if job.get("pdf") else [],
+        km=manager,
+        extra_arguments=arguments,
     )
 
 
@@ -71,19 +95,23 @@ def follow(owner: int) -> None:
     os._exit(1)
 
 
-def main() -> None:
-    job = json.loads(sys.argv[1])
-    threading.Thread(target=follow, args=(job["owner"],), daemon=True).start()
+def run(job: dict[str, Any], fork: bool = False) -> int:
+    """The exit status. A failure's cause is printed after the job's marker."""
     too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > LONGEST_TEMPORARY_FOLDER
     with tempfile.TemporaryDirectory(prefix="wrlib-", dir="/tmp" if too_long else None) as scratch:
         try:
-            execute(job, Path(scratch))
+            execute(job, Path(scratch), fork)
         except Exception as error:
             name, text = getattr(error, "ename", type(error).__name__), getattr(error, "evalue", error)
-            print(job["marker"] + json.dumps(f"{name}: {text}"), flush=True)
-            sys.exit(1)
+            print("\n" + job["marker"] + json.dumps(f"{name}: {text}"), flush=True)
+            return 1
         finally:
             kill_descendants()
+    return 0
+
+
+def main() -> None:
+    sys.exit(run(json.loads(sys.argv[1])))
 
 
 if __name__ == "__main__":

@@ -2,12 +2,14 @@
 
 import os
 import queue
+import sys
 import threading
 from collections.abc import Iterator, Sequence
 
 import filelock
 
 from wrlib.study.execute import Job, Outcome, execute_run
+from wrlib.study.forking import ForkServer
 
 
 def shares(workers: int, cores: int, gpus: Sequence[str], processes: int = 1) -> list[dict[str, str]]:
@@ -36,17 +38,21 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Outcom
         gpus = []  # dealing the GPUs out would renumber them
     if 0 < len(gpus) < processes:
         raise ValueError(f"--gpus-per-run is {processes}, but this machine has {len(gpus)}")
+    forks = sys.platform == "linux" and not count and processes == 1 and len(jobs) > workers
     waiting: queue.SimpleQueue[tuple[Job, bool]] = queue.SimpleQueue()
     ended: queue.SimpleQueue[tuple[Job, Outcome]] = queue.SimpleQueue()
     for job in jobs:
         waiting.put((job, False))
 
     def work(environment: dict[str, str]) -> None:
+        server = ForkServer() if forks else None
         while True:
             try:
                 job, wait = waiting.get_nowait()
-                ended.put((job, execute_run(job, environment, wait)))
+                ended.put((job, execute_run(job, environment, wait, server)))
             except queue.Empty:
+                if server:
+                    server.close()
                 return
             except filelock.Timeout:  # another runner has it: do the rest first, and then wait for it
                 waiting.put((job, True))

@@ -1,0 +1,82 @@
+"""Start runs as forks of a process that has imported PyTorch, which takes a quarter of a short run.
+
+Only Linux forks such a process safely, and only while it has used no GPU. `python -m wrlib.study.forking` is
+that process: it reads a request from each line, and answers with the run's exit status.
+"""
+
+import importlib
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from wrlib.io.startup import quick_imports
+
+# None of wrlib's, which read the environment as they are imported. PyTorch's optimisers import `_dynamo`.
+PRELOADED = ["torch", "torch._dynamo", "cv2", "seaborn", "sklearn.preprocessing", "ipykernel.kernelapp"]
+
+
+class ForkServer:
+    """Runs one job at a time. It starts with the environment of its first, and again after it has died."""
+
+    def __init__(self) -> None:
+        self._process: subprocess.Popen[str] | None = None
+
+    def run(self, job: dict[str, Any], environment: Mapping[str, str]) -> tuple[int, str]:
+        """The exit status of `python -m wrlib.study.kernel JOB`, and all that it printed."""
+        with tempfile.NamedTemporaryFile(prefix="wrlib-") as log:
+            if self._process is None or self._process.poll() is not None:
+                self._process = subprocess.Popen(
+                    [sys.executable, "-m", "wrlib.study.forking"],
+                    env=environment,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    text=True,
+                    start_new_session=True,
+                )
+            assert self._process.stdin and self._process.stdout
+            print(json.dumps([job, dict(environment), log.name]), file=self._process.stdin, flush=True)
+            answer = self._process.stdout.readline()
+            status = int(answer) if answer else self._process.wait()
+            return status, Path(log.name).read_text(encoding="utf-8", errors="replace")
+
+    def close(self) -> None:
+        if self._process:
+            with suppress(OSError):
+                self._process.communicate()
+
+
+def serve() -> None:
+    answers = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)  # whatever a library prints is no answer
+    with quick_imports():
+        import numpy as np
+
+        from wrlib.study import kernel
+
+        for name in PRELOADED:
+            importlib.import_module(name)
+        kernel.import_papermill()
+    for request in sys.stdin:
+        job, environment, log = json.loads(request)
+        if child := os.fork():
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), file=answers, flush=True)
+            continue
+        answers.close()
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
+        os.dup2(1, 2)
+        os.environ.update(environment)
+        np.random.seed()  # or all runs would draw the same unseeded numbers
+        os._exit(kernel.run(job, fork=True))
+    os._exit(0)  # tearing PyTorch down takes a second
+
+
+if __name__ == "__main__":
+    serve()
