@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable
 
 from wrlib.cli import evaluate_command, hand_commands, search_commands, study_commands
+from wrlib.io.startup import keep_freed_memory
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -28,6 +29,7 @@ def main(argv: list[str] | None = None) -> int:
     warnings.formatwarning = lambda message, *_, **__: f"wrlib: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be one that the terminal cannot spell
         sys.stdout.reconfigure(errors="backslashreplace")
+    keep_freed_memory()
     try:
         return arguments.call(arguments) or 0
     except (ValueError, OSError) as error:

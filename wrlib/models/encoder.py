@@ -47,37 +47,53 @@ class PatchEncoder(nn.Module):
         device = patches.device.type
         if torch.is_autocast_enabled(device):
             patches = patches.to(torch.get_autocast_dtype(device))
-        # Windows are 7 × 8, with a column of zero weights, because GPUs want rows in multiples of 8.
-        windows = F.pad(patches, (3, 3, 3, 3)).unfold(1, 7, 2).unfold(2, 8, 2).reshape(-1, 256, 56)
+        # On a CPU, a few patches at a time keep their windows and that map in the cache.
+        parts, moments = [], []
+        for part in patches.split(64) if device == "cpu" else [patches]:
+            parts.append(_windows(part))
+            if self.bn1.training:
+                moments.append(_moments(parts[-1], self.conv1.weight.dtype))
         kernel = F.pad(self.conv1.weight, (0, 1)).flatten(1)
         with torch.autocast(device, enabled=False):
-            mean, variance = self._stem_statistics(windows, kernel)
+            mean, variance = self._stem_statistics(moments, len(patches) * 256, kernel)
         scale = self.bn1.weight * (variance + self.bn1.eps).rsqrt()
         kernel = kernel * scale[:, None]
-        # On a CPU, a few patches at a time keep that map in the cache.
-        parts = windows.split(64) if device == "cpu" else [windows]
         maps = (F.linear(part, kernel).unflatten(1, (16, 16)).permute(0, 3, 1, 2) for part in parts)
         pooled = [F.max_pool2d(part, 3, 2, 1) for part in maps]
         shift = (self.bn1.bias - mean * scale).to(pooled[0].dtype)
         whole = torch.cat(pooled) if len(pooled) > 1 else pooled[0]
         return F.relu(whole + shift[:, None, None], inplace=True)
 
-    def _stem_statistics(self, windows: Tensor, kernel: Tensor) -> tuple[Tensor, Tensor]:
+    def _stem_statistics(self, moments: list[Tensor], count: int, kernel: Tensor) -> tuple[Tensor, Tensor]:
         """Mean and variance of conv1's output. It is linear, so they follow from its input's moments."""
         norm = self.bn1
         assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
         if not norm.training:
             return norm.running_mean, norm.running_var
-        count = len(windows) * 256
-        # Summed a patch at a time first: counts of up to 256 ink pixels are exact in bf16.
-        first = windows.sum(1).sum(0, dtype=kernel.dtype) / count
-        second = (windows.mT @ windows).sum(0, dtype=kernel.dtype) / count
+        second = torch.stack(moments).sum(0) / count
+        first = second[-1]
         mean = kernel @ first
         variance = ((kernel @ (second - first.outer(first))) * kernel).sum(1).clamp(min=0)
         with torch.no_grad():
             norm.running_mean.lerp_(mean, norm.momentum)
             norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
         return mean, variance
+
+
+def _windows(patches: Tensor) -> Tensor:
+    """(N, 256, 56): what each of conv1's outputs sees.
+
+    Windows are 7 × 8, because GPUs want rows in multiples of 8. The last column holds ones, and meets zero weights.
+    """
+    strips = F.pad(patches, (3, 3, 3, 3)).unfold(2, 8, 2).transpose(1, 2).contiguous()
+    strips[..., -1] = 1
+    return strips.flatten(2).unfold(2, 56, 16).transpose(1, 2).reshape(-1, 256, 56)
+
+
+def _moments(windows: Tensor, dtype: torch.dtype) -> Tensor:
+    """The sum of the windows' outer products. Its last row, which met a one, is the sum of the windows."""
+    # Summed a patch at a time first: counts of up to 256 ink pixels are exact in bf16.
+    return (windows.mT @ windows).sum(0, dtype=dtype)
 
 
 def _kept_taps(source: Tensor, target: Tensor) -> Tensor:

@@ -18,8 +18,6 @@ from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, SKIPPED
 
 PENDING_FILE = "result.pending.json"
 _MARKER = "wrlib-error: "
-# By default glibc hands freed tensors back to the system, and each training step faults their pages in again.
-KEEP_FREED_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(64 << 20), "MALLOC_TRIM_THRESHOLD_": str(512 << 20)}
 
 
 class Job(NamedTuple):
@@ -81,7 +79,7 @@ def execute_notebook(
     job = {"notebook": str(notebook), "output": str(output), "parameters": parameters, "pdf": pdf}
     job |= {"owner": os.getpid(), "marker": _MARKER}
     inline_plots = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
-    environment = {**KEEP_FREED_MEMORY, **os.environ, **inline_plots, **(environment or {})}
+    environment = {**os.environ, **inline_plots, **(environment or {})}
     status, printed = server.run(job, environment) if server else _in_new_process(job, environment, processes)
     if status == 0:
         return ""

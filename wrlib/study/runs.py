@@ -22,6 +22,7 @@ from wrlib.io.compute import choose_compute
 from wrlib.io.files import write_text
 from wrlib.io.model_files import MODEL_FILE, is_own_model
 from wrlib.io.plugins import name_of
+from wrlib.io.startup import keep_freed_memory
 from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
@@ -41,6 +42,7 @@ class Run:
 
     def __init__(self, name: str, namespace: dict[str, Any]) -> None:
         self._started = time.monotonic()
+        keep_freed_memory()
         self._notebook = notebook = read_notebook(find_notebook(os.environ.get("WRLIB_NOTEBOOK", name)))
         values = {key: notebook.checked(key, namespace[key]) for key in notebook.kinds if key in namespace}
         values = notebook.with_checked_settings(values)
