@@ -1,6 +1,7 @@
 import hashlib
 import json
 import os
+import shutil
 import threading
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
@@ -9,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from hypothesis import settings
+from playwright.sync_api import sync_playwright
 
 from wrlib.datasets.synthetic.handwriting import Style, random_text, render_page
 
@@ -46,6 +48,33 @@ def bank(private_cache):
     from wrlib.sampling.patches import PatchBank
 
     return PatchBank(load_writer_set("synthetic-tiny").train)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    named = os.environ.get("WRLIB_BROWSER")
+    found = [
+        path for name in ([named] if named else ["chromium", "google-chrome"]) if (path := shutil.which(name))
+    ]
+    if not found:
+        (pytest.fail if named else pytest.skip)("needs Chromium or Chrome: name it in WRLIB_BROWSER")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=found[0])
+
+
+@pytest.fixture
+def visit(browser):
+    """Open a file with no network. An error in its script fails the test."""
+    context, errors = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}), []
+    context.on("weberror", lambda error: errors.append(error.error))
+
+    def visit(path):
+        (page := context.new_page()).goto(path.as_uri())
+        return page
+
+    yield visit
+    context.close()
+    assert not errors
 
 
 class RangeHandler(SimpleHTTPRequestHandler):

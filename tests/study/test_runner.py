@@ -116,6 +116,15 @@ def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
     assert page.startswith("<!doctype html>") and "run.finish(&#34;synthetic&#34;)" in page
 
 
+def test_a_runs_row_opens_its_notebook_in_a_browser(undisturbed, visit):
+    page = visit(undisturbed.folder / "runs/study/report.html")
+    page.get_by_role("link", name="toy").click()
+    page.wait_for_url("**/toy-*.html")
+    page.locator("summary").last.click()
+    text = page.inner_text("body")
+    assert "class Task(torch.nn.Linear):" in text and "cell_type" not in text
+
+
 def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkeypatch):
     (too_long_for_a_socket := tmp_path / ("long" * 30)).mkdir()
     monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))

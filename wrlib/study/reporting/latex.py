@@ -1,4 +1,4 @@
-"""A table of text as a LaTeX float, for pdfLaTeX with the package booktabs."""
+"""A table of text as a LaTeX float, for pdfLaTeX with the packages booktabs and graphicx."""
 
 import pandas as pd
 
@@ -28,13 +28,14 @@ def latex_table(table: pd.DataFrame, caption: str) -> str:
         r"\begin{table*}",
         r"\centering\footnotesize",
         rf"\caption{{{_escaped(caption.strip())}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # shrunk only if too wide
         rf"\begin{{tabular}}{{{columns}}}",
         r"\toprule",
         line(list(table.columns)),
         r"\midrule",
         *map(line, table.to_numpy().tolist()),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table*}",
     ]
     return "\n".join(lines) + "\n"
