@@ -1,3 +1,5 @@
+import pickle
+
 import numpy as np
 import pytest
 import torch
@@ -51,3 +53,10 @@ def test_pages_are_embedded_nearly_as_in_floating_point():
     inks = [exact.read(page).ink for page in load_writer_set("synthetic-tiny").train[:3]]
     cosines = np.sum(exact.embed(inks) * quick.embed(inks), 1)
     assert cosines.min() > 0.99 and cosines.max() < 0.9999
+    assert np.array_equal(pickle.loads(pickle.dumps(quick)).embed(inks[:1]), quick.embed(inks[:1]))
+
+
+def test_it_can_be_turned_off_and_is_named(monkeypatch):
+    assert "int8" in str(choose_compute("cpu"))
+    monkeypatch.setenv("WRLIB_INT8", "0")
+    assert not choose_compute("cpu").int8 and "int8" not in str(choose_compute("cpu"))

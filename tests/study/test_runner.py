@@ -155,17 +155,21 @@ def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed
 
 
 def test_runs_that_share_a_worker_survive_its_kernel_and_end_with_the_runner(tmp_path, undisturbed):
-    lab = Lab(tmp_path, "{a: {notebook: toy, seed: [1, 2, 0]}}")
+    lab = Lab(tmp_path, "{a: {notebook: toy, seed: [1, 2, 3, 0]}}")
+    (tmp_path / "profile.py").touch()  # a user's file with the name of a module that PyTorch imports
     runner = lab.start(wait_at=5)
     wait_for(lambda: "1 5" in lab.steps())
     psutil.Process(runner.pid).children(recursive=True)[-1].kill()
     wait_for(lambda: "2 5" in lab.steps())
+    *_, parent, kernel = psutil.Process(runner.pid).children(recursive=True)
+    parent.kill()
+    wait_for(lambda: is_gone(kernel) and "3 5" in lab.steps())
     children = psutil.Process(runner.pid).children(recursive=True)
     runner.kill()
     assert "Kernel died" in runner.communicate(timeout=120)[1]
     wait_for(lambda: all(map(is_gone, children)))
     assert lab.run() == 0, lab.errors
-    assert len(set(lab.scores())) == 3 and lab.scores()[-1] == undisturbed.scores()[0]
+    assert len(set(lab.scores())) == 4 and lab.scores()[-1] == undisturbed.scores()[0]
 
 
 def test_a_write_that_fails_half_way_loses_nothing(tmp_path, undisturbed):

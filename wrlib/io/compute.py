@@ -26,14 +26,14 @@ class Compute:
             name = "Apple GPU"
         else:
             name = f"{_processor_name()}, {torch.get_num_threads()} thread(s)"
-        return f"{name}, {'bf16' if self.bf16 else 'fp32'}"
+        return f"{name}, {'bf16' if self.bf16 else 'fp32'}{', int8 allowed' * self.int8}"
 
 
 def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
     """`device` is auto, cpu, cuda, cuda:N or mps (Apple's GPU); `precision` is auto, bf16 or fp32.
 
     `auto` takes a GPU if there is one, and bf16 where the hardware has it: emulated, it is slower than fp32.
-    On an x86 processor it also allows int8.
+    On an x86 processor it also allows int8, unless $WRLIB_INT8 is 0.
     A GPU that fails a small trial computation gives way to the CPU, with a warning.
     """
     if precision not in ("auto", "bf16", "fp32"):
@@ -58,9 +58,13 @@ def as_float64(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double()
 
 
-def find_device(name: str) -> torch.device:
+def check_device_name(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
         raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+
+
+def find_device(name: str) -> torch.device:
+    check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     if name == "cpu":
@@ -85,7 +89,8 @@ def _at_precision(device: torch.device, precision: str) -> Compute:
         native = device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
     if precision != "auto":
         return Compute(device, precision == "bf16")
-    return Compute(device, native, device.type == "cpu" and _has_int8_kernels())
+    int8 = device.type == "cpu" and os.environ.get("WRLIB_INT8") != "0" and _has_int8_kernels()
+    return Compute(device, native, int8)
 
 
 def _has_int8_kernels() -> bool:

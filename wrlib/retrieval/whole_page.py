@@ -41,6 +41,10 @@ class WholePageRetriever(DenseRetriever):
     _recent_parts: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
     _lock = threading.Lock()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """oneDNN's packed weights cannot be copied or pickled, and are made again."""
+        return {name: value for name, value in vars(self).items() if name != "_tile_network"}
+
     @property
     def preparation(self) -> str:
         return "finder"

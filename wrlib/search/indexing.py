@@ -9,7 +9,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.compute import Compute, check_device_name, choose_compute
 from wrlib.io.model_files import MODEL_FILE
 from wrlib.io.outputs import check_writable
 from wrlib.pages.collections import broken_links, list_files
@@ -64,6 +64,7 @@ def update_index(
     `model`, by default the shipped one. Dropping or replacing many of its pages takes `prune`.
     With the settings `slurm`, cluster jobs encode the pages, and `device` is theirs.
     """
+    check_device_name(str(device))
     files, compute = list_files(Path(folder)), choose_compute(device if slurm is None else "cpu")
     jobs = None if slurm is None else (device, slurm)
     folder, index = Path(folder).resolve(), Path(index)

@@ -18,7 +18,7 @@ from typing import Any
 from wrlib.io.startup import quick_imports
 
 # None of wrlib's, which read the environment as they are imported. PyTorch's optimisers import `_dynamo`.
-PRELOADED = ["torch", "torch._dynamo", "cv2", "seaborn", "sklearn.preprocessing", "ipykernel.kernelapp"]
+PRELOADED = ["torch._dynamo", "cv2", "seaborn", "sklearn.preprocessing", "ipykernel.kernelapp"]
 
 
 class ForkServer:
@@ -53,10 +53,13 @@ class ForkServer:
 
 
 def serve() -> None:
+    if not sys.flags.safe_path:
+        del sys.path[0]  # as in a new kernel, a user's files must not hide the standard library
     answers = os.fdopen(os.dup(1), "w")
     os.dup2(2, 1)  # whatever a library prints is no answer
     with quick_imports():
         import numpy as np
+        import torch
 
         from wrlib.study import kernel
 
@@ -74,6 +77,7 @@ def serve() -> None:
         os.dup2(1, 2)
         os.environ.update(environment)
         np.random.seed()  # or all runs would draw the same unseeded numbers
+        torch.seed()
         os._exit(kernel.run(job, fork=True))
     os._exit(0)  # tearing PyTorch down takes a second
 

@@ -41,7 +41,7 @@ class OwnKernel(AsyncKernelManager):
         if not (child := os.fork()):
             try:
                 settings = ["-f", self.connection_file, "--HistoryManager.hist_file=:memory:", *arguments]
-                IPKernelApp.launch_instance(settings)
+                IPKernelApp.launch_instance(settings, parent_handle=os.getppid())
             finally:
                 os._exit(1)
         # The manager asks only whether the process has ended. It is left for `kill_descendants` to reap.
@@ -63,7 +63,8 @@ def execute(job: dict[str, Any], scratch: Path, fork: bool = False) -> None:
     arguments = PDF_FIGURES if job.get("pdf") else []
     if fork:
         manager.fork_kernel(arguments)
-    threading.Thread(target=follow, args=(job["owner"],), daemon=True).start()
+    for owner in [job["owner"], os.getppid()] if fork else [job["owner"]]:
+        threading.Thread(target=follow, args=(owner,), daemon=True).start()
     first_rank = os.environ.get("RANK", "0") == "0"
     import_papermill().execute_notebook(
         job["notebook"],
@@ -86,7 +87,7 @@ def kill_descendants() -> None:
 
 
 def follow(owner: int) -> None:
-    """End when the runner does, even if it was killed outright."""
+    """End when that process does, even if it was killed outright."""
     with suppress(psutil.Error):
         process = psutil.Process(owner)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

@@ -91,6 +91,14 @@ def test_codes_follow_their_pages_and_are_made_once(folder):
         opened.pages[1]
 
 
+def test_an_open_index_notices_another_model(folder):
+    opened = open_index(folder / "index")
+    with sqlite3.connect(folder / "index" / store.DATABASE) as database:
+        database.execute("UPDATE about SET model = 'another'")
+    with pytest.raises(ValueError, match="has changed its model since it was opened"):
+        opened.nearest(np.ones(4656, np.float32), 1)
+
+
 def test_an_index_that_shrinks_is_exact_again(built, folder, monkeypatch):
     monkeypatch.setattr(codes, "LEAST_PAGES", 33)
     update(folder)
@@ -140,6 +148,7 @@ def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeyp
     assert not list((shared / shards.SHARDS).iterdir())
     assert wrlib("index", scans, "--out", shared, "--slurm", "partiton=gpu") == 2
     assert "partition" in capsys.readouterr().err
+    assert wrlib("index", scans, "--out", shared, "--slurm", "cluster=local", "--device", "gpu") == 2
 
 
 def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index, on_read):
@@ -147,6 +156,7 @@ def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index, on_read)
     shutil.copytree(index, resumed / shards.SHARDS / "one")
     (resumed / shards.SHARDS / "two").mkdir()
     (resumed / shards.SHARDS / "two" / store.DATABASE).write_text("damaged")
+    (resumed / shards.SHARDS / ".DS_Store").touch()
     Image.open(scans / "w0/0.png").rotate(1).save(scans / "w0/0.png")
     on_read((read := []).append)
     assert update_index(scans, resumed).pages == 6 and [page.name for page in read] == ["w0/0.png"]

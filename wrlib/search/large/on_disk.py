@@ -31,8 +31,21 @@ SHORTLIST, PER_MATCH = 1000, 10  # pages at least, and for each match that is as
 class StoredRows(Sequence):
     """Some columns of each page, read when they are asked for, and passed to `make`."""
 
-    def __init__(self, index: Path, places: list[tuple[bytes, int]], columns: str, make: Callable) -> None:
-        self.path, self.places, self.columns, self.make = index, places, columns, make
+    def __init__(
+        self,
+        index: Path,
+        encoding: store.Encoding,
+        places: list[tuple[bytes, int]],
+        columns: str,
+        make: Callable,
+    ) -> None:
+        self.path, self.encoding, self.places, self.columns, self.make = (
+            index,
+            encoding,
+            places,
+            columns,
+            make,
+        )
 
     def __len__(self) -> int:
         return len(self.places)
@@ -47,6 +60,8 @@ class StoredRows(Sequence):
         select = f"SELECT {self.columns} FROM pages WHERE file = ? AND frame = ? AND ink"
         with store.open_database(self.path) as database:
             database.execute("BEGIN")  # one lock for all rows
+            if store.read_about(database).encoding != self.encoding:
+                raise ValueError(f"{self.path} has changed its model since it was opened: open it again")
             found = [database.execute(select, self.places[row]).fetchone() for row in rows]
         if None in found:
             raise ValueError(f"{self.path} has lost pages since it was opened: open it again")
@@ -61,10 +76,10 @@ class LargeIndex(Index):
     def __init__(
         self, index: Path, database: sqlite3.Connection, retriever: DenseRetriever, coding: Whitening
     ) -> None:
-        _, folder, labels = store.read_about(database)
+        encoding, folder, labels = store.read_about(database)
         self._coding, self._adaptation = coding, read_adaptation(database)
         self._places, self._codes = _read_codes(database, index, len(coding.mean))
-        stored = partial(StoredRows, index.absolute(), self._places)
+        stored = partial(StoredRows, index.absolute(), encoding, self._places)
         self._embeddings = stored("embedding", lambda blob: np.frombuffer(blob, "<f2"))
         vars(self).update(  # the fields of `Index` are frozen
             folder=folder,

@@ -1,14 +1,14 @@
 """Share the encoding out between cluster jobs. Each fills a database of its own, which the index then takes in."""
 
-import hashlib
 import shutil
 import sqlite3
 import warnings
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 from tqdm import tqdm
 
@@ -25,11 +25,12 @@ class Shard:
     index: Path
     files: list[str]
     device: str
+    # A job that is queued again finds its work by this, and one left over from an earlier command shares none.
+    name: str = field(default_factory=lambda: uuid4().hex)
 
     @property
     def folder(self) -> Path:
-        """Named by its files, so that a job that is queued again finds its work."""
-        return self.index / SHARDS / hashlib.sha256(ascii(self.files).encode()).hexdigest()[:16]
+        return self.index / SHARDS / self.name
 
 
 class EncodeShard:
@@ -78,7 +79,7 @@ def encode_on_slurm(
 
 def take_in_shards(database: sqlite3.Connection, index: Path) -> None:
     """Keep what the jobs of an interrupted command have done. It is then checked like the rest of the index."""
-    for folder in sorted((index / SHARDS).glob("*")):
+    for folder in sorted(filter(Path.is_dir, (index / SHARDS).glob("*"))):
         _take_in(database, folder)
 
 
