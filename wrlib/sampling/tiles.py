@@ -49,9 +49,8 @@ def _written_tiles(ink: np.ndarray, shift: tuple[int, int], most: int) -> np.nda
     rows, columns = padded.shape[0] // TILE[0], padded.shape[1] // TILE[1]
     tiles = padded.reshape(rows, TILE[0], columns, TILE[1]).swapaxes(1, 2)
     # Counted in squares of 16 pixels that have any ink, so that a blot or a picture does not outweigh the writing.
-    words = np.bitwise_or.reduce(
-        padded.view(np.uint64).reshape(-1, 16, padded.shape[1] // 8), 1
-    )  # 8 pixels each
+    # A word of 64 bits holds 8 pixels.
+    words = np.bitwise_or.reduce(padded.view(np.uint64).reshape(-1, 16, padded.shape[1] // 8), 1)
     squares = (words[:, ::2] | words[:, 1::2]) > 0
     amounts = squares.reshape(rows, TILE[0] // 16, columns, -1).sum((1, 3))
     if np.count_nonzero(amounts) <= most:

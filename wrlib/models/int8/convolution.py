@@ -50,7 +50,7 @@ def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
     """The weights as int8, and the step of each output channel.
 
     Each weight's rounding error is carried to the next. Neighbouring pixels are alike, so the errors then
-    cancel, and a page's embedding moves a third as far as with plain rounding.
+    cancel, and a page's embedding moves less than with plain rounding.
     """
     steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / 126
     sums = (weight.flatten(1).double() / steps[:, None]).cumsum(1).round()

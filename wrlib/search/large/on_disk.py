@@ -39,13 +39,8 @@ class StoredRows(Sequence):
         columns: str,
         make: Callable,
     ) -> None:
-        self.path, self.encoding, self.places, self.columns, self.make = (
-            index,
-            encoding,
-            places,
-            columns,
-            make,
-        )
+        self.path, self.encoding, self.places = index, encoding, places
+        self.columns, self.make = columns, make
 
     def __len__(self) -> int:
         return len(self.places)
