@@ -102,6 +102,14 @@ def test_a_vision_transformer_takes_any_side_with_weights_of_another(network, si
         assert model(pictures.permute(0, 2, 3, 1)).shape == (2, 3)
 
 
+def test_inception_takes_timms_weights_which_lack_the_second_head(tmp_path):
+    stock = timm.create_model("inception_v3")
+    assert not any("AuxLogits" in name for name in stock.state_dict())
+    torch.save(stock.state_dict(), tmp_path / "w.pth")
+    model = Classifier("inception_v3", 3).start_from(str(tmp_path / "w.pth"), *PLAIN)
+    assert torch.equal(model.body.Mixed_7c.branch_pool.conv.weight, stock.Mixed_7c.branch_pool.conv.weight)
+
+
 def test_imagenet_means_torchvisions_weights_for_the_papers_networks():
     for network in ("vgg19_bn", "inception_v3", "resnet152", "densenet121"):
         assert imagenet_hub_name(network) == f"timm/{network}.tv_in1k"
