@@ -26,7 +26,7 @@ def planted(grid, level, rng, noise, converged=1, notebook="aggregator_loss", **
     return Result("", notebook, [grid], PLAIN | parameters, scores, details)
 
 
-def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0):
+def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0, floor=0.0):
     """With a `sign` of 1 every effect is as the paper says, and with -1 it is the opposite."""
     rng, runs = np.random.default_rng(draw), []
     by_loss = {"vicreg": 0.1, "infonce": 0.05, "mixed_infonce": 0.02, "cross_entropy": 0, "triplet": -0.1}
@@ -37,6 +37,7 @@ def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0):
         )
 
     for aggregator, effect in {"mean": 0.1, "transformer": 0, "netvlad": -0.1}.items():
+        runs.append(planted("untrained", floor, rng, 0, notebook="untrained", aggregator=aggregator))
         for loss in LOSSES:
             add("main", effect + by_loss[loss], aggregator=aggregator, loss=loss)
     add("netrvlad", 0.3, notebook="netrvlad")
@@ -62,6 +63,14 @@ def test_planted_effects_hold_and_their_opposites_contradict():
     assert aggregator_verdicts(-1) == [CONTRADICTED] * 8 + [NOT_RUN, UNTESTABLE]
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_networks_that_are_worse_than_untrained_ones_decide_nothing(sign):
+    verdicts = aggregator_verdicts(sign, floor=0.9)
+    assert verdicts[1:7] == [UNDECIDED] * 6
+    # NetVLAD averages 0.41 and the Transformer 0.51, so only the side that is behind is under this floor.
+    assert aggregator_verdicts(1, floor=0.45)[1] == UNDECIDED
+
+
 def test_noise_rarely_decides_not_even_that_something_does_not_help():
     verdicts = [verdict for draw in range(20) for verdict in aggregator_verdicts(0, 0.5, draw=draw)[1:5]]
     assert verdicts.count(UNDECIDED) >= 0.9 * len(verdicts)
@@ -85,6 +94,15 @@ def test_netrvlad_decides_only_when_it_has_converged_and_is_at_its_strength(conv
         runs.append(planted("main", 0.8, rng, 0.01, loss="vicreg", seed=seed))
         runs.append(planted("netrvlad", 0.5, rng, 0.01, converged, "netrvlad", seed=seed))
     assert simple_pipelines_win(Study(Path(), {}, runs, {}), Measure()).verdict == verdict
+
+
+@pytest.mark.parametrize(("converged", "verdict"), [(1, HOLDS), (0, UNDECIDED)])
+def test_netrvlad_beats_only_an_aggregator_that_has_converged(converged, verdict):
+    rng, runs = np.random.default_rng(0), []
+    for seed in range(3):
+        runs.append(planted("main", 0.5, rng, 0.01, converged, loss="vicreg", seed=seed))
+        runs.append(planted("netrvlad", 0.8, rng, 0.01, notebook="netrvlad", seed=seed))
+    assert simple_pipelines_win(Study(Path(), {}, runs, {}), Measure()).parts[-1].verdict == verdict
 
 
 def test_an_alpha_near_zero_says_nothing_while_the_network_improves():

@@ -3,13 +3,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from wrlib.study.analysis.convergence import IMPROVING, UNKNOWN
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED
 from wrlib.study.papers.studer.claims import pretraining_claims
 from wrlib.study.papers.studer.published import DEEP
 from wrlib.study.results import Result, Study
 
 
-def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1):
+def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1, floor=0.1):
     rng, runs = np.random.default_rng(0), []
 
     def add(notebook, data, network, gain, share=1.0):
@@ -17,7 +18,7 @@ def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1):
             for weights, level in (("scratch", 0.5), ("imagenet", 0.5 + sign * gain)):
                 given = {"data": data, "network": network, "weights": weights, "seed": seed, "stretch": 1}
                 scores = dict.fromkeys(["accuracy", "mean_iu"], level + rng.normal(0, 0.005))
-                scores["converged"] = converged
+                scores |= {"converged": converged, "majority_accuracy": floor}
                 runs.append(Result("", notebook, [], given | {"labelled_share": share}, scores, {}))
 
     for network, gain in zip(networks, (0.1, 0.1, 0.2, 0.05), strict=False):
@@ -33,7 +34,7 @@ def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1):
 @pytest.mark.parametrize(("sign", "verdict"), [(1, HOLDS), (-1, CONTRADICTED)])
 def test_planted_gains_from_pretraining(sign, verdict):
     verdicts = pretraining_verdicts(sign)
-    assert [verdicts[claim] for claim in (1, 2, 5, 7, 8, 9, 11, 12)] == [verdict] * 8
+    assert [verdicts[claim] for claim in (0, 1, 2, 5, 7, 8, 9, 11, 12)] == [verdict] * 9
     assert verdicts[4] == (HOLDS if sign > 0 else UNDECIDED)  # two cases of one sign rule out no third
 
 
@@ -41,8 +42,8 @@ def test_runs_that_hit_their_cap_decide_nothing():
     assert set(pretraining_verdicts(1, converged=0)) == {UNDECIDED, NOT_RUN}
 
 
-@pytest.mark.parametrize(("longer", "verdict"), [(0.505, HOLDS), (0.55, UNDECIDED), (None, UNDECIDED)])
-def test_a_lead_at_a_fixed_budget_counts_only_if_longer_training_gains_nothing(longer, verdict):
+@pytest.mark.parametrize(("longer", "state"), [(0.505, UNKNOWN), (0.55, IMPROVING), (None, UNKNOWN)])
+def test_a_longer_run_cannot_show_that_a_fixed_budget_was_enough(longer, state):
     def run(weights, level, seed, stretch=1):
         given = {
             "data": "kmnist",
@@ -56,7 +57,13 @@ def test_a_lead_at_a_fixed_budget_counts_only_if_longer_training_gains_nothing(l
 
     runs = [run(*arm, seed) for arm in (("scratch", 0.5), ("imagenet", 0.7)) for seed in range(3)]
     runs += [run("scratch", longer, 0, stretch=4)] if longer else []
-    assert pretraining_claims(Study(Path(), {}, runs, {}))[0].verdict == verdict
+    claim = pretraining_claims(Study(Path(), {}, runs, {}))[0]
+    assert claim.verdict == UNDECIDED and claim.measured.endswith(state)
+
+
+def test_a_lead_over_a_constant_guess_decides_nothing():
+    verdicts = pretraining_verdicts(1, ["resnet18"], floor=0.5)
+    assert verdicts[:3] == [UNDECIDED] * 3
 
 
 def test_other_networks_cannot_answer_for_the_papers_and_one_seed_decides_nothing():

@@ -7,7 +7,7 @@ import numpy as np
 from wrlib.metrics.contrasts import Difference, Term, seed_noise, weighted_sum
 from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.analysis.differences import compare
-from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, matched_pairs, matched_runs
+from wrlib.study.analysis.matched_runs import Measure, Pair, matched_pairs, matched_runs
 from wrlib.study.analysis.verdicts import (
     CONTRADICTED,
     HOLDS,
@@ -18,6 +18,7 @@ from wrlib.study.analysis.verdicts import (
     better,
     no_better,
 )
+from wrlib.study.papers.mattick.floors import first_does_not_lead, first_gains_more, first_leads
 from wrlib.study.results import Result, Study
 
 # An α that ends under the first has stayed near zero; one that ends above the second has left it.
@@ -36,7 +37,7 @@ def three_layers_are_better(study: Study, measure: Measure) -> Claim:
     for layers in (1, 2):
         pairs = [(plain, changed) for changed, plain in ablated(study, "layers", layers=layers)]
         what = f"3 layers − {layers}, {losses_of(pairs)}"
-        parts.append(better(f"3 layers beat {layers}", what, gain(pairs, measure)))
+        parts.append(first_leads(f"3 layers beat {layers}", what, pairs, study, measure))
     return all_of("One or two layers are worse than three.", parts)
 
 
@@ -45,17 +46,19 @@ def morphology_does_not_help(study: Study, measure: Measure) -> Claim:
     for factor in ("erosion", "dilation"):
         pairs = ablated(study, factor)
         what = f"{factor} − none, {losses_of(pairs)}"
-        parts.append(no_better(f"{factor} does not help", what, gain(pairs, measure)))
+        parts.append(first_does_not_lead(f"{factor} does not help", what, pairs, study, measure))
     pairs = matched_runs(study.select(grid="dilation"), study.select(grid="erosion"), "erosion", "dilation")
     parts.append(
-        better("erosion harms more", f"dilation − erosion, {losses_of(pairs)}", gain(pairs, measure))
+        first_leads("erosion harms more", f"dilation − erosion, {losses_of(pairs)}", pairs, study, measure)
     )
     for loss in ("infonce", "triplet"):
         matched = matched_pairs(
             ablated(study, "erosion", loss=loss), ablated(study, "erosion", loss="vicreg"), "loss"
         )
         what = f"harm of erosion to vicreg − to {loss}"
-        parts.append(better(f"erosion harms vicreg more than {loss}", what, extra_gain(matched, measure)))
+        parts.append(
+            first_gains_more(f"erosion harms vicreg more than {loss}", what, matched, study, measure)
+        )
     return all_of(
         "Neither erosion nor dilation helps; erosion harms most, and most of all with VICReg.", parts
     )
@@ -73,7 +76,7 @@ def triplet_is_stable(study: Study, measure: Measure) -> list[Claim]:
     for loss in ("infonce", "vicreg"):
         matched = matched_pairs(changes("triplet"), changes(loss), "loss")
         what = f"mean harm of an ablation to {loss} − to triplet"
-        parts.append(better(f"triplet is more stable than {loss}", what, extra_gain(matched, measure)))
+        parts.append(first_gains_more(f"triplet is more stable than {loss}", what, matched, study, measure))
     return parts
 
 
@@ -135,9 +138,10 @@ def enough_patches(study: Study, score: str) -> Claim:
         return Claim(says, f"needs {2 * PAPER_PATCHES:,} patches a page: {why}", UNTESTABLE)
     paper = f"single{PAPER_PATCHES}_"
     more, ensemble = step(f"single{counts[-1]}_", paper), step(f"ensemble{PAPER_PATCHES}_", paper)
+    network = "for a {aggregator} trained on views of {patches} patches".format(**runs[0].parameters)
     parts = [
-        no_better("more patches add little", f"{counts[-1]:,} patches − 2,000, on pages", more),
-        no_better("an ensemble adds little", "ensemble − one subset of 2,000, on pages", ensemble),
+        no_better("more patches add little", f"{counts[-1]:,} patches − 2,000, {network}", more),
+        no_better("an ensemble adds little", f"ensemble − one subset of 2,000, {network}", ensemble),
     ]
     return all_of(says, parts)
 

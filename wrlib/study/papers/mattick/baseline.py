@@ -1,4 +1,4 @@
-"""Whether a study's two-stage NetRVLAD is a fair rival of the learned aggregators."""
+"""Whether a study's two-stage NetRVLAD and its learned aggregators are fair rivals."""
 
 from statistics import fmean
 
@@ -14,12 +14,18 @@ def two_stage_runs(study: Study) -> list[Result]:
 
 
 def doubt_about(runs: list[Result], study: Study) -> str:
-    """Why these runs of NetRVLAD can decide nothing, or "" if they can."""
+    """Why a lead over these runs of NetRVLAD can decide nothing, or "" if they can."""
     doubts = [f"NetRVLAD {state}"] if (state := progress(runs)) != SETTLED else []
     if sift := study.select(notebook="sift_vlad", pooling="gmp", exemplar_svm=False):
         gap = fmean(run.scores["top1"] for run in sift) - fmean(run.scores["top1"] for run in runs)
         if gap > FAR_UNDER:
             doubts.append(
-                f"NetRVLAD is {100 * gap:.1f} points of Top-1 under RootSIFT-VLAD, far from its published strength"
+                f"NetRVLAD is {100 * gap:.1f} points of Top-1 under RootSIFT-VLAD, its equal on Historical-WI"
             )
     return ", and ".join(doubts)
+
+
+def doubt_about_rival(runs: list[Result]) -> str:
+    """NetRVLAD trains to convergence, so an aggregator that fails to beat it must have done so too."""
+    state = progress(runs)
+    return "" if state == SETTLED else f"{runs[0].parameters['aggregator']} {state} at the end of its budget"

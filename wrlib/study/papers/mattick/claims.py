@@ -1,10 +1,11 @@
 """The ten claims of Mattick et al., each judged from a study's runs. The first four need only its main grid."""
 
 from wrlib.study.analysis.differences import compare
-from wrlib.study.analysis.matched_runs import Measure, gain, matched_runs
-from wrlib.study.analysis.verdicts import Claim, all_of, better, no_better
+from wrlib.study.analysis.matched_runs import Measure, matched_runs
+from wrlib.study.analysis.verdicts import MARGIN, Claim, all_of, no_better
 from wrlib.study.papers.mattick import ablations
-from wrlib.study.papers.mattick.baseline import doubt_about, two_stage_runs
+from wrlib.study.papers.mattick.baseline import doubt_about, doubt_about_rival, two_stage_runs
+from wrlib.study.papers.mattick.floors import first_does_not_lead, first_leads
 from wrlib.study.results import Result, Study, best_by_validation
 
 LEARNED = ["netvlad", "transformer"]
@@ -39,7 +40,9 @@ def simple_pipelines_win(study: Study, measure: Measure) -> Claim:
     for aggregator in LEARNED:
         pairs = matched_runs(study.select(grid="main", aggregator=aggregator), mean, "aggregator")
         what = f"{aggregator} − mean pooling, {ablations.losses_of(pairs)}"
-        parts.append(no_better(f"{aggregator} does not beat mean pooling", what, gain(pairs, measure)))
+        parts.append(
+            first_does_not_lead(f"{aggregator} does not beat mean pooling", what, pairs, study, measure)
+        )
     for aggregator in LEARNED:
         says, runs = (
             f"{aggregator} does not beat two-stage NetRVLAD",
@@ -48,7 +51,8 @@ def simple_pipelines_win(study: Study, measure: Measure) -> Claim:
         if runs and two_stage:
             what = f"{aggregator} with {runs[0].parameters['loss']} − two-stage NetRVLAD"
             difference = compare(runs, two_stage, measure.score, measure.prefix)
-            parts.append(no_better(says, what, difference, doubt=doubt_about(two_stage, study)))
+            doubt = doubt_about(two_stage, study) if difference.mean > MARGIN else doubt_about_rival(runs)
+            parts.append(no_better(says, what, difference, doubt=doubt))
         else:
             parts.append(Claim(says))
     return all_of("No learned aggregator beats mean pooling, or the two-stage NetRVLAD.", parts)
@@ -58,15 +62,17 @@ def transformer_beats_netvlad(study: Study, measure: Measure) -> Claim:
     transformer, netvlad = (study.select(grid="main", aggregator=name) for name in ("transformer", "netvlad"))
     pairs = matched_runs(transformer, netvlad, "aggregator")
     what = f"transformer − netvlad, {ablations.losses_of(pairs)}"
-    return better("The Transformer beats NetVLAD.", what, gain(pairs, measure))
+    return first_leads("The Transformer beats NetVLAD.", what, pairs, study, measure)
 
 
 def vicreg_is_best(study: Study, measure: Measure) -> Claim:
     parts = [
-        better(
+        first_leads(
             f"With {aggregator}, vicreg beats {loss}",
             f"vicreg − {loss}, with {aggregator}",
-            gain(_loss_pairs(study, [aggregator], "vicreg", loss), measure),
+            _loss_pairs(study, [aggregator], "vicreg", loss),
+            study,
+            measure,
         )
         for aggregator in LEARNED
         for loss in LOSSES
@@ -77,10 +83,12 @@ def vicreg_is_best(study: Study, measure: Measure) -> Claim:
 
 def mixing_does_not_help(study: Study, measure: Measure) -> Claim:
     parts = [
-        no_better(
+        first_does_not_lead(
             f"With {aggregator}, mixing does not help",
             f"mixed_infonce − infonce, with {aggregator}",
-            gain(_loss_pairs(study, [aggregator], "mixed_infonce", "infonce"), measure),
+            _loss_pairs(study, [aggregator], "mixed_infonce", "infonce"),
+            study,
+            measure,
         )
         for aggregator in LEARNED
     ]
@@ -89,10 +97,12 @@ def mixing_does_not_help(study: Study, measure: Measure) -> Claim:
 
 def triplet_is_worst(study: Study, measure: Measure) -> list[Claim]:
     return [
-        better(
+        first_leads(
             f"triplet is worse than {loss}",
             f"{loss} − triplet, mean of the learned aggregators",
-            gain(_loss_pairs(study, LEARNED, loss, "triplet"), measure),
+            _loss_pairs(study, LEARNED, loss, "triplet"),
+            study,
+            measure,
         )
         for loss in LOSSES
         if loss != "triplet"

@@ -7,11 +7,12 @@ from functools import cached_property
 from statistics import fmean
 
 from wrlib.metrics.contrasts import Difference
-from wrlib.study.analysis.convergence import progress
+from wrlib.study.analysis.convergence import SMALL_GAIN, progress
 from wrlib.study.analysis.differences import compare
 from wrlib.study.results import Result, Study
 
 SCORES = {"classification": "accuracy", "segmentation": "mean_iu", "crop_retrieval": "map"}
+FLOORS = {"classification": "majority_accuracy", "segmentation": "floor_mean_iu"}  # of a constant guess
 TRIPLET_MARGIN = 2.0  # the default of `crop_retrieval`
 TASKS = {
     "kmnist": "characters",
@@ -60,6 +61,12 @@ class Arms:
     def progress(self, arm: str) -> str:
         """Whether `scratch` or `pretrained` had stopped improving."""
         return progress(getattr(self, arm), self.long if arm == "scratch" else ())
+
+    def learned_nothing(self, arm: str) -> bool:
+        """Whether `scratch` or `pretrained` is within a point of always giving one answer."""
+        runs = getattr(self, arm)
+        floor = runs[0].scores.get(FLOORS.get(self.notebook))
+        return floor is not None and mean(runs) < floor + SMALL_GAIN
 
 
 def all_arms(study: Study) -> list[Arms]:

@@ -4,13 +4,13 @@ The paper trains to convergence, and short training favours pre-trained weights.
 have stopped improving.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 
 from wrlib.study.analysis.convergence import IMPROVING, SETTLED
 from wrlib.study.analysis.differences import Side, contrast
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, UNDECIDED, Claim, all_of, better, corrected
 from wrlib.study.papers.studer.arms import Arms, all_arms, difference, mean
-from wrlib.study.papers.studer.published import DEEP
+from wrlib.study.papers.studer.published import DEEP, LOSERS
 from wrlib.study.results import Study
 
 SMALL = ("cnn3", "cnn5")
@@ -31,19 +31,22 @@ def pretraining_claims(study: Study) -> list[Claim]:
             full,
             "characters",
             "On KMNIST, VGG, Inception and ResNet gain significantly; DenseNet loses.",
-            DEEP[3],
+            LOSERS["characters"],
         ),
         gains_by_network(full, "script", "On scripts, each of the four deep networks gains."),
         gains_by_network(full, "date", "On dates, each of the four deep networks gains."),
-        gains_by_network(full, "writers", "On writers, all but ResNet152 gain.", "resnet152"),
+        gains_by_network(full, "writers", "On writers, all but ResNet152 gain.", LOSERS["writers"]),
         resnet_gains_most(full),
         resnet_is_best(full),
     ]
 
 
 def gains_in_general(full: list[Arms], task: str) -> Claim:
-    says = f"Pre-training helps with {task if task.endswith('s') else task + 's'}."
-    return all_of(says, [_gains(arms) for arms in _longest_trained(full) if arms.task == task and arms.gain])
+    """The network that loses in the paper cannot count against it."""
+    says = f"Pre-training helps with {task if task.endswith('s') else task + 's'}"
+    says += f" (all but {LOSERS[task]})." if task in LOSERS else "."
+    tried = [arms for arms in _longest_trained(full) if arms.task == task and arms.gain]
+    return all_of(says, [_gains(arms) for arms in tried if arms.network != LOSERS.get(task)])
 
 
 def gains_by_network(full: list[Arms], task: str, says: str, loser: str = "") -> Claim:
@@ -152,8 +155,11 @@ def _gains_more(says: str, what: str, a: Arms | None, b: Arms | None) -> Claim:
     return better(says, what, contrast(sides, a.score), _doubt([(a, "scratch"), (b, "scratch")]))
 
 
-def _doubt(behind: Iterable[tuple[Arms, str]], *ahead: tuple[Arms, str]) -> str:
-    """Those behind must be shown to have stopped improving, and no others to be still at it."""
+def _doubt(behind: Sequence[tuple[Arms, str]], *ahead: tuple[Arms, str]) -> str:
+    """Those behind must have learned something and have stopped improving, and no others be still at it."""
+    for arms, arm in behind:
+        if arms.learned_nothing(arm):
+            return f"{arms.network} {ARMS[arm]} does no better than a constant guess"
     unsettled = [(arms, arm) for arms, arm in behind if arms.progress(arm) != SETTLED]
     unsettled += [(arms, arm) for arms, arm in ahead if arms.progress(arm) == IMPROVING]
     return next((f"{arms.network} {ARMS[arm]} {arms.progress(arm)}" for arms, arm in unsettled), "")

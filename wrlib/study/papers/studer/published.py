@@ -1,6 +1,7 @@
 """The figures of Studer et al. (2019), tables II to IV, in percent."""
 
 DEEP = ["vgg19_bn", "inception_v3", "resnet152", "densenet121"]
+LOSERS = {"characters": "densenet121", "writers": "resnet152"}  # task -> the one that pre-training harms
 SEGMENTERS = ["segnet", "deeplabv3"]
 
 # data set -> network -> (from scratch, pre-trained); the small networks have no pre-trained weights

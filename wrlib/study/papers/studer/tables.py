@@ -7,6 +7,7 @@ from wrlib.study.analysis.captions import seeds_of
 from wrlib.study.analysis.verdicts import p_value, points
 from wrlib.study.papers.studer.arms import Arms
 from wrlib.study.papers.studer.published import FIGURES, published_cells
+from wrlib.study.results import Result
 
 PUBLISHED = "paper: scratch", "paper: pre-trained", "paper: Δ"
 
@@ -35,6 +36,17 @@ def table_rows(own: Sequence[Arms], papers_data: str, beside: Mapping[str, str])
         *beside,
     ]
     return [{heading: row.get(heading, "") for heading in ours_first} for row in rows]
+
+
+def training_notes(runs: Sequence[Result]) -> list[str]:
+    """Where the training of segmenters departs from the paper's."""
+    given = [run.parameters for run in runs if run.notebook == "segmentation"]
+    notes = [f"Networks see the pages at {p['scale']:.0%} of their size" for p in given if p["scale"] < 1]
+    if any(p["boundary"] == "foreground" for p in given):
+        notes.append(
+            "Training counts the pixels beside the ink as text, where the paper counts them as background"
+        )
+    return list(dict.fromkeys(notes))
 
 
 def _ours(arms: Arms, beside: Mapping[str, str]) -> dict[str, str]:

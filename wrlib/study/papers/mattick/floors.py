@@ -1,0 +1,47 @@
+"""Claims about matched runs. A lead over a network that is worse than an untrained one decides nothing."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, with_all_seeds
+from wrlib.study.analysis.verdicts import Claim, better, no_better
+from wrlib.study.results import Result, Study
+
+
+def first_leads(says: str, what: str, pairs: Sequence[Pair], study: Study, measure: Measure) -> Claim:
+    return better(says, what, gain(pairs, measure), _doubt_about_loser(pairs, study, measure))
+
+
+def first_does_not_lead(says: str, what: str, pairs: Sequence[Pair], study: Study, measure: Measure) -> Claim:
+    return no_better(says, what, gain(pairs, measure), doubt=_doubt_about_loser(pairs, study, measure))
+
+
+def first_gains_more(
+    says: str, what: str, matched: Sequence[tuple[Pair, Pair]], study: Study, measure: Measure
+) -> Claim:
+    """From one change to two networks, both of which must have learned something before it."""
+    unchanged = [(first[1], second[1]) for first, second in matched]
+    return better(says, what, extra_gain(matched, measure), _doubt_about_loser(unchanged, study, measure))
+
+
+def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) -> str:
+    """Why the side that is behind can decide nothing, or "" if it can or the study has no untrained control."""
+    sides = [with_all_seeds(side) for side in zip(*pairs, strict=True)]
+    behind = min(sides, key=lambda runs: _mean(runs, measure), default=[])
+    floors = [study.select(notebook="untrained", aggregator=run.parameters["aggregator"]) for run in behind]
+    if not floors or not all(floors):
+        return ""
+    gap = fmean(_mean(floor, measure) for floor in floors) - _mean(behind, measure)
+    if gap <= 0:
+        return ""
+    name = " with ".join(filter(None, (_shared(behind, "aggregator"), _shared(behind, "loss"))))
+    return f"{name} scores {100 * gap:.1f} points under the strongest untrained network"
+
+
+def _mean(runs: Sequence[Result], measure: Measure) -> float:
+    return fmean(map(measure.of, runs))
+
+
+def _shared(runs: Sequence[Result], parameter: str) -> str:
+    values = {run.parameters[parameter] for run in runs}
+    return values.pop() if len(values) == 1 else ""
