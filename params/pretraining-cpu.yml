@@ -68,7 +68,7 @@ grids:
   writers_long: {like: writers, weights: scratch, stretch: 4, seed: 0}
   layout_long: {like: layout, data: hisdb-cs18, weights: scratch, stretch: 4, seed: 0}
 
-  # A lead over a small network counts only if that one has stopped improving.
+  # Had the small networks stopped improving?
   characters_small_converged: {like: characters_converged, network: cnn3, weights: scratch, side: 32}
   dates_small_long: {like: dates_small, stretch: 4}
   scripts_small_long: {like: scripts_small, stretch: 4}
