@@ -10,6 +10,7 @@ shared: {data: benchmark/iam, steps: 200, batch_size: 32, patches: 16, test_patc
 
 grids:
   controls: {notebook: controls, seed: 0}
+  sift_vlad: {notebook: sift_vlad, seed: 0}
   patch_count: {notebook: patch_count, width: 32, counts: [64, 250, 1000, 2000, 4000]}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations]
