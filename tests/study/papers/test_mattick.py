@@ -5,7 +5,7 @@ import pytest
 
 from wrlib.study.analysis.matched_runs import Measure
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
-from wrlib.study.papers.mattick.ablations import alpha_leaves_zero
+from wrlib.study.papers.mattick.ablations import alpha_leaves_zero, enough_patches
 from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
 from wrlib.study.results import Result, Study
 
@@ -110,3 +110,32 @@ def test_an_alpha_near_zero_says_nothing_while_the_network_improves():
         planted("rezero", 0, np.random.default_rng(0), 0, 0, alpha_decay=0, seed=seed) for seed in range(3)
     ]
     assert alpha_leaves_zero(Study(Path(), {}, runs, {})).verdict == UNDECIDED
+
+
+@pytest.mark.parametrize(
+    ("keypoints", "counts", "more", "ensemble", "verdict"),
+    [
+        (3700, [2000, 4000], 0, 0, HOLDS),
+        (3700, [2000, 4000], 0.1, 0, CONTRADICTED),
+        (3700, [2000, 4000], 0, 0.1, CONTRADICTED),
+        (3700, [2000, 4000], 0.02, 0, UNDECIDED),
+        (2100, [2000, 4000], 0, 0, UNTESTABLE),
+        (9000, [2000, 2100], 0, 0, UNTESTABLE),
+        (9000, [1000, 4000], 0, 0, UNTESTABLE),
+    ],
+)
+def test_the_number_of_patches_is_judged_only_where_pages_give_clearly_more(
+    keypoints, counts, more, ensemble, verdict
+):
+    rng, runs = np.random.default_rng(0), []
+    gains = {f"single{counts[0]}_": 0, f"single{counts[1]}_": more, f"ensemble{counts[0]}_": ensemble}
+    for seed in range(3):
+        run = planted("patch_count", 0.5, rng, 0, counts=counts, patches=16, seed=seed)
+        run.scores["keypoints"] = keypoints
+        for prefix, gain in gains.items():
+            part = planted("patch_count", 0.5 + gain, rng, 0.01)
+            run.scores[f"{prefix}map"] = part.scores["map"]
+            run.details[f"{prefix}per_writer"] = part.details["per_writer"]
+        runs.append(run)
+    claim = enough_patches(Study(Path(), {}, runs, {}), "map")
+    assert claim.verdict == verdict and f"{keypoints:,} keypoints" in claim.measured

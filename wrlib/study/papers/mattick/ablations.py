@@ -24,6 +24,8 @@ from wrlib.study.results import Result, Study
 # An α that ends under the first has stayed near zero; one that ends above the second has left it.
 ALPHA_NEAR_ZERO, ALPHA_AWAY = 0.01, 0.05
 PAPER_PATCHES = 2000
+# A page with fewer keypoints than this gives nearly the same patches however many are asked for.
+CLEARLY_MORE_PATCHES = 3000
 DIP_WRITERS = 50
 
 
@@ -132,16 +134,17 @@ def enough_patches(study: Study, score: str) -> Claim:
     def step(new: str, old: str) -> Difference:
         return compare(runs, runs, score, new, old)
 
-    # A page with fewer keypoints gives nearly the same patches however many are asked for.
-    if keypoints < 2 * PAPER_PATCHES or PAPER_PATCHES not in counts[:-1]:
-        why = f"the median page has {keypoints:,.0f} keypoints, and up to {counts[-1]:,} were drawn"
-        return Claim(says, f"needs {2 * PAPER_PATCHES:,} patches a page: {why}", UNTESTABLE)
+    pages = f"the median page has {keypoints:,.0f} keypoints"
+    if min(keypoints, counts[-1]) < CLEARLY_MORE_PATCHES or PAPER_PATCHES not in counts:
+        needs = f"needs draws of {PAPER_PATCHES:,} and of at least {CLEARLY_MORE_PATCHES:,} patches a page"
+        return Claim(says, f"{needs}: {pages}, and up to {counts[-1]:,} were drawn", UNTESTABLE)
     paper = f"single{PAPER_PATCHES}_"
     more, ensemble = step(f"single{counts[-1]}_", paper), step(f"ensemble{PAPER_PATCHES}_", paper)
     network = "for a {aggregator} trained on views of {patches} patches".format(**runs[0].parameters)
+    setting = f"{network}, where {pages}"
     parts = [
-        no_better("more patches add little", f"{counts[-1]:,} patches − 2,000, {network}", more),
-        no_better("an ensemble adds little", f"ensemble − one subset of 2,000, {network}", ensemble),
+        no_better("more patches add little", f"up to {counts[-1]:,} patches − 2,000, {setting}", more),
+        no_better("an ensemble adds little", f"ensemble − one subset of 2,000, {setting}", ensemble),
     ]
     return all_of(says, parts)
 
