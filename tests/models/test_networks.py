@@ -8,6 +8,7 @@ from wrlib.io.compute import choose_compute
 from wrlib.models.classifiers import Classifier
 from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name
 from wrlib.models.segmenters import Segmenter
+from wrlib.models.timm_networks import timm_network
 from wrlib.pages.label_images import BLUES
 from wrlib.retrieval.prediction import label_page, load_network, mean_outputs, save_network
 from wrlib.sampling.pictures import Pictures
@@ -40,6 +41,19 @@ def test_each_classifier_takes_torchvisions_weights_trains_and_predicts(network,
     assert not torch.equal(first_weights(model), before)
     outputs = mean_outputs(model, pictures, CPU)
     assert outputs.shape == (3, 3) and np.isfinite(outputs).all()
+
+
+@pytest.mark.parametrize("side", [32, 256])
+def test_vgg_gives_the_outputs_and_gradients_of_timms_own(side):
+    ours = timm_network("vgg11", 3, side).eval()
+    with torch.device("meta"):
+        stock = timm.create_model("vgg11", num_classes=3).eval()
+    stock.load_state_dict(ours.state_dict(), assign=True)
+    pictures = torch.randn(1, 3, side, side, generator=torch.Generator().manual_seed(0), requires_grad=True)
+    outputs = [network(pictures) for network in (ours, stock)]
+    gradients = [torch.autograd.grad(output.sum(), pictures)[0] for output in outputs]
+    for got, expected in (outputs, gradients):
+        assert (got - expected).norm() < 1e-3 * expected.norm()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 from typing import Any
 
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from wrlib.models.pretrained import load_pretrained
 
@@ -16,7 +17,10 @@ def timm_network(name: str, outputs: int, side: int, **settings: Any) -> Any:
     config = timm.get_pretrained_cfg(name)
     if config and config.fixed_input_size and config.input_size[-1] != side:
         settings["img_size"] = side  # vision transformers are built for one size
-    return timm.create_model(name, num_classes=outputs, **settings)
+    network: Any = timm.create_model(name, num_classes=outputs, **settings)
+    if isinstance(network, timm.models.VGG):
+        network.pre_logits.fc1 = _FullyConnected(network.pre_logits.fc1)
+    return network
 
 
 def load_all_but_heads(network: Any, name: str, weights: str) -> None:
@@ -33,3 +37,20 @@ class TimmEncoder(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         return self.body(patches[:, None])
+
+
+class _FullyConnected(nn.Module):
+    """timm's VGG has a 7 × 7 convolution for its first fully connected layer. This is the same function.
+
+    On a map of the kernel's size it is a matrix product, which a processor trains several times as fast.
+    """
+
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.weight, self.bias = convolution.weight, convolution.bias
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if maps.shape[1:] != self.weight.shape[1:]:
+            return F.conv2d(maps, self.weight, self.bias)
+        pixels, kernel = (tensor.permute(0, 2, 3, 1).flatten(1) for tensor in (maps, self.weight))
+        return F.linear(pixels, kernel, self.bias)[:, :, None, None]
