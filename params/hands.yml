@@ -4,8 +4,8 @@ about: >
   of real manuscripts from the 7th to the 20th century, and the budget is small: neither is the paper's. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. Each
   learning rate is the best of three on validation writers, except for the Transformer with InfoNCE, mixed InfoNCE and
-  triplet: these are untuned. `hands-tuning` shows how much the rate matters. *Fragments* are pieces of the test
-  images, of about two short lines, which query each other.
+  triplet: these are untuned, at 0.001, and `hands-tuning` finds 0.0015 best for them. *Fragments* are pieces of the
+  test images, of about two short lines, which query each other.
 
 shared:
   data: hands
@@ -23,7 +23,7 @@ grids:
     loss: [cross_entropy, vicreg, infonce, mixed_infonce, triplet]
   untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
 
-rules:  # The winners of hands-tuning. Every other run keeps the notebook's 0.001.
+rules:  # Winners of hands-tuning. Every other run keeps the notebook's 0.001.
   - {when: {aggregator: [mean, netvlad]}, set: {learning_rate: 0.0015}}
   - {when: {aggregator: [mean, netvlad], loss: cross_entropy}, set: {learning_rate: 0.005}}
   - {when: {aggregator: mean, loss: mixed_infonce}, set: {learning_rate: 0.005}}
