@@ -49,7 +49,8 @@ grids:
     steps: 300
     seed: 0
     cases:
-      - {network: [vgg19_bn, resnet152, densenet121]}
+      - {network: vgg19_bn, learning_rates: [0.001, 0.0001]}  # it hardly learns at either of the shared rates
+      - {network: [resnet152, densenet121]}
       - {network: inception_v3, side: 299, batch_size: 16}
   layout_segnet: {like: layout, optional: true, data: hisdb-cs18, network: segnet, seed: 0}
 

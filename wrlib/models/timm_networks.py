@@ -17,9 +17,10 @@ def timm_network(name: str, outputs: int, side: int, **settings: Any) -> Any:
     config = timm.get_pretrained_cfg(name)
     if config and config.fixed_input_size and config.input_size[-1] != side:
         settings["img_size"] = side  # vision transformers are built for one size
-    network: Any = timm.create_model(name, num_classes=outputs, **settings)
+    network = timm.create_model(name, num_classes=outputs, **settings)
     if isinstance(network, timm.models.VGG):
-        network.pre_logits.fc1 = _FullyConnected(network.pre_logits.fc1)
+        head: Any = network.pre_logits
+        head.fc1 = _FullyConnected(head.fc1)
     return network
 
 
