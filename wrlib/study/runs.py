@@ -28,6 +28,7 @@ from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
 from wrlib.training.distributed import rank, world_size
 from wrlib.training.plateaus import has_converged
+from wrlib.training.state import saved_seconds
 
 HISTORY_POINTS = 50
 RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")
@@ -65,6 +66,7 @@ class Run:
         self.folder = out if rank() == 0 else self._temporary_folder()
         if rank() == 0:
             self._drop_foreign_checkpoints()
+            self._started -= saved_seconds(self.checkpoints)
 
     def record_history(self, history: pd.DataFrame) -> None:
         """Keep the time that training took, and its curves as means over up to 50 stretches of steps."""

@@ -1,6 +1,7 @@
 """Everything that a training run needs to carry on after being killed."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,15 @@ from torch import Tensor, nn, optim
 from wrlib.io.model_files import load_model, prefixed, save_model, under
 
 STATE_FILE = "training.safetensors"
+
+
+def saved_seconds(folder: Path) -> float:
+    """The time that went into the steps of all checkpoints under `folder`."""
+    seconds = 0.0
+    for path in folder.rglob(STATE_FILE):
+        with suppress(ValueError):  # a damaged one is trained again
+            seconds += sum(row["seconds"] for row in load_model(path)[1]["history"])
+    return seconds
 
 
 @dataclass
