@@ -3,8 +3,8 @@ about: >
   Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and the
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
-  Transformer's learning rate is untuned with InfoNCE, mixed InfoNCE and triplet: it is 0.001, and `hands-tuning` finds
-  0.0015 best. *Fragments* are pieces of the test images, of about two short lines, which query each other.
+  Transformer's learning rate is untuned with InfoNCE and triplet: it is 0.001, and `hands-tuning` finds 0.0015 best.
+  *Fragments* are pieces of the test images, of about two short lines, which query each other.
 include: hands
 
 grids:

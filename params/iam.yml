@@ -14,6 +14,6 @@ grids:
   patch_count: {notebook: patch_count, width: 32, counts: [64, 250, 1000, 2000, 4000]}
 
 rules:  # The winners of hands-tuning that hands.yml lacks.
-  - {when: {aggregator: transformer, loss: [infonce, mixed_infonce, triplet]}, set: {learning_rate: 0.0015}}
+  - {when: {aggregator: transformer, loss: [infonce, triplet]}, set: {learning_rate: 0.0015}}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations]
