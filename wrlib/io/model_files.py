@@ -1,7 +1,8 @@
 """Model files: tensors in the safetensors format, with a JSON description. Loading one executes no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -40,16 +41,28 @@ def is_own_model(path: Path) -> bool:
         return "wrlib" in (file.metadata() or {})
 
 
-def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    try:
-        with safe_open(path, "pt") as file:
-            header = json.loads((file.metadata() or {})["wrlib"])
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except (SafetensorError, KeyError, ValueError) as error:
-        raise ValueError(f"{path} is damaged, or is not a wrlib model ({error})") from error
+def load_description(path: Path) -> dict[str, Any]:
+    """The description alone: the tensors stay unread."""
+    with _opened(path) as file:
+        header = json.loads((file.metadata() or {})["wrlib"])
     if header["format_version"] > FORMAT_VERSION:
         raise ValueError(f"{path} has format version {header['format_version']}: upgrade wrlib to open it")
-    return tensors, header["description"]
+    return header["description"]
+
+
+def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    description = load_description(path)
+    with _opened(path) as file:
+        return {name: file.get_tensor(name) for name in file.keys()}, description  # noqa: SIM118 (not a dict)
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[safe_open]:
+    try:
+        with safe_open(path, "pt") as file:
+            yield file
+    except (SafetensorError, KeyError, ValueError) as error:
+        raise ValueError(f"{path} is damaged, or is not a wrlib model ({error})") from error
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

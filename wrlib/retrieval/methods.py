@@ -7,7 +7,7 @@ from typing import Any
 
 from wrlib.io.choices import not_among
 from wrlib.io.compute import choose_compute
-from wrlib.io.model_files import find_model, load_model
+from wrlib.io.model_files import find_model, load_description
 from wrlib.io.plugins import is_plugin, resolve
 from wrlib.retrieval.retriever import Retriever, as_retriever
 
@@ -44,7 +44,7 @@ def load_retriever(method: Any = "dense", device: str = "auto", **settings: Any)
             f"the method is not a run's folder, a FILE.npz or my_module:MyClass, and {not_among(str(method), METHODS)}"
         )
     path = find_model(path)
-    return _load_model(load_model(path)[1].get("kind"), path, device)
+    return _load_model(load_description(path).get("kind"), path, device)
 
 
 def _load_model(kind: str | None, path: Path | None, device: str) -> Retriever:

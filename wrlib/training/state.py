@@ -8,7 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn, optim
 
-from wrlib.io.model_files import load_model, prefixed, save_model, under
+from wrlib.io.model_files import load_description, load_model, prefixed, save_model, under
 
 STATE_FILE = "training.safetensors"
 
@@ -18,7 +18,7 @@ def saved_seconds(folder: Path) -> float:
     seconds = 0.0
     for path in folder.rglob(STATE_FILE):
         with suppress(ValueError):  # a damaged one is trained again
-            seconds += sum(row["seconds"] for row in load_model(path)[1]["history"])
+            seconds += sum(row["seconds"] for row in load_description(path)["history"])
     return seconds
 
 
