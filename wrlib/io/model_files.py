@@ -43,25 +43,25 @@ def is_own_model(path: Path) -> bool:
 
 def load_description(path: Path) -> dict[str, Any]:
     """The description alone: the tensors stay unread."""
-    with _opened(path) as file:
-        header = json.loads((file.metadata() or {})["wrlib"])
-    if header["format_version"] > FORMAT_VERSION:
-        raise ValueError(f"{path} has format version {header['format_version']}: upgrade wrlib to open it")
-    return header["description"]
+    with _opened(path) as (_, description):
+        return description
 
 
 def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
-    description = load_description(path)
-    with _opened(path) as file:
+    with _opened(path) as (file, description):
         return {name: file.get_tensor(name) for name in file.keys()}, description  # noqa: SIM118 (not a dict)
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[safe_open]:
+def _opened(path: Path) -> Iterator[tuple[safe_open, dict[str, Any]]]:
+    """The open file and its description, if this release can read its format."""
     try:
         with safe_open(path, "pt") as file:
-            yield file
-    except (SafetensorError, KeyError, ValueError) as error:
+            header = json.loads((file.metadata() or {})["wrlib"])
+            if (version := header["format_version"]) > FORMAT_VERSION:
+                raise ValueError(f"{path} has format version {version}: upgrade wrlib to open it")
+            yield file, header["description"]
+    except (SafetensorError, KeyError, json.JSONDecodeError) as error:
         raise ValueError(f"{path} is damaged, or is not a wrlib model ({error})") from error
 
 
