@@ -4,8 +4,8 @@ about: >
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
   Transformer's learning rate is untuned with InfoNCE and triplet: it is 0.001, and `hands-tuning` finds 0.0015 best.
-  With triplet its scores therefore differ from those in `hands`, which has the tuned rate. *Fragments* are pieces of
-  the test images, of about two short lines, which query each other.
+  Its scores with these two losses therefore differ from those in `hands`, which has the tuned rate. *Fragments* are
+  pieces of the test images, of about two short lines, which query each other.
 include: hands
 
 grids:
@@ -66,6 +66,6 @@ grids:
     seed: 0
 
 rules:  # The stored ablations have this rate, and their matched runs in `main` must have the same.
-  - {when: {aggregator: transformer, loss: triplet}, set: {learning_rate: 0.001}}
+  - {when: {aggregator: transformer, loss: [infonce, triplet]}, set: {learning_rate: 0.001}}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations, summary_causes]

@@ -1,8 +1,8 @@
 title: Learning rates for the aggregator study
 about: >
   Three learning rates for every aggregator and loss, at the budget of the main study. Only validation writers are
-  scored. The winners stand as rules in `hands.yml` and `iam.yml`. *Fragments* are pieces of the validation images,
-  of about two short lines, which query each other.
+  scored. The winners stand as rules in `hands.yml`. *Fragments* are pieces of the validation images, of about two
+  short lines, which query each other.
 include: hands
 grids:
   main:

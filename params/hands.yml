@@ -3,9 +3,8 @@ about: >
   Three ways to pool a page's patches, each trained with five losses, after Mattick et al. (2024). The data are crops
   of real manuscripts from the 7th to the 20th century, and the budget is small: neither is the paper's. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. Each
-  learning rate is the best of three on validation writers, except for the Transformer with InfoNCE: it is untuned, at
-  0.001, and `hands-tuning` finds 0.0015 best for it. *Fragments* are pieces of the test images, of about two short
-  lines, which query each other.
+  learning rate is the best of three on validation writers. *Fragments* are pieces of the test images, of about two
+  short lines, which query each other.
 
 shared:
   data: hands
@@ -23,12 +22,12 @@ grids:
     loss: [cross_entropy, vicreg, infonce, mixed_infonce, triplet]
   untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], seed: 0}
 
-rules:  # Winners of hands-tuning. Every other run keeps the notebook's 0.001.
+rules:  # The winners of hands-tuning.
   - {when: {aggregator: [mean, netvlad]}, set: {learning_rate: 0.0015}}
   - {when: {aggregator: [mean, netvlad], loss: cross_entropy}, set: {learning_rate: 0.005}}
   - {when: {aggregator: mean, loss: mixed_infonce}, set: {learning_rate: 0.005}}
   - {when: {aggregator: netvlad, loss: mixed_infonce}, set: {learning_rate: 0.0005}}
-  - {when: {aggregator: transformer, loss: [cross_entropy, mixed_infonce, triplet]}, set: {learning_rate: 0.0015}}
+  - {when: {aggregator: transformer, loss: [cross_entropy, infonce, mixed_infonce, triplet]}, set: {learning_rate: 0.0015}}
   - {when: {aggregator: transformer, loss: vicreg}, set: {learning_rate: 0.005}}
 
 summaries: [summary_aggregators]

@@ -13,7 +13,4 @@ grids:
   sift_vlad: {notebook: sift_vlad, seed: 0}
   patch_count: {notebook: patch_count, width: 32, counts: [64, 250, 1000, 2000, 4000]}
 
-rules:  # The winner of hands-tuning that hands.yml lacks.
-  - {when: {aggregator: transformer, loss: infonce}, set: {learning_rate: 0.0015}}
-
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations]
