@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -5,7 +6,7 @@ import pytest
 
 from wrlib.study.analysis.matched_runs import Measure
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
-from wrlib.study.papers.mattick.ablations import alpha_leaves_zero, enough_patches
+from wrlib.study.papers.mattick.ablations import alpha_leaves_zero, enough_patches, triplet_is_cheap
 from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
 from wrlib.study.results import Result, Study
 
@@ -139,3 +140,17 @@ def test_the_number_of_patches_is_judged_only_where_pages_give_clearly_more(
         runs.append(run)
     claim = enough_patches(Study(Path(), {}, runs, {}), "map")
     assert claim.verdict == verdict and f"{keypoints:,} keypoints" in claim.measured
+
+
+@pytest.mark.parametrize(
+    ("devices", "ending"),
+    [(["GPU", "CPU", "CPU"], "time ratio 0.50 on the same hardware"), (["CPU"] * 3, "a step here")],
+)
+def test_training_times_are_compared_only_on_the_same_hardware(devices, ending):
+    rng, runs = np.random.default_rng(0), []
+    for seed, triplet_device in enumerate(devices):
+        for loss, device in (("vicreg", "GPU"), ("triplet", triplet_device)):
+            run = replace(planted("main", 0.5, rng, 0, loss=loss, seed=seed), device=device)
+            run.scores["train_seconds"] = (2 if loss == "vicreg" else 1) * (50 if device == "CPU" else 1)
+            runs.append(run)
+    assert triplet_is_cheap(Study(Path(), {}, runs, {})).measured.endswith(ending)

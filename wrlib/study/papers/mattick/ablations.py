@@ -89,8 +89,11 @@ def triplet_is_cheap(study: Study) -> Claim:
     )
     if not pairs:
         return Claim(says)
-    ratio = np.median([a.scores["train_seconds"] / b.scores["train_seconds"] for a, b in pairs])
-    return Claim(says, f"every loss gets the same patches a step here; time ratio {ratio:.2f}", UNTESTABLE)
+    measured = "every loss gets the same patches a step here"
+    ratios = [a.scores["train_seconds"] / b.scores["train_seconds"] for a, b in pairs if a.device == b.device]
+    if ratios:
+        measured += f"; time ratio {np.median(ratios):.2f} on the same hardware"
+    return Claim(says, measured, UNTESTABLE)
 
 
 def alpha_curves(run: Result) -> dict[str, list[float]]:
