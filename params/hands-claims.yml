@@ -3,9 +3,9 @@ about: >
   Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and the
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
-  Transformer's learning rate is untuned with InfoNCE and triplet: it is 0.001, and `hands-tuning` finds 0.0015 best.
-  Its scores with these two losses therefore differ from those in `hands`, which has the tuned rate. *Fragments* are
-  pieces of the test images, of about two short lines, which query each other.
+  Transformer's learning rate is untuned with InfoNCE: it is 0.001, and `hands-tuning` finds 0.0015 best. Its scores
+  with this loss therefore differ from those in `hands`, which has the tuned rate. *Fragments* are pieces of the test
+  images, of about two short lines, which query each other.
 include: hands
 
 grids:
@@ -66,6 +66,6 @@ grids:
     seed: 0
 
 rules:  # The stored ablations have this rate, and their matched runs in `main` must have the same.
-  - {when: {aggregator: transformer, loss: [infonce, triplet]}, set: {learning_rate: 0.001}}
+  - {when: {aggregator: transformer, loss: infonce}, set: {learning_rate: 0.001}}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations, summary_causes]
