@@ -1,9 +1,9 @@
 import os
 import shutil
+import signal
 import sqlite3
 import subprocess
 import sys
-import time
 from contextlib import closing
 
 import numpy as np
@@ -178,21 +178,29 @@ def test_searching_writes_nothing_into_the_index(scans, index, search, contents)
     assert contents(index) == before and index.stat().st_mtime == 1
 
 
-def has_pages(database):
-    with closing(sqlite3.connect(database)) as connection:
-        return connection.execute("SELECT count(*) FROM pages").fetchone()[0] > 0
+# The command kills itself: a kill from outside would race with it, and on a busy machine may come too late.
+DIES_SAVING_THE_THIRD_PAGE = """
+import itertools, signal
+from wrlib.cli import main
+from wrlib.search import encoding
+
+save, numbers = encoding.save_page, itertools.count(1)
+
+def save_or_die(database, *page):
+    if next(numbers) == 3:
+        database.set_trace_callback(lambda sql: sql == "COMMIT" and signal.raise_signal(signal.SIGKILL))
+    save(database, *page)
+
+encoding.save_page = save_or_die
+main()
+"""
 
 
 def test_indexing_survives_being_killed(scans, tmp_path, tiny):
-    for copy in range(15):
-        shutil.copytree(scans / "w0", scans / f"copy{copy}")
-    command = ["wrlib", "index", scans, "--out", tmp_path / "killed", "--model", tiny]
-    process = subprocess.Popen([sys.executable, "-m", *command])
-    database = tmp_path / "killed" / "index.sqlite"
-    while process.poll() is None and not (database.exists() and has_pages(database)):
-        time.sleep(0.002)
-    process.kill()
-    process.wait()
-    assert 0 < update_index(scans, tmp_path / "killed").encoded < 36
+    command = ["index", scans, "--out", tmp_path / "killed", "--model", tiny]
+    process = subprocess.run([sys.executable, "-c", DIES_SAVING_THE_THIRD_PAGE, *command])
+    assert process.returncode == -signal.SIGKILL
+    update = update_index(scans, tmp_path / "killed")
+    assert (update.pages, update.encoded) == (6, 4)
     update_index(scans, tmp_path / "whole")
     assert torch.equal(open_index(tmp_path / "killed").embeddings, open_index(tmp_path / "whole").embeddings)
