@@ -4,6 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from wrlib.study.analysis import show
 from wrlib.study.analysis.matched_runs import Measure
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
 from wrlib.study.papers.mattick.ablations import alpha_leaves_zero, enough_patches, triplet_is_cheap
@@ -154,3 +155,12 @@ def test_training_times_are_compared_only_on_the_same_hardware(devices, ending):
             run.scores["train_seconds"] = (2 if loss == "vicreg" else 1) * (50 if device == "CPU" else 1)
             runs.append(run)
     assert triplet_is_cheap(Study(Path(), {}, runs, {})).measured.endswith(ending)
+
+
+def test_a_change_says_when_its_learning_rate_differs_too(monkeypatch):
+    rng, rows = np.random.default_rng(0), []
+    plain, same, slower = (planted("", 0.5, rng, 0.01, learning_rate=rate) for rate in (0.002, 0.002, 0.001))
+    monkeypatch.setattr(show, "table", lambda shown, *_: rows.extend(shown))
+    show.changes({"same": [(same, plain)], "slower": [(slower, plain)]}, Measure())
+    assert "rate" not in rows[0]["difference"]
+    assert rows[1]["difference"].endswith("the learning rate differs too: 0.001 against 0.002")

@@ -80,7 +80,7 @@ def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> No
         if difference := gain(pairs, measure):
             changed, plain = (with_all_seeds(side) for side in zip(*pairs, strict=True))
             scores = {"with": mean_sd(map(measure.of, changed)), "without": mean_sd(map(measure.of, plain))}
-            rows.append({"change": name} | scores | {"difference": describe(difference)})
+            rows.append({"change": name} | scores | {"difference": describe(difference) + _other_rate(pairs)})
             runs += changed + plain
     table(rows, runs, f"{measure} in percent, with 95% intervals")
 
@@ -120,6 +120,14 @@ def _claim_row(number: int, claim: Claim) -> dict[str, str]:
         "verdict": claim.verdict,
         "measured": count + claim.measured,
     }
+
+
+def _other_rate(pairs: Sequence[Pair]) -> str:
+    """Runs are matched whatever their learning rates, so a difference may come from those."""
+    rates = dict.fromkeys(tuple(run.parameters.get("learning_rate") for run in pair) for pair in pairs)
+    return "".join(
+        f"; the learning rate differs too: {new} against {old}" for new, old in rates if new != old
+    )
 
 
 def _cell_text(cell: object) -> str:
