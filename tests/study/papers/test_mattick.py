@@ -7,7 +7,12 @@ import pytest
 from wrlib.study.analysis import show
 from wrlib.study.analysis.matched_runs import Measure
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
-from wrlib.study.papers.mattick.ablations import alpha_leaves_zero, enough_patches, triplet_is_cheap
+from wrlib.study.papers.mattick.ablations import (
+    alpha_leaves_zero,
+    enough_patches,
+    three_layers_are_better,
+    triplet_is_cheap,
+)
 from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
 from wrlib.study.results import Result, Study
 
@@ -164,3 +169,16 @@ def test_a_change_says_when_its_learning_rate_differs_too(monkeypatch):
     show.changes({"same": [(same, plain)], "slower": [(slower, plain)]}, Measure())
     assert "rate" not in rows[0]["difference"]
     assert rows[1]["difference"].endswith("the learning rate differs too: 0.001 against 0.002")
+
+
+@pytest.mark.parametrize(("rate", "verdict"), [(0.002, HOLDS), (0.001, NOT_RUN)])
+def test_an_ablation_at_another_learning_rate_gives_no_verdict(rate, verdict):
+    rng = np.random.default_rng(0)
+    runs = [planted("main", 0.8, rng, 0.01, loss="infonce", learning_rate=0.002, seed=s) for s in range(3)]
+    runs += [
+        planted("layers", 0.5, rng, 0.01, loss="infonce", learning_rate=rate, layers=layers, seed=seed)
+        for layers in (1, 2)
+        for seed in range(3)
+    ]
+    runs.append(planted("untrained", 0.1, rng, 0, notebook="untrained"))
+    assert three_layers_are_better(Study(Path(), {}, runs, {}), Measure()).verdict == verdict

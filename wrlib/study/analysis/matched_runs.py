@@ -36,6 +36,12 @@ def matched_runs(changed: Sequence[Result], plain: Sequence[Result], *factors: s
     return [(a, b) for a in changed for b in plain if a is not b and _agree(a, b, factors)]
 
 
+def rates_differ(pair: Pair) -> bool:
+    """Runs are matched whatever their learning rates, so a difference between them may come from those."""
+    first, second = (run.parameters.get("learning_rate") for run in pair)
+    return first != second
+
+
 def with_all_seeds(runs: Sequence[Result]) -> list[Result]:
     """Every run of their study that has the settings of one of these."""
     settings = {run.setting for run in runs}

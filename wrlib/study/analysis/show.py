@@ -9,7 +9,7 @@ import pandas as pd
 from IPython.display import HTML, Markdown, display
 
 from wrlib.study.analysis.captions import caption_text
-from wrlib.study.analysis.matched_runs import Measure, Pair, gain, with_all_seeds
+from wrlib.study.analysis.matched_runs import Measure, Pair, gain, rates_differ, with_all_seeds
 from wrlib.study.analysis.verdicts import HOLDS, NOT_RUN, VERDICTS, Claim, describe
 from wrlib.study.results import Result
 
@@ -77,12 +77,21 @@ def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> No
     """A row for each change that ran: its score, that of its matched runs, and the difference."""
     rows, runs = [], []
     for name, pairs in pairs_by_name.items():
-        if difference := gain(pairs, measure):
+        if pairs:
             changed, plain = (with_all_seeds(side) for side in zip(*pairs, strict=True))
             scores = {"with": mean_sd(map(measure.of, changed)), "without": mean_sd(map(measure.of, plain))}
-            rows.append({"change": name} | scores | {"difference": describe(difference) + _other_rate(pairs)})
+            rows.append({"change": name} | scores | {"difference": gain_text(pairs, measure)})
             runs += changed + plain
     table(rows, runs, f"{measure} in percent, with 95% intervals")
+
+
+def gain_text(pairs: Sequence[Pair], measure: Measure) -> str:
+    """What a change gains, with a warning where the learning rate changed with it."""
+    rates = dict.fromkeys(
+        " against ".join(str(run.parameters.get("learning_rate")) for run in pair)
+        for pair in filter(rates_differ, pairs)
+    )
+    return "; the learning rate differs too: ".join([describe(gain(pairs, measure)), *rates])
 
 
 def caption(runs: Sequence[Result], note: str = "") -> None:
@@ -120,14 +129,6 @@ def _claim_row(number: int, claim: Claim) -> dict[str, str]:
         "verdict": claim.verdict,
         "measured": count + claim.measured,
     }
-
-
-def _other_rate(pairs: Sequence[Pair]) -> str:
-    """Runs are matched whatever their learning rates, so a difference may come from those."""
-    rates = dict.fromkeys(tuple(run.parameters.get("learning_rate") for run in pair) for pair in pairs)
-    return "".join(
-        f"; the learning rate differs too: {new} against {old}" for new, old in rates if new != old
-    )
 
 
 def _cell_text(cell: object) -> str:

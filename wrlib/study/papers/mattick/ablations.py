@@ -7,7 +7,7 @@ import numpy as np
 from wrlib.metrics.contrasts import Difference, Term, seed_noise, weighted_sum
 from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.analysis.differences import compare
-from wrlib.study.analysis.matched_runs import Measure, Pair, matched_pairs, matched_runs
+from wrlib.study.analysis.matched_runs import Measure, Pair, matched_pairs, matched_runs, rates_differ
 from wrlib.study.analysis.verdicts import (
     CONTRADICTED,
     HOLDS,
@@ -34,10 +34,15 @@ def ablated(study: Study, factor: str, **values: object) -> list[Pair]:
     return matched_runs(study.select(grid=factor, **values), study.select(grid="main"), factor)
 
 
+def _at_one_rate(pairs: list[Pair]) -> list[Pair]:
+    """An ablation that also changes the learning rate cannot say which of the two mattered."""
+    return [pair for pair in pairs if not rates_differ(pair)]
+
+
 def three_layers_are_better(study: Study, measure: Measure) -> Claim:
     parts = []
     for layers in (1, 2):
-        pairs = [(plain, changed) for changed, plain in ablated(study, "layers", layers=layers)]
+        pairs = [(plain, changed) for changed, plain in _at_one_rate(ablated(study, "layers", layers=layers))]
         what = f"3 layers − {layers}, {losses_of(pairs)}"
         parts.append(first_leads(f"3 layers beat {layers}", what, pairs, study, measure))
     return all_of("One or two layers are worse than three.", parts)
@@ -46,17 +51,18 @@ def three_layers_are_better(study: Study, measure: Measure) -> Claim:
 def morphology_does_not_help(study: Study, measure: Measure) -> Claim:
     parts = []
     for factor in ("erosion", "dilation"):
-        pairs = ablated(study, factor)
+        pairs = _at_one_rate(ablated(study, factor))
         what = f"{factor} − none, {losses_of(pairs)}"
         parts.append(first_does_not_lead(f"{factor} does not help", what, pairs, study, measure))
-    pairs = matched_runs(study.select(grid="dilation"), study.select(grid="erosion"), "erosion", "dilation")
+    pairs = _at_one_rate(
+        matched_runs(study.select(grid="dilation"), study.select(grid="erosion"), "erosion", "dilation")
+    )
     parts.append(
         first_leads("erosion harms more", f"dilation − erosion, {losses_of(pairs)}", pairs, study, measure)
     )
     for loss in ("infonce", "triplet"):
-        matched = matched_pairs(
-            ablated(study, "erosion", loss=loss), ablated(study, "erosion", loss="vicreg"), "loss"
-        )
+        other, vicreg = (_at_one_rate(ablated(study, "erosion", loss=name)) for name in (loss, "vicreg"))
+        matched = matched_pairs(other, vicreg, "loss")
         what = f"harm of erosion to vicreg − to {loss}"
         parts.append(
             first_gains_more(f"erosion harms vicreg more than {loss}", what, matched, study, measure)
@@ -70,9 +76,8 @@ def triplet_is_stable(study: Study, measure: Measure) -> list[Claim]:
     """By how much the ablations lose on average."""
 
     def changes(loss: str) -> list[Pair]:
-        return [
-            pair for name in ("layers", "erosion", "dilation") for pair in ablated(study, name, loss=loss)
-        ]
+        factors = ("layers", "erosion", "dilation")
+        return _at_one_rate([pair for factor in factors for pair in ablated(study, factor, loss=loss)])
 
     parts = []
     for loss in ("infonce", "vicreg"):
