@@ -3,9 +3,9 @@ about: >
   Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and the
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
-  Transformer's learning rate is untuned with InfoNCE: it is 0.001, and `hands-tuning` finds 0.0015 best. Its scores
-  with this loss therefore differ from those in `hands`, which has the tuned rate. *Fragments* are pieces of the test
-  images, of about two short lines, which query each other.
+  learning rates of the main grid and its ablations are those of `hands`, except that InfoNCE has an untuned rate, of
+  0.001, with one, two and six layers and with ReZero. *Fragments* are pieces of the test images, of about two short
+  lines, which query each other.
 include: hands
 
 grids:
@@ -27,8 +27,8 @@ grids:
   layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2], seed: 0}
   erosion: {like: layers, layers: 3, erosion: 0.1}
   dilation: {like: layers, layers: 3, dilation: 0.1}
-  deep: {like: layers, loss: infonce, layers: 6, checkpointing: true}
-  rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
+  deep: {like: layers, loss: infonce, layers: 6, checkpointing: true, learning_rate: 0.001}
+  rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0], learning_rate: 0.001}
 
   # The rest goes beyond the paper's claims, at the budget of hands-cpu, and has its matched runs in `short`.
   short:
@@ -65,7 +65,7 @@ grids:
     counts: [16, 64, 256, 512]
     seed: 0
 
-rules:  # The stored ablations have this rate, and their matched runs in `main` must have the same.
-  - {when: {aggregator: transformer, loss: infonce}, set: {learning_rate: 0.001}}
+rules:  # These ablations enter no verdict while their rate differs from that of `main`.
+  - {when: {aggregator: transformer, loss: infonce, layers: [1, 2]}, set: {learning_rate: 0.001}}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations, summary_causes]
