@@ -87,11 +87,13 @@ def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> No
 
 def gain_text(pairs: Sequence[Pair], measure: Measure) -> str:
     """What a change gains, with a warning where the learning rate changed with it."""
+    if not (difference := gain(pairs, measure)):
+        return ""
     rates = dict.fromkeys(
         " against ".join(str(run.parameters.get("learning_rate")) for run in pair)
         for pair in filter(rates_differ, pairs)
     )
-    return "; the learning rate differs too: ".join([describe(gain(pairs, measure)), *rates])
+    return "; the learning rate differs too: ".join([describe(difference), *rates])
 
 
 def caption(runs: Sequence[Result], note: str = "") -> None:
