@@ -4,7 +4,7 @@ about: >
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
   learning rates of the main grid and its ablations are those of `hands`, except that InfoNCE has an untuned rate, of
-  0.001, with one, two and six layers and with ReZero. *Fragments* are pieces of the test images, of about two short
+  0.001, with six layers and with ReZero. *Fragments* are pieces of the test images, of about two short
   lines, which query each other.
 include: hands
 
@@ -64,8 +64,5 @@ grids:
     learning_rate: 0.0015
     counts: [16, 64, 256, 512]
     seed: 0
-
-rules:  # These ablations enter no verdict while their rate differs from that of `main`.
-  - {when: {aggregator: transformer, loss: infonce, layers: [1, 2]}, set: {learning_rate: 0.001}}
 
 summaries: [summary_claims, summary_aggregators, summary_baselines, summary_ablations, summary_causes]
