@@ -3,8 +3,8 @@ about: >
   Baselines, ablations and open ideas around the aggregator study. The data are crops of real manuscripts, and the
   budget is small: neither is the paper's, so a verdict says what happens here, not that the paper erred. A manuscript
   stands in for a hand, so these scores measure finding the same manuscript, not one scribe across manuscripts. The
-  learning rates of the main grid and its ablations are those of `hands`, except that ReZero with weight decay on α has
-  an untuned rate, of 0.001. *Fragments* are pieces of the test images, of about two short lines, which query each other.
+  learning rates of the main grid and its ablations are those of `hands`. *Fragments* are pieces of the test images,
+  of about two short lines, which query each other.
 include: hands
 
 grids:
@@ -27,12 +27,7 @@ grids:
   erosion: {like: layers, layers: 3, erosion: 0.1}
   dilation: {like: layers, layers: 3, dilation: 0.1}
   deep: {like: layers, loss: infonce, layers: 6, checkpointing: true}
-  rezero:
-    like: layers
-    loss: infonce
-    layers: 3
-    rezero: true
-    cases: [{alpha_decay: 0.0}, {alpha_decay: 1.0, learning_rate: 0.001}]
+  rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
 
   # The rest goes beyond the paper's claims, at the budget of hands-cpu, and has its matched runs in `short`.
   short:
