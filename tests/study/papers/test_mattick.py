@@ -6,7 +6,7 @@ import pytest
 
 from wrlib.study.analysis import show
 from wrlib.study.analysis.matched_runs import Measure
-from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE
+from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED, UNTESTABLE, Claim
 from wrlib.study.papers.mattick.ablations import (
     alpha_leaves_zero,
     enough_patches,
@@ -169,6 +169,15 @@ def test_a_change_says_when_its_learning_rate_differs_too(monkeypatch):
     show.changes({"same": [(same, plain)], "slower": [(slower, plain)]}, Measure())
     assert "rate" not in rows[0]["difference"]
     assert rows[1]["difference"].endswith("the learning rate differs too: 0.001 against 0.002")
+
+
+def test_other_measures_agree_only_about_a_claim_that_was_run(monkeypatch):
+    rows = []
+    monkeypatch.setattr(show, "table", lambda shown, *_, **__: rows.extend(shown))
+    held, missing = Claim("a", verdict=HOLDS), Claim("b")
+    show.claims([held, missing, missing], beside={"mAP": [held, missing, held]})
+    beside = [row["by the other measures"] for row in rows[:3]]
+    assert beside == ["the same verdict by every measure", "", f"mAP: {HOLDS}"]
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0.002, HOLDS), (0.001, NOT_RUN)])

@@ -62,7 +62,8 @@ def claims(
     for index, row in enumerate(rows if beside else []):
         others = {name: own[index].verdict for name, own in beside.items()}
         differing = [f"{name}: {verdict}" for name, verdict in others.items() if verdict != row["verdict"]]
-        row["by the other measures"] = "; ".join(differing) or "the same verdict by every measure"
+        agreed = "" if row["verdict"] == NOT_RUN else "the same verdict by every measure"
+        row["by the other measures"] = "; ".join(differing) or agreed
     table(rows, runs, note)
     for title, own in {
         "of each claim": judged,
