@@ -88,28 +88,37 @@ class PatchRetriever(Retriever):
     @torch.no_grad()
     def _batches(self, bank: PatchBank, draw: int, halves: bool) -> Iterator[np.ndarray]:
         self.model.eval()
-        # A CPU is fastest while a batch stays in its cache.
-        size = max(1, (16384 if bank.device.type == "cuda" else 256) // self.patches)
+        size = max(1, patches_at_once(bank.device) // self.patches)
         for start in range(0, len(bank), size):
             with self.compute.autocast():
                 features, mask = self._encode(bank, np.arange(start, min(start + size, len(bank))), draw)
-                slot = torch.arange(mask.shape[1], device=mask.device)
-                parts = (
-                    [slot // run % 2 == side for run in (1, 2) for side in (0, 1)] if halves else [slot >= 0]
-                )
-                embeddings = [
-                    self.model.aggregator(features[:, part], mask[:, part]) for part in parts if part.any()
-                ]
-            yield F.normalize(torch.cat(embeddings).float(), dim=1).cpu().numpy()
+                embeddings = pooled(self.model, features, mask, halves)
+            yield embeddings
 
     def _encode(self, bank: PatchBank, pages: np.ndarray, draw: int) -> tuple[Tensor, Tensor]:
         counts = bank.counts[pages]
-        keypoints = [
-            np.random.default_rng([draw, count]).permutation(count)[: self.patches] for count in counts
-        ]
+        keypoints = [drawn_keypoints(count, draw, self.patches) for count in counts]
         taken = counts.clip(max=self.patches)
         mask = torch.as_tensor(np.arange(taken.max()) < taken[:, None], device=bank.device)
         return self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask), mask
+
+
+def patches_at_once(device: torch.device) -> int:
+    """A CPU is fastest while a batch stays in its cache."""
+    return 16384 if device.type == "cuda" else 256
+
+
+def drawn_keypoints(keypoints: int, draw: int, patches: int) -> np.ndarray:
+    """Which of a page's keypoints a draw takes. With fewer `patches`, it takes the first of the same ones."""
+    return np.random.default_rng([draw, keypoints]).permutation(keypoints)[:patches]
+
+
+def pooled(model: PatchModel, features: Tensor, mask: Tensor, halves: bool) -> np.ndarray:
+    """Unit-length embeddings of sets of patch features (B, P, D): of each set, or of four halves of each."""
+    slot = torch.arange(mask.shape[1], device=mask.device)
+    parts = [slot // run % 2 == side for run in (1, 2) for side in (0, 1)] if halves else [slot >= 0]
+    embeddings = [model.aggregator(features[:, part], mask[:, part]) for part in parts if part.any()]
+    return F.normalize(torch.cat(embeddings).float(), dim=1).cpu().numpy()
 
 
 def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
