@@ -14,6 +14,7 @@ from wrlib.study.papers.mattick.ablations import (
     triplet_is_cheap,
 )
 from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
+from wrlib.study.papers.mattick.floors import gain_from_training
 from wrlib.study.results import Result, Study
 
 PLAIN = {"aggregator": "transformer", "layers": 3, "erosion": 0, "dilation": 0, "data": "hands", "seed": 0}
@@ -191,3 +192,17 @@ def test_an_ablation_at_another_learning_rate_gives_no_verdict(rate, verdict):
     ]
     runs.append(planted("untrained", 0.1, rng, 0, notebook="untrained"))
     assert three_layers_are_better(Study(Path(), {}, runs, {}), Measure()).verdict == verdict
+
+
+def test_a_gain_from_training_is_counted_only_where_the_noise_of_seeds_is_known():
+    rng = np.random.default_rng(0)
+
+    def runs(level, seeds):
+        return [planted("main", level, rng, 0.01, seed=seed, loss=str(level)) for seed in range(seeds)]
+
+    floors = {"mean": runs(0.5, 3), "max": runs(0.5, 1), "netvlad": []}
+    lone = {("max", "triplet"): runs(0.9, 1)}
+    cells = {("mean", "infonce"): runs(0.7, 3), ("mean", "vicreg"): runs(0.4, 3)} | lone
+    assert "in 1 of 2 cases; not for mean with vicreg. " in gain_from_training(cells, floors, "map")
+    assert gain_from_training(lone, floors, "map").endswith("is not judged.")
+    assert gain_from_training({("netvlad", "triplet"): runs(0.9, 3)}, floors, "map") == ""

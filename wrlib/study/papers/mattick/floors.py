@@ -1,8 +1,9 @@
-"""Claims about matched runs. A lead over a network that is worse than an untrained one decides nothing."""
+"""Trained networks beside untrained ones. A lead over a network that is worse than those decides nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, with_all_seeds
 from wrlib.study.analysis.verdicts import Claim, better, no_better
 from wrlib.study.results import Result, Study
@@ -22,6 +23,27 @@ def first_gains_more(
     """From one change to two networks, both of which must have learned something before it."""
     unchanged = [(first[1], second[1]) for first, second in matched]
     return better(says, what, extra_gain(matched, measure), _doubt_about_loser(unchanged, study, measure))
+
+
+def gain_from_training(
+    cells: Mapping[tuple, Sequence[Result]], floors: Mapping[str, Sequence[Result]], score: str
+) -> str:
+    """In words, which cells (aggregator, loss) beat their aggregator's floor; "" if none has a floor."""
+    gains = {
+        " with ".join(cell): compare(own, floors[cell[0]], score).among(len(cells))
+        for cell, own in cells.items()
+        if floors[cell[0]]
+    }
+    judged = {name: found for name, found in gains.items() if not found.writers_only}
+    if not judged:
+        return "With one seed for each setting, the gain from training is not judged." if gains else ""
+    unhelped = [name for name, found in judged.items() if found.low <= 0]
+    helped = f"{len(judged) - len(unhelped)} of {len(judged)} cases"
+    exceptions = f"; not for {', '.join(unhelped)}" if 0 < len(unhelped) < len(judged) else ""
+    return (
+        f"Training clearly beats the strongest untrained network in {helped}{exceptions}. "
+        "That control has its normalisation and whitening chosen on validation, and a trained run does not."
+    )
 
 
 def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) -> str:
