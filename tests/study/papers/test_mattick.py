@@ -13,7 +13,12 @@ from wrlib.study.papers.mattick.ablations import (
     three_layers_are_better,
     triplet_is_cheap,
 )
-from wrlib.study.papers.mattick.claims import LOSSES, aggregator_claims, simple_pipelines_win
+from wrlib.study.papers.mattick.claims import (
+    LOSSES,
+    aggregator_claims,
+    simple_pipelines_win,
+    transformer_beats_netvlad,
+)
 from wrlib.study.papers.mattick.floors import gain_from_training
 from wrlib.study.results import Result, Study
 
@@ -34,14 +39,15 @@ def planted(grid, level, rng, noise, converged=1, notebook="aggregator_loss", **
     return Result("", notebook, [grid], PLAIN | parameters, scores, details)
 
 
-def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0, floor=0.0):
+def aggregator_verdicts(sign, noise=0.01, seeds=3, draw=0, floor=0.0, converged=1):
     """With a `sign` of 1 every effect is as the paper says, and with -1 it is the opposite."""
     rng, runs = np.random.default_rng(draw), []
     by_loss = {"vicreg": 0.1, "infonce": 0.05, "mixed_infonce": 0.02, "cross_entropy": 0, "triplet": -0.1}
 
     def add(grid, effect, **parameters):
         runs.extend(
-            planted(grid, 0.5 + sign * effect, rng, noise, seed=seed, **parameters) for seed in range(seeds)
+            planted(grid, 0.5 + sign * effect, rng, noise, converged, seed=seed, **parameters)
+            for seed in range(seeds)
         )
 
     for aggregator, effect in {"mean": 0.1, "transformer": 0, "netvlad": -0.1}.items():
@@ -77,6 +83,24 @@ def test_networks_that_are_worse_than_untrained_ones_decide_nothing(sign):
     assert verdicts[1:7] == [UNDECIDED] * 6
     # NetVLAD averages 0.41 and the Transformer 0.51, so only the side that is behind is under this floor.
     assert aggregator_verdicts(1, floor=0.45)[1] == UNDECIDED
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_networks_that_are_still_improving_decide_nothing(sign):
+    assert aggregator_verdicts(sign, converged=0)[:7] == [UNDECIDED] * 7
+
+
+@pytest.mark.parametrize(("fixed", "verdict"), [("netvlad", UNDECIDED), ("transformer", HOLDS)])
+def test_a_fixed_budget_casts_doubt_only_on_the_side_behind(fixed, verdict):
+    rng, runs = np.random.default_rng(0), []
+    for aggregator, level in {"transformer": 0.6, "netvlad": 0.4}.items():
+        for seed in range(3):
+            runs.append(planted("main", level, rng, 0.01, aggregator=aggregator, loss="vicreg", seed=seed))
+            if aggregator == fixed:
+                del runs[-1].scores["converged"]
+    claim = transformer_beats_netvlad(Study(Path(), {}, runs, {}), Measure())
+    assert claim.verdict == verdict
+    assert ("netvlad with vicreg may still be improving" in claim.measured) == (verdict == UNDECIDED)
 
 
 def test_noise_rarely_decides_not_even_that_something_does_not_help():
@@ -175,10 +199,10 @@ def test_a_change_says_when_its_learning_rate_differs_too(monkeypatch):
 def test_other_measures_agree_only_about_a_claim_that_was_run(monkeypatch):
     rows = []
     monkeypatch.setattr(show, "table", lambda shown, *_, **__: rows.extend(shown))
-    held, missing = Claim("a", verdict=HOLDS), Claim("b")
-    show.claims([held, missing, missing], beside={"mAP": [held, missing, held]})
-    beside = [row["by the other measures"] for row in rows[:3]]
-    assert beside == ["the same verdict by every measure", "", f"mAP: {HOLDS}"]
+    held, missing, untestable = Claim("a", verdict=HOLDS), Claim("b"), Claim("c", verdict=UNTESTABLE)
+    show.claims([held, missing, missing, untestable], beside={"mAP": [held, missing, held, untestable]})
+    beside = [row["by the other measures"] for row in rows[:4]]
+    assert beside == ["the same verdict by every measure", "", f"mAP: {HOLDS}", ""]
 
 
 @pytest.mark.parametrize(("rate", "verdict"), [(0.002, HOLDS), (0.001, NOT_RUN)])

@@ -10,7 +10,7 @@ from IPython.display import HTML, Markdown, display
 
 from wrlib.study.analysis.captions import caption_text
 from wrlib.study.analysis.matched_runs import Measure, Pair, gain, rates_differ, with_all_seeds
-from wrlib.study.analysis.verdicts import HOLDS, NOT_RUN, VERDICTS, Claim, describe
+from wrlib.study.analysis.verdicts import HOLDS, NOT_RUN, UNTESTABLE, VERDICTS, Claim, describe
 from wrlib.study.results import Result
 
 # In the page itself, so that JupyterLab shows them too.
@@ -62,7 +62,7 @@ def claims(
     for index, row in enumerate(rows if beside else []):
         others = {name: own[index].verdict for name, own in beside.items()}
         differing = [f"{name}: {verdict}" for name, verdict in others.items() if verdict != row["verdict"]]
-        agreed = "" if row["verdict"] == NOT_RUN else "the same verdict by every measure"
+        agreed = "" if row["verdict"] in (NOT_RUN, UNTESTABLE) else "the same verdict by every measure"
         row["by the other measures"] = "; ".join(differing) or agreed
     table(rows, runs, note)
     for title, own in {

@@ -1,8 +1,9 @@
-"""Trained networks beside untrained ones. A lead over a network that is worse than those decides nothing."""
+"""Leads between trained networks. None counts over one that is worse than untrained, or is still improving."""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
+from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, with_all_seeds
 from wrlib.study.analysis.verdicts import Claim, better, no_better
@@ -47,17 +48,17 @@ def gain_from_training(
 
 
 def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) -> str:
-    """Why the side that is behind can decide nothing, or "" if it can or the study has no untrained control."""
+    """Why the side that is behind can decide nothing, or "" if it can."""
     sides = [with_all_seeds(side) for side in zip(*pairs, strict=True)]
     behind = min(sides, key=lambda runs: _mean(runs, measure), default=[])
-    floors = [study.select(notebook="untrained", aggregator=run.parameters["aggregator"]) for run in behind]
-    if not floors or not all(floors):
-        return ""
-    gap = fmean(_mean(floor, measure) for floor in floors) - _mean(behind, measure)
-    if gap <= 0:
+    if not behind:
         return ""
     name = " with ".join(filter(None, (_shared(behind, "aggregator"), _shared(behind, "loss"))))
-    return f"{name} scores {100 * gap:.1f} points under the strongest untrained network"
+    floors = [study.select(notebook="untrained", aggregator=run.parameters["aggregator"]) for run in behind]
+    if all(floors) and (gap := fmean(_mean(own, measure) for own in floors) - _mean(behind, measure)) > 0:
+        return f"{name} scores {100 * gap:.1f} points under its strongest untrained network"
+    state = progress(behind)
+    return "" if state == SETTLED else f"{name} {state} at the end of its budget"
 
 
 def _mean(runs: Sequence[Result], measure: Measure) -> float:
