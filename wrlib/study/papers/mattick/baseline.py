@@ -25,7 +25,7 @@ def doubt_about(runs: list[Result], study: Study) -> str:
     return ", and ".join(doubts)
 
 
-def doubt_about_rival(runs: list[Result]) -> str:
-    """NetRVLAD trains to convergence, so an aggregator that fails to beat it must have done so too."""
-    state = progress(runs)
-    return "" if state == SETTLED else f"{runs[0].parameters['aggregator']} {state} at the end of its budget"
+def doubt_about_rival(runs: list[Result], name: str = "") -> str:
+    """Runs that are behind must have stopped improving. Without a `name`, they go by their aggregator's."""
+    name, state = name or runs[0].parameters["aggregator"], progress(runs)
+    return "" if state == SETTLED else f"{name} {state} at the end of its budget"

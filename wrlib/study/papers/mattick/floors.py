@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 
-from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, Pair, extra_gain, gain, with_all_seeds
 from wrlib.study.analysis.verdicts import Claim, better, no_better
+from wrlib.study.papers.mattick.baseline import doubt_about_rival
 from wrlib.study.results import Result, Study
 
 
@@ -57,8 +57,7 @@ def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) ->
     floors = [study.select(notebook="untrained", aggregator=run.parameters["aggregator"]) for run in behind]
     if all(floors) and (gap := fmean(_mean(own, measure) for own in floors) - _mean(behind, measure)) > 0:
         return f"{name} scores {100 * gap:.1f} points under its strongest untrained network"
-    state = progress(behind)
-    return "" if state == SETTLED else f"{name} {state} at the end of its budget"
+    return doubt_about_rival(behind, name)
 
 
 def _mean(runs: Sequence[Result], measure: Measure) -> float:
