@@ -128,9 +128,12 @@ def test_netrvlad_decides_only_when_it_has_converged_and_is_at_its_strength(conv
     assert simple_pipelines_win(Study(Path(), {}, runs, {}), Measure()).verdict == verdict
 
 
-@pytest.mark.parametrize(("converged", "verdict"), [(1, HOLDS), (0, UNDECIDED)])
-def test_netrvlad_beats_only_an_aggregator_that_has_converged(converged, verdict):
-    rng, runs = np.random.default_rng(0), []
+@pytest.mark.parametrize(
+    ("converged", "floor", "verdict"), [(1, 0.4, HOLDS), (0, 0.4, UNDECIDED), (1, 0.6, UNDECIDED)]
+)
+def test_netrvlad_beats_only_an_aggregator_that_has_converged_above_its_floor(converged, floor, verdict):
+    rng = np.random.default_rng(0)
+    runs = [planted("untrained", floor, rng, 0, notebook="untrained")]
     for seed in range(3):
         runs.append(planted("main", 0.5, rng, 0.01, converged, loss="vicreg", seed=seed))
         runs.append(planted("netrvlad", 0.8, rng, 0.01, notebook="netrvlad", seed=seed))

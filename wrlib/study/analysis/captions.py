@@ -18,7 +18,7 @@ def caption_text(runs: Sequence[Result], note: str = "") -> str:
     if runs:
         parts += [
             f"Data: {_distinct(run.data for run in runs)}",
-            f"Budget: {_distinct(map(_budget, runs))}",
+            f"Budget: {_budgets(runs)}",
             f"Seeds: {seeds_of(runs)} for each setting",
             f"Hardware: {_distinct(run.device for run in runs)}",
         ]
@@ -31,10 +31,15 @@ def seeds_of(runs: Sequence[Result]) -> str:
     return " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
 
 
+def _budgets(runs: Sequence[Result]) -> str:
+    trained = [_budget(run) for run in runs if run.parameters.get("steps")]
+    others = dict.fromkeys(run.notebook for run in runs if not run.parameters.get("steps"))
+    whose = f" for {' and '.join(others)}" if trained else ""
+    return _distinct(trained + [f"no training by gradient{whose}"] * bool(others))
+
+
 def _budget(run: Result) -> str:
     given = run.parameters
-    if not given.get("steps"):
-        return "no training by gradient"
     unit = "epochs" if given.get("epochs") else "steps"
     length = f"{given[unit] * given.get('stretch', 1)} {unit}"
     if patience := given.get("patience"):

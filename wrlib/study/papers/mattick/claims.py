@@ -4,8 +4,8 @@ from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, matched_runs
 from wrlib.study.analysis.verdicts import MARGIN, Claim, all_of, no_better
 from wrlib.study.papers.mattick import ablations
-from wrlib.study.papers.mattick.baseline import doubt_about, doubt_about_rival, two_stage_runs
-from wrlib.study.papers.mattick.floors import first_does_not_lead, first_leads
+from wrlib.study.papers.mattick.baseline import doubt_about, two_stage_runs
+from wrlib.study.papers.mattick.floors import doubt_about_network, first_does_not_lead, first_leads
 from wrlib.study.results import Result, Study, best_by_validation
 
 LEARNED = ["netvlad", "transformer"]
@@ -51,7 +51,8 @@ def simple_pipelines_win(study: Study, measure: Measure) -> Claim:
         if runs and two_stage:
             what = f"{aggregator} with {runs[0].parameters['loss']} − two-stage NetRVLAD"
             difference = compare(runs, two_stage, measure.score, measure.prefix)
-            doubt = doubt_about(two_stage, study) if difference.mean > MARGIN else doubt_about_rival(runs)
+            leads = difference.mean > MARGIN
+            doubt = doubt_about(two_stage, study) if leads else doubt_about_network(runs, study, measure)
             parts.append(no_better(says, what, difference, doubt=doubt))
         else:
             parts.append(Claim(says))

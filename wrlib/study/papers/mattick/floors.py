@@ -47,17 +47,19 @@ def gain_from_training(
     )
 
 
-def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) -> str:
-    """Why the side that is behind can decide nothing, or "" if it can."""
-    sides = [with_all_seeds(side) for side in zip(*pairs, strict=True)]
-    behind = min(sides, key=lambda runs: _mean(runs, measure), default=[])
-    if not behind:
-        return ""
+def doubt_about_network(behind: list[Result], study: Study, measure: Measure) -> str:
+    """Why a lead over these runs can decide nothing, or "" if it can."""
     name = " with ".join(filter(None, (_shared(behind, "aggregator"), _shared(behind, "loss"))))
     floors = [study.select(notebook="untrained", aggregator=run.parameters["aggregator"]) for run in behind]
     if all(floors) and (gap := fmean(_mean(own, measure) for own in floors) - _mean(behind, measure)) > 0:
         return f"{name} scores {100 * gap:.1f} points under its strongest untrained network"
     return doubt_about_rival(behind, name)
+
+
+def _doubt_about_loser(pairs: Sequence[Pair], study: Study, measure: Measure) -> str:
+    sides = [with_all_seeds(side) for side in zip(*pairs, strict=True)]
+    behind = min(sides, key=lambda runs: _mean(runs, measure), default=[])
+    return doubt_about_network(behind, study, measure) if behind else ""
 
 
 def _mean(runs: Sequence[Result], measure: Measure) -> float:
