@@ -33,8 +33,12 @@ def seeds_of(runs: Sequence[Result]) -> str:
 
 def _budgets(runs: Sequence[Result]) -> str:
     trained = [_budget(run) for run in runs if run.parameters.get("steps")]
-    others = dict.fromkeys(run.notebook for run in runs if not run.parameters.get("steps"))
-    whose = f" for {' and '.join(others)}" if trained else ""
+    others = dict.fromkeys(
+        "runs of 0 steps" if "steps" in run.parameters else run.notebook
+        for run in runs
+        if not run.parameters.get("steps")
+    )
+    whose = f" for {', '.join(others)}" if trained else ""
     return _distinct(trained + [f"no training by gradient{whose}"] * bool(others))
 
 
