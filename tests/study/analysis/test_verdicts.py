@@ -14,3 +14,11 @@ def test_the_parts_of_a_claim_share_one_error_rate():
     assert (alone.verdict, alone.measured[-9:]) == (CONTRADICTED, "p = 0.030")
     assert (among_two.verdict, among_two.measured[-9:]) == (UNDECIDED, "p = 0.060")
     assert among_two.parts[1].verdict == HOLDS
+
+
+def test_a_claim_that_holds_shows_its_weakest_part():
+    parts = [
+        better("", str(mean), Difference(mean, 0, 0, 3, error=0.01, freedom=8)) for mean in (0.09, 0.04, 0.06)
+    ]
+    whole = all_of("", parts)
+    assert (whole.verdict, whole.measured[:5]) == (HOLDS, "0.04:")

@@ -79,13 +79,20 @@ def all_of(paper_says: str, parts: Sequence[Claim]) -> Claim:
     if not ran:
         return whole
     order = [CONTRADICTED, UNDECIDED, HOLDS, UNTESTABLE]
-    deciding = min(ran, key=lambda part: order.index(part.verdict))
+    deciding = min(ran, key=lambda part: (order.index(part.verdict), -_p_if_it_holds(part)))
     if deciding.verdict == HOLDS and (missing := [part for part in whole.parts if part.verdict != HOLDS]):
         lacking = "; ".join(f"{part.paper_says} ({part.verdict})" for part in missing)
         return replace(
             whole, measured=f"Every part that was tested holds, but not: {lacking}", verdict=UNDECIDED
         )
     return replace(whole, measured=deciding.measured, verdict=deciding.verdict)
+
+
+def _p_if_it_holds(part: Claim) -> float:
+    """Where every part holds, the claim is only as firm as the one with the largest p."""
+    if part.verdict != HOLDS or part.hypothesis is None:
+        return 0.0
+    return part.hypothesis.difference.p(part.hypothesis.threshold)
 
 
 def describe(difference: Difference) -> str:
