@@ -1,10 +1,10 @@
 title: ImageNet pre-training for historical documents
 about: >
   The five tasks of Studer et al. (2019), from scratch and from ImageNet weights, at a budget for two processor
-  cores. Neither the data nor the budget is the paper's, and ResNet-18 stands in for its deep networks. Characters
-  come from KMNIST's test set alone, split anew. Scripts are **synthetic**, since the real pages have too few such
-  labels. Among the writers a manuscript stands in for a hand, so those scores measure finding the same manuscript,
-  not one scribe across manuscripts.
+  cores. Neither the data nor the budget is the paper's. Its deep classifiers run briefly, and on characters alone;
+  otherwise ResNet-18, and on characters ResNet-50 too, stand in for them. Characters come from KMNIST's test set alone,
+  split anew. Scripts are **synthetic**, since the real pages have too few such labels. Among the writers a manuscript
+  stands in for a hand, so those scores measure finding the same manuscript, not one scribe across manuscripts.
 
 shared:
   learning_rates: [0.001, 0.004]  # every run tries both, and validation chooses

@@ -5,8 +5,10 @@ import pytest
 
 from wrlib.study.analysis.convergence import IMPROVING, UNKNOWN
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, NOT_RUN, UNDECIDED
+from wrlib.study.papers.studer.arms import all_arms
 from wrlib.study.papers.studer.claims import pretraining_claims
 from wrlib.study.papers.studer.published import DEEP
+from wrlib.study.papers.studer.tables import input_sizes
 from wrlib.study.results import Result, Study
 
 
@@ -74,3 +76,18 @@ def test_other_networks_cannot_answer_for_the_papers_and_one_seed_decides_nothin
 
 def test_claims_without_runs_say_so():
     assert {claim.verdict for claim in pretraining_claims(Study(Path(), {}, [], {}))} == {NOT_RUN}
+
+
+def test_a_caption_says_which_network_saw_which_size():
+    shared = {"data": "kmnist", "weights": "scratch", "stretch": 1}
+    sizes = [("resnet18", 32, 64), ("resnet18", 32, 64), ("inception_v3", 0, 16), ("cnn3", 32, 64)]
+    runs = [
+        Result(
+            "", "classification", [], shared | {"network": name, "side": side, "batch_size": batch}, {}, {}
+        )
+        for name, side, batch in sizes
+    ]
+    assert input_sizes(all_arms(Study(Path(), {}, runs, {}))) == (
+        "Input: 32 × 32 pixels in batches of 64 for resnet18, cnn3; "
+        "the network's usual size in batches of 16 for inception_v3"
+    )

@@ -49,6 +49,13 @@ class Arms:
     def score(self) -> str:
         return SCORES[self.notebook]
 
+    @property
+    def trained(self) -> str:
+        """For how long, in words."""
+        given = self.runs[0].parameters
+        unit = "epochs" if given["epochs"] else "steps"
+        return "with patience" if self.patient else f"{given[unit]} {unit}"
+
     @cached_property
     def gain(self) -> Difference | None:
         return difference(self.pretrained, self.scratch)

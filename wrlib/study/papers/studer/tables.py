@@ -49,11 +49,20 @@ def training_notes(runs: Sequence[Result]) -> list[str]:
     return list(dict.fromkeys(notes))
 
 
+def input_sizes(own: Sequence[Arms]) -> str:
+    """What each network sees at a step. Pre-training may gain more at the size that ImageNet was seen at."""
+    networks: dict[str, dict[str, None]] = {}
+    for arms in own:
+        for run in arms.runs:
+            side, batch = run.parameters["side"], run.parameters["batch_size"]
+            size = f"{side} × {side} pixels" if side else "the network's usual size"
+            networks.setdefault(f"{size} in batches of {batch}", {})[arms.network] = None
+    return "Input: " + "; ".join(f"{size} for {', '.join(names)}" for size, names in networks.items())
+
+
 def _ours(arms: Arms, beside: Mapping[str, str]) -> dict[str, str]:
-    given = arms.runs[0].parameters
-    unit = "epochs" if given["epochs"] else "steps"
     row = {
-        "trained": "with patience" if arms.patient else f"{given[unit]} {unit}",
+        "trained": arms.trained,
         "scratch": show.score(arms.scratch, arms.score),
         "pre-trained": show.score(arms.pretrained, arms.score),
         "seeds": seeds_of(arms.scratch + arms.pretrained),
