@@ -12,7 +12,7 @@ from wrlib.study.papers.studer.tables import input_sizes
 from wrlib.study.results import Result, Study
 
 
-def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1, floor=0.1):
+def planted_claims(sign, networks=DEEP, seeds=5, converged=1, floor=0.1):
     rng, runs = np.random.default_rng(0), []
 
     def add(notebook, data, network, gain, share=1.0):
@@ -30,7 +30,11 @@ def pretraining_verdicts(sign, networks=DEEP, seeds=5, converged=1, floor=0.1):
     add("segmentation", "hisdb-cs18", "deeplabv3", 0.05)
     add("segmentation", "hisdb-cs18", "deeplabv3", 0.2, share=0.1)
     add("segmentation", "hisdb-cs863", "deeplabv3", -sign * 0.05)
-    return [claim.verdict for claim in pretraining_claims(Study(Path(), {}, runs, {}))]
+    return pretraining_claims(Study(Path(), {}, runs, {}))
+
+
+def pretraining_verdicts(*arguments, **settings):
+    return [claim.verdict for claim in planted_claims(*arguments, **settings)]
 
 
 @pytest.mark.parametrize(("sign", "verdict"), [(1, HOLDS), (-1, CONTRADICTED)])
@@ -42,6 +46,12 @@ def test_planted_gains_from_pretraining(sign, verdict):
 
 def test_runs_that_hit_their_cap_decide_nothing():
     assert set(pretraining_verdicts(1, converged=0)) == {UNDECIDED, NOT_RUN}
+
+
+def test_a_doubt_names_the_share_of_labels_that_it_is_about():
+    claims = planted_claims(1, converged=0)
+    assert "nothing: deeplabv3 from scratch with 10% of the labels " in claims[5].measured
+    assert "of the labels" not in claims[4].measured
 
 
 @pytest.mark.parametrize(("longer", "state"), [(0.505, UNKNOWN), (0.55, IMPROVING), (None, UNKNOWN)])

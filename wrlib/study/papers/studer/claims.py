@@ -159,10 +159,10 @@ def _doubt(behind: Sequence[tuple[Arms, str]], *ahead: tuple[Arms, str]) -> str:
     """Those behind must have learned something and have stopped improving, and no others be still at it."""
     for arms, arm in behind:
         if arms.learned_nothing(arm):
-            return f"{arms.network} {ARMS[arm]} does no better than a constant guess"
+            return f"{_arm_name(arms, arm)} does no better than a constant guess"
     unsettled = [(arms, arm) for arms, arm in behind if arms.progress(arm) != SETTLED]
     unsettled += [(arms, arm) for arms, arm in ahead if arms.progress(arm) == IMPROVING]
-    return next((f"{arms.network} {ARMS[arm]} {arms.progress(arm)}" for arms, arm in unsettled), "")
+    return next((f"{_arm_name(arms, arm)} {arms.progress(arm)}" for arms, arm in unsettled), "")
 
 
 def _longest_trained(full: list[Arms]) -> list[Arms]:
@@ -178,3 +178,8 @@ def _find(full: list[Arms], task: str, network: str) -> Arms | None:
 
 def _name(arms: Arms) -> str:
     return f"{arms.network} on {arms.data}"
+
+
+def _arm_name(arms: Arms, arm: str) -> str:
+    labels = f" with {arms.share:.0%} of the labels" if arms.share < 1 else ""
+    return f"{arms.network} {ARMS[arm]}{labels}"
