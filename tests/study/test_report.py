@@ -23,8 +23,8 @@ show.tally("A paper", [Claim("", verdict=HOLDS), Claim("")])
 """
 
 
-def write_study(folder, summaries=()):
-    plan = {"format_version": 1, "title": "T", "about": "", "command": "", "store": "runs", "runs": []}
+def write_study(folder, summaries=(), runs=()):
+    plan = {"format_version": 1, "title": "T", "about": "", "command": "", "store": "runs", "runs": runs}
     (folder / "study.json").write_text(json.dumps(plan | {"summaries": list(map(str, summaries))}))
 
 
@@ -43,6 +43,18 @@ def test_every_table_and_figure_is_linked_as_files_to_cite(tmp_path):
     anchors = re.findall(r'href="#([^"]+)"', report)
     assert len(set(anchors)) == 4 and anchors == re.findall(r'<h[23] id="([^"]+)"', report)
     assert report.index("holds: 1") < report.index("not run: 1") < report.index("<nav")
+
+
+@pytest.mark.parametrize(("score", "columns"), [("top1", 4), ("val_top1", 3)])
+def test_the_list_of_runs_has_a_column_of_test_scores_only_if_there_are_any(tmp_path, score, columns):
+    write_study(tmp_path, runs=[{"id": "a", "notebook": "toy", "grids": ["main"], "parameters": {}}])
+    result = {"format_version": 1, "scores": {score: 0.5}, "details": {}, "data": "", "device": ""}
+    (tmp_path / "runs/a").mkdir(parents=True)
+    (tmp_path / "runs/a/result.json").write_text(
+        json.dumps(result | {"seconds": 1, "versions": {}, "commit": ""})
+    )
+    report = build_report(tmp_path)[0].read_text(encoding="utf-8")
+    assert report.count("<th>") == report.count("<td>") == columns
 
 
 def test_only_the_last_reports_files_are_deleted(tmp_path):

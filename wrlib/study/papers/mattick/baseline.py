@@ -5,7 +5,7 @@ from statistics import fmean
 from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.results import Result, Study
 
-# On Historical-WI, NetRVLAD is about level with RootSIFT-VLAD in Top-1, so that is its yardstick on other data.
+# RootSIFT-VLAD is a rough yardstick of NetRVLAD's published strength on other data; docs/methods.md says why.
 FAR_UNDER = 0.05
 
 
@@ -20,7 +20,8 @@ def doubt_about(runs: list[Result], study: Study) -> str:
         gap = fmean(run.scores["top1"] for run in sift) - fmean(run.scores["top1"] for run in runs)
         if gap > FAR_UNDER:
             doubts.append(
-                f"NetRVLAD is {100 * gap:.1f} points of Top-1 under RootSIFT-VLAD, its equal on Historical-WI"
+                f"NetRVLAD is {100 * gap:.1f} points of Top-1 under RootSIFT-VLAD, "
+                "so it may be short of its published strength"
             )
     return ", and ".join(doubts)
 

@@ -43,7 +43,8 @@ def gain_from_training(
     exceptions = f"; not for {', '.join(unhelped)}" if 0 < len(unhelped) < len(judged) else ""
     return (
         f"Training clearly beats the strongest untrained network in {helped}{exceptions}. "
-        "That control has its normalisation and whitening chosen on validation, and a trained run does not."
+        "The intervals are corrected for the number of cases. "
+        "The untrained network has its normalisation and whitening chosen on validation, and a trained run does not."
     )
 
 
