@@ -31,6 +31,15 @@ def seeds_of(runs: Sequence[Result]) -> str:
     return " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
 
 
+def trained_for(run: Result) -> str:
+    """A label for the length of its training: "400 steps", or "with patience"."""
+    return "with patience" if run.parameters.get("patience") else f"{run.parameters[_unit(run)]} {_unit(run)}"
+
+
+def _unit(run: Result) -> str:
+    return "epochs" if run.parameters.get("epochs") else "steps"
+
+
 def _budgets(runs: Sequence[Result]) -> str:
     trained = [_budget(run) for run in runs if run.parameters.get("steps")]
     others = dict.fromkeys(
@@ -43,8 +52,7 @@ def _budgets(runs: Sequence[Result]) -> str:
 
 
 def _budget(run: Result) -> str:
-    given = run.parameters
-    unit = "epochs" if given.get("epochs") else "steps"
+    given, unit = run.parameters, _unit(run)
     length = f"{given[unit] * given.get('stretch', 1)} {unit}"
     if patience := given.get("patience"):
         waits = "epochs" if unit == "epochs" else f"validations, one every {given['validate_every']} steps"

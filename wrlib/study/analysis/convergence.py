@@ -8,6 +8,7 @@ from wrlib.study.results import Result
 SETTLED, IMPROVING, UNKNOWN = "has stopped improving", "is still improving", "may still be improving"
 SMALL_GAIN = 0.01  # on validation
 LEAST_VALIDATIONS = 8  # for a curve to show its end
+VALIDATION_PATCHES = 128  # of a page while training, where more would take longer than the steps between
 
 
 def progress(runs: Sequence[Result], longer: Sequence[Result] = ()) -> str:

@@ -17,12 +17,12 @@ from wrlib.pages.collections import writers_of
 from wrlib.pages.scans import Page
 from wrlib.retrieval.patch_embedding import PatchRetriever
 from wrlib.sampling.patches import PatchBank
+from wrlib.study.analysis.convergence import VALIDATION_PATCHES
 from wrlib.study.runs import Run
 from wrlib.study.steps.scoring import record_retrieval
 from wrlib.training.loop import train
 
 INITIAL_PATCHES = 2048
-VALIDATION_PATCHES = 128  # of a page while training, where more would take longer than the steps between
 
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # embeddings and scores, by the prefix of their pages

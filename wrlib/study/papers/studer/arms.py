@@ -7,6 +7,7 @@ from functools import cached_property
 from statistics import fmean
 
 from wrlib.metrics.contrasts import Difference
+from wrlib.study.analysis.captions import trained_for
 from wrlib.study.analysis.convergence import SMALL_GAIN, progress
 from wrlib.study.analysis.differences import compare
 from wrlib.study.results import Result, Study
@@ -52,9 +53,7 @@ class Arms:
     @property
     def trained(self) -> str:
         """For how long, in words."""
-        given = self.runs[0].parameters
-        unit = "epochs" if given["epochs"] else "steps"
-        return "with patience" if self.patient else f"{given[unit]} {unit}"
+        return trained_for(self.runs[0])
 
     @cached_property
     def gain(self) -> Difference | None:
