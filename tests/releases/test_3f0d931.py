@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-import torch
 from sklearn.preprocessing import normalize
 
 from wrlib.io.compute import choose_compute
@@ -26,11 +25,8 @@ TRAIN, TEST = Path("pages/train"), Path("pages/test")
 
 
 @pytest.fixture(autouse=True)
-def in_a_copy_and_in_single_precision(tmp_path, monkeypatch):
+def in_a_copy(tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(RELEASE, tmp_path / "release"))
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    for accelerator in (torch.cuda, torch.backends.mps):
-        monkeypatch.setattr(accelerator, "is_available", lambda: False)
 
 
 def least_cosine(rows, pinned):
