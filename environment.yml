@@ -7,6 +7,7 @@ channels:
 dependencies:
   - python>=3.11
   - pip
+  - beautifulsoup4>=4.12
   - charset-normalizer>=3.3
   - filelock>=3.14
   - huggingface_hub>=0.24
@@ -18,6 +19,7 @@ dependencies:
   - markdown-it-py>=3
   - markupsafe>=2.1.2
   - matplotlib-base>=3.9
+  - nbconvert-core>=7.16
   - nbformat>=5.10
   - numpy>=2
   - py-opencv>=4.10

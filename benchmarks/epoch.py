@@ -9,13 +9,13 @@ from timing import in_turns
 from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.io.compute import choose_compute
 from wrlib.metrics import retrieval_scores
+from wrlib.models.aggregators import Transformer
 from wrlib.models.patch_model import PatchModel
-from wrlib.models.transformer import Transformer
 from wrlib.pages.collections import writers_of
-from wrlib.retrieval.patch_embedding import PatchRetriever
+from wrlib.retrieval.patch_retriever import PatchRetriever
 from wrlib.sampling.patches import PatchBank
 from wrlib.training.loop import make_optimiser, take_step, train
-from wrlib.training.patch_task import PatchTask
+from wrlib.training.patch_tasks import PatchTask
 
 PAIRS, PATCHES = 16, 32
 

@@ -9,7 +9,7 @@ from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.metrics import retrieval_scores
 from wrlib.pages.collections import writers_of
 from wrlib.retrieval import sift_vlad
-from wrlib.retrieval.exemplar_svm import exemplar_svms
+from wrlib.retrieval.sift_vlad import exemplar_svms
 
 
 def main() -> None:

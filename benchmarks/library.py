@@ -27,7 +27,7 @@ from wrlib.io.compute import choose_compute
 from wrlib.search import Index, find_matches, open_index, read_query, store, update_index
 from wrlib.search.adapting import update_adaptation
 from wrlib.search.queries import eligible_rows
-from wrlib.search.sources import read_source
+from wrlib.search.store import read_source
 
 BOOK, QUERIES, NEW_SCANS, TOP = 500, 50, 20, 10
 OTHER_PAGES, NOISE = 0.5, 0.3  # the shares of a difference between two real pages, and of a random direction

@@ -21,14 +21,14 @@ from timing import seconds
 def scoring(pages: int, _: Path) -> str:
     from wrlib.metrics import retrieval_scores
     from wrlib.metrics.scaling import scaling_curves
-    from wrlib.retrieval.rerank import rerank
+    from wrlib.retrieval.scoring import rerank_by_graph
 
     rng, writers = np.random.default_rng(0), np.arange(pages) // 5
     rows = rng.standard_normal((pages // 5, 512), np.float32)[writers] + 2 * rng.standard_normal(
         (pages, 512), np.float32
     )
     plain = seconds(lambda: retrieval_scores(rows, writers))
-    reranked = seconds(lambda: retrieval_scores(rerank(rows), writers))
+    reranked = seconds(lambda: retrieval_scores(rerank_by_graph(rows), writers))
     curves = (
         f", scaling curves {seconds(lambda: scaling_curves(rows, writers)):.1f} s" if pages <= 3600 else ""
     )
@@ -57,12 +57,12 @@ def training(pages: int, folder: Path) -> str:
     os.environ["XDG_CACHE_HOME"] = str(folder)
     from wrlib.datasets.synthetic import handwriting
     from wrlib.io.compute import choose_compute
+    from wrlib.models.aggregators import Transformer
     from wrlib.models.patch_model import PatchModel
-    from wrlib.models.transformer import Transformer
     from wrlib.pages.scans import Page
     from wrlib.sampling import patches
     from wrlib.training.loop import train
-    from wrlib.training.patch_task import PatchTask
+    from wrlib.training.patch_tasks import PatchTask
 
     rng = np.random.default_rng(0)
     grey = handwriting.render_page(

@@ -11,8 +11,8 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from wrlib.io.compute import Compute, choose_compute
 from wrlib.losses import Terms, infonce
+from wrlib.models.aggregators import HEADS, Transformer
 from wrlib.models.patch_model import PatchModel
-from wrlib.models.transformer import HEADS, Transformer
 from wrlib.training.loop import make_optimiser, take_step
 
 PAGES = 32

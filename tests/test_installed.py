@@ -23,7 +23,7 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
         wheel.extractall(tmp_path / "site")
         carried = {
             "wrlib/params/demo.yml",
-            "wrlib/weights/whole_page.safetensors",
+            "wrlib/dense/weights/whole_page.safetensors",
             "wrlib/templates/viewer/leaves.js",
         }
         assert carried <= set(wheel.namelist())

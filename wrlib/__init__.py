@@ -5,16 +5,12 @@ A name is imported when it is first used, since PyTorch takes seconds to load.
 
 import importlib
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
-from wrlib.old_names import OldNames
-
 if TYPE_CHECKING:
-    from wrlib.metrics.comparison import compare_scores as compare_scores
+    from wrlib.metrics.retrieval import compare_scores as compare_scores
     from wrlib.metrics.retrieval import retrieval_scores as retrieval_scores
     from wrlib.pages.collections import read_collection as read_collection
-    from wrlib.pages.iiif import fetch_manifest as fetch_manifest
     from wrlib.pages.scans import read_scan as read_scan
     from wrlib.retrieval.evaluate import evaluate_folder as evaluate_folder
     from wrlib.retrieval.methods import load_retriever as load_retriever
@@ -26,7 +22,8 @@ if TYPE_CHECKING:
     from wrlib.search import update_index as update_index
     from wrlib.search.hands.comparison import compare_pages as compare_pages
     from wrlib.search.hands.grouping import group_pages as group_pages
-    from wrlib.search.one_call import search_index as search_index
+    from wrlib.search.iiif.fetching import fetch_manifest as fetch_manifest
+    from wrlib.search.queries import search_index as search_index
     from wrlib.study.results import open_study as open_study
 
 __version__ = "0.1.0"
@@ -40,14 +37,14 @@ _MODULE_OF = {
     "adapt_to_gallery": "retrieval.scoring",
     "score_collection": "retrieval.scoring",
     "retrieval_scores": "metrics.retrieval",
-    "compare_scores": "metrics.comparison",
+    "compare_scores": "metrics.retrieval",
     "evaluate_folder": "retrieval.evaluate",
     "update_index": "search",
     "open_index": "search",
-    "search_index": "search.one_call",
+    "search_index": "search.queries",
     "group_pages": "search.hands.grouping",
     "compare_pages": "search.hands.comparison",
-    "fetch_manifest": "pages.iiif",
+    "fetch_manifest": "search.iiif.fetching",
     "open_study": "study.results",
 }
 
@@ -63,6 +60,5 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         return sorted([*_MODULE_OF, "__version__"])
 
 
-sys.meta_path.insert(0, OldNames())
 # Read when PyTorch is imported: the CPU then computes what Apple's GPU cannot.
 os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from wrlib.metrics.comparison import clustered_t_test
-from wrlib.metrics.contrasts import Term, seed_noise, weighted_sum
+from wrlib.metrics.intervals import Term, seed_noise, weighted_sum
+from wrlib.metrics.retrieval import clustered_t_test
 
 ONE = np.ones(1)
 

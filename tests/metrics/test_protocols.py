@@ -6,8 +6,8 @@ from scipy import stats
 from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import cosine_similarity
 
-from wrlib.metrics import retrieval_scores, similarity
-from wrlib.metrics.comparison import clustered_t_test, compare_scores
+from wrlib.metrics import ranking, retrieval_scores
+from wrlib.metrics.retrieval import clustered_t_test, compare_scores
 
 
 @pytest.mark.parametrize("by_document", [False, True])
@@ -36,7 +36,7 @@ def test_each_protocol_agrees_with_scikit_learn(by_document, separate, seed):
     assume(expected)
     protocol = {"documents": documents if by_document else None, "is_query": is_query if separate else None}
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(similarity, "BLOCK_ENTRIES", 30)
+        patch.setattr(ranking, "BLOCK_ENTRIES", 30)
         scores = retrieval_scores(embeddings[~failed], writers, failed=failed, **protocol)
     assert scores.query_pages.tolist() == list(expected)
     ours = np.column_stack([scores.per_query["map"], scores.per_query["top1"]])

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import cosine_similarity
 
-from wrlib.metrics import retrieval_scores, similarity
+from wrlib.metrics import ranking, retrieval_scores
 
 
 def on_circle(*degrees):
@@ -67,7 +67,7 @@ def test_neither_file_order_nor_block_size_changes_a_score(monkeypatch):
     embeddings, writers = rng.normal(size=(25, 33))[rng.integers(25, size=90)], np.arange(90) // 4
     order, whole = rng.permutation(90), retrieval_scores(embeddings, writers).as_dict()
     assert retrieval_scores(embeddings[order], writers[order]).as_dict() == whole
-    monkeypatch.setattr(similarity, "BLOCK_ENTRIES", 100)
+    monkeypatch.setattr(ranking, "BLOCK_ENTRIES", 100)
     assert retrieval_scores(embeddings, writers).as_dict() == pytest.approx(whole)
 
 

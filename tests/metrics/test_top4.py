@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from wrlib.metrics.top4 import top4_map
+from wrlib.metrics.retrieval import top4_map
 
 
 def test_the_top4_variant_by_hand():

@@ -4,9 +4,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from wrlib.models.aggregators import AGGREGATORS, build_aggregator
-from wrlib.models.netvlad import NetVLAD, sharpness
-from wrlib.models.transformer import Transformer
+from wrlib.models.aggregators import AGGREGATORS, NetVLAD, Transformer, build_aggregator, sharpness
 
 
 @pytest.fixture

@@ -2,8 +2,7 @@ import pytest
 import torch
 import torchvision
 
-from wrlib.models.dense import DenseNetwork
-from wrlib.models.dense_pooling import matrix_root
+from wrlib.dense.network import DenseNetwork, matrix_root
 from wrlib.models.encoder import PatchEncoder
 
 

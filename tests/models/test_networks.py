@@ -6,9 +6,8 @@ import torchvision
 
 from wrlib.io.compute import choose_compute
 from wrlib.models.classifiers import Classifier
-from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name
+from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name, timm_network
 from wrlib.models.segmenters import Segmenter
-from wrlib.models.timm_networks import timm_network
 from wrlib.pages.label_images import BLUES
 from wrlib.retrieval.prediction import label_page, load_network, mean_outputs, save_network
 from wrlib.sampling.pictures import Pictures

@@ -6,9 +6,9 @@ import torch
 import torchvision
 from torch import nn
 
-from wrlib.models.dense import DenseNetwork
+from wrlib.dense.network import DenseNetwork
+from wrlib.models.aggregators import Mean, WeightedMean
 from wrlib.models.patch_model import PatchModel
-from wrlib.models.pooling import Mean, WeightedMean
 from wrlib.models.pretrained import copy_weights, first_channels
 
 

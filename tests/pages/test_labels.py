@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from wrlib.pages.collections import read_collection, writers_of
-from wrlib.pages.labels import Label, read_labels
+from wrlib.pages.label_tables import Label, read_labels
 
 pytestmark = pytest.mark.filterwarnings("error")
 

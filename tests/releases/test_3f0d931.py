@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import normalize
 
+from wrlib.dense.retriever import load_dense
+from wrlib.dense.writing import read_writing
 from wrlib.io.compute import choose_compute
 from wrlib.pages.collections import read_collection
-from wrlib.pages.writing import read_writing
-from wrlib.retrieval.dense import load_dense
 from wrlib.retrieval.evaluate import embed_pages, evaluate_folder
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
 from wrlib.study.grids import identify_runs, plan_runs

@@ -5,11 +5,10 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from wrlib.io.compute import choose_compute
+from wrlib.models.aggregators import Transformer
 from wrlib.models.patch_model import PatchModel
-from wrlib.models.transformer import Transformer
-from wrlib.retrieval.exemplar_svm import exemplar_svms
-from wrlib.retrieval.patch_embedding import PatchRetriever, load_patch_retriever
-from wrlib.retrieval.sift_vlad import vlad
+from wrlib.retrieval.patch_retriever import PatchRetriever, load_patch_retriever
+from wrlib.retrieval.sift_vlad import exemplar_svms, vlad
 from wrlib.sampling.patches import PatchBank
 
 

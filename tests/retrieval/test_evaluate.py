@@ -13,7 +13,7 @@ from PIL import Image
 from wrlib.cli import main
 from wrlib.io.compute import choose_compute
 from wrlib.models.patch_model import PatchModel
-from wrlib.retrieval.patch_embedding import PatchRetriever
+from wrlib.retrieval.patch_retriever import PatchRetriever
 
 RELEASE = Path(__file__).parents[1] / "releases/3f0d931"
 PLUGIN = """

@@ -4,8 +4,7 @@ import torch
 from wrlib.io.compute import choose_compute
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
-from wrlib.retrieval.patch_counts import descriptors_by_count
-from wrlib.retrieval.patch_embedding import PatchRetriever
+from wrlib.retrieval.patch_retriever import PatchRetriever, descriptors_by_count
 from wrlib.sampling.patches import PatchBank
 
 

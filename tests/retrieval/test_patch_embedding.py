@@ -4,9 +4,9 @@ import sys
 import pytest
 
 from wrlib.io.compute import choose_compute
+from wrlib.models.aggregators import Mean
 from wrlib.models.patch_model import PatchModel
-from wrlib.models.pooling import Mean
-from wrlib.retrieval.patch_embedding import PatchRetriever, load_patch_retriever
+from wrlib.retrieval.patch_retriever import PatchRetriever, load_patch_retriever
 
 PLUGIN = """
 import torch

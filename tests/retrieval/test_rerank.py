@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from sklearn.metrics.pairwise import cosine_similarity
 
-from wrlib.metrics import retrieval_scores, similarity
-from wrlib.retrieval import rerank as reranking
-from wrlib.retrieval.rerank import rerank
+from wrlib.metrics import ranking, retrieval_scores
+from wrlib.retrieval import scoring as reranking
+from wrlib.retrieval.scoring import rerank_by_graph
 
 WRITERS = np.arange(120) // 4
 EMBEDDINGS = np.random.default_rng(0).normal(size=(30, 32))[WRITERS]
@@ -13,7 +13,7 @@ EMBEDDINGS += 1.1 * np.random.default_rng(1).normal(size=(120, 32))
 
 @pytest.mark.parametrize("keep", [None, 10])
 def test_matches_the_formula_in_any_block_size(keep, monkeypatch):
-    monkeypatch.setattr(similarity, "BLOCK_ENTRIES", 1000)
+    monkeypatch.setattr(ranking, "BLOCK_ENTRIES", 1000)
     cosines = cosine_similarity(EMBEDDINGS)
     affinity = np.exp(-((1 - cosines) ** 2) / 0.4)
     if keep:
@@ -22,7 +22,7 @@ def test_matches_the_formula_in_any_block_size(keep, monkeypatch):
         affinity[page] + sum(row[near] * affinity[near] for near in np.argsort(-row)[1:3])
         for page, row in enumerate(cosines)
     ]
-    found = rerank(EMBEDDINGS, keep=keep)
+    found = rerank_by_graph(EMBEDDINGS, keep=keep)
     products = (found @ found.T).toarray() if keep else found @ found.T
     np.testing.assert_allclose(products, cosine_similarity(expected), atol=1e-9)
 
@@ -31,18 +31,18 @@ def test_matches_the_formula_in_any_block_size(keep, monkeypatch):
 def test_shuffling_the_files_changes_no_score(keep):
     embeddings = np.sign(EMBEDDINGS[:, :9])  # full of ties and of equal pages
     order = np.random.default_rng(2).permutation(120)
-    shuffled = retrieval_scores(rerank(embeddings[order], keep=keep), WRITERS[order])
-    assert shuffled.as_dict() == retrieval_scores(rerank(embeddings, keep=keep), WRITERS).as_dict()
+    shuffled = retrieval_scores(rerank_by_graph(embeddings[order], keep=keep), WRITERS[order])
+    assert shuffled.as_dict() == retrieval_scores(rerank_by_graph(embeddings, keep=keep), WRITERS).as_dict()
 
 
 def test_many_pages_keep_only_top_entries_and_still_gain(monkeypatch):
     monkeypatch.setattr(reranking, "WHOLE_ROWS_UP_TO", 100)
     monkeypatch.setattr(reranking, "TOP_ENTRIES", 16)
-    reranked = rerank(EMBEDDINGS)
+    reranked = rerank_by_graph(EMBEDDINGS)
     assert reranked.nnz <= 120 * 3 * 16
     assert retrieval_scores(reranked, WRITERS).map > retrieval_scores(EMBEDDINGS, WRITERS).map
 
 
 def test_tiny_and_constant_galleries():
-    assert retrieval_scores(rerank(np.eye(2)), "AA").map == 1
-    assert retrieval_scores(rerank(np.ones((6, 3))), "AABBCC").top1 == pytest.approx(1 / 5)
+    assert retrieval_scores(rerank_by_graph(np.eye(2)), "AA").map == 1
+    assert retrieval_scores(rerank_by_graph(np.ones((6, 3))), "AABBCC").top1 == pytest.approx(1 / 5)

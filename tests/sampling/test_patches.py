@@ -5,8 +5,7 @@ from scipy import ndimage
 
 from wrlib.io.files import cache_folder
 from wrlib.pages.ink import read_ink
-from wrlib.sampling.morphology import dilate, erode
-from wrlib.sampling.patches import PatchBank
+from wrlib.sampling.patches import PatchBank, dilate, erode
 
 
 @pytest.mark.parametrize("memory", [None, 0])

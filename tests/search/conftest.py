@@ -7,9 +7,9 @@ from PIL import Image
 
 from wrlib.cli import main
 from wrlib.datasets.synthetic.book import synthetic_book
+from wrlib.dense import retriever as dense
+from wrlib.dense.network import DenseNetwork
 from wrlib.io.compute import choose_compute
-from wrlib.models.dense import DenseNetwork
-from wrlib.retrieval import dense
 from wrlib.search import update_index
 
 

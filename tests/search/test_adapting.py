@@ -7,13 +7,13 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from wrlib.dense import adaptation
+from wrlib.dense.retriever import SHIPPED, load_dense
 from wrlib.pages.collections import list_pages
-from wrlib.retrieval import adaptation, impostors
-from wrlib.retrieval.dense import SHIPPED, load_dense
 from wrlib.retrieval.retriever import embed_collection
 from wrlib.retrieval.scoring import adapt_to_gallery
 from wrlib.search import adapting, export_embeddings, indexing, open_index, update_index
-from wrlib.search.one_call import search_index
+from wrlib.search.queries import search_index
 
 
 @pytest.fixture(scope="module")
@@ -85,8 +85,8 @@ def test_strangers_are_estimated_unless_the_index_is_too_small(scans, search, ca
         path.unlink()
     update_index(scans, index)
     found = search(index, scans / "03-0.png")
-    assert set(found["expected_strangers"]) == {""} and impostors.TOO_SMALL in found["warning"][0]
-    assert impostors.TOO_SMALL in capsys.readouterr().err
+    assert set(found["expected_strangers"]) == {""} and adaptation.TOO_SMALL in found["warning"][0]
+    assert adaptation.TOO_SMALL in capsys.readouterr().err
 
 
 def test_a_damaged_adaptation_is_refused(scans):

@@ -12,10 +12,10 @@ import torch
 from PIL import Image
 
 from wrlib.cli import main
+from wrlib.dense.retriever import SHIPPED
 from wrlib.io.files import content_hash
 from wrlib.pages.ink import BlankPage
-from wrlib.retrieval.dense import SHIPPED
-from wrlib.search import open_index, sources, update_index
+from wrlib.search import open_index, store, update_index
 
 FIRST_MODEL = SHIPPED.with_name("dense.safetensors")  # stays, whichever model is the default
 
@@ -166,7 +166,7 @@ def test_the_index_is_not_locked_while_scans_are_read(scans, index, fill, on_rea
     for scan in scans.rglob("*.png"):
         os.utime(scan, (1, 1))
     fill(scans / "w9", [10])
-    monkeypatch.setattr(sources, "content_hash", lambda path: lock(path) or content_hash(path))
+    monkeypatch.setattr(store, "content_hash", lambda path: lock(path) or content_hash(path))
     on_read(lock)
     assert update_index(scans, index).encoded == 1 and len(locked) == 8
 

@@ -6,8 +6,7 @@ from PIL import Image, ImageDraw
 
 from wrlib.pages.scans import Page
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
-from wrlib.search.copies import is_same_picture, thumbnail
-from wrlib.search.marks import CHANGED, COPY, MISSING
+from wrlib.search.copies import CHANGED, COPY, MISSING, is_same_picture, thumbnail
 
 
 def test_copies_are_marked(scans, index, pictures, search, capsys):

@@ -5,8 +5,8 @@ from contextlib import closing
 import pytest
 import torch
 
+from wrlib.dense.retriever import DenseRetriever, load_dense
 from wrlib.pages.ink import BlankPage
-from wrlib.retrieval.dense import DenseRetriever, load_dense
 from wrlib.search import open_index, update_index, upgrading
 
 

@@ -2,7 +2,8 @@ import sys
 
 import pytest
 
-from wrlib.study.grids import identify_runs, parse_settings, plan_runs
+from wrlib.io.settings import parse_settings
+from wrlib.study.grids import identify_runs, plan_runs
 from wrlib.study.study_files import read_study_file
 
 

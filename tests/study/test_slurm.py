@@ -68,7 +68,7 @@ def test_a_killed_job_fails_with_or_without_accounting(outcome, squeue, sacct):
 
 
 def test_an_accounts_name_keeps_its_zeros():
-    from wrlib.study.grids import parse_settings
+    from wrlib.io.settings import parse_settings
 
     given = parse_settings(["account=007", "timeout_min=060"])
     assert slurm.checked_settings(given) == {"account": "007", "timeout_min": 60}

@@ -12,7 +12,7 @@ from wrlib.models.patch_model import PatchModel
 from wrlib.sampling.views import Views
 from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import train
-from wrlib.training.patch_task import PatchTask, is_collapsed
+from wrlib.training.patch_tasks import PatchTask, is_collapsed
 
 CPU = choose_compute("cpu", "fp32")
 

@@ -6,7 +6,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
-from wrlib.cli import evaluate_command, hand_commands, search_commands, study_commands
+from wrlib.cli import evaluate_command, fetch_command, hand_commands, search_commands, study_commands
 from wrlib.io.startup import keep_freed_memory
 
 
@@ -19,7 +19,7 @@ def build_parser() -> argparse.ArgumentParser:
         subparser.set_defaults(call=call)
         return subparser.add_argument
 
-    for group in (study_commands, evaluate_command, search_commands, hand_commands):
+    for group in (study_commands, evaluate_command, fetch_command, search_commands, hand_commands):
         group.declare(command)
     return parser
 

@@ -18,8 +18,8 @@ def index(arguments: argparse.Namespace) -> int:
 
     slurm, device = None, arguments.device
     if arguments.slurm is not None:
-        from wrlib.study.grids import parse_settings
-        from wrlib.study.slurm import checked_settings
+        from wrlib.io.cluster import checked_settings
+        from wrlib.io.settings import parse_settings
 
         slurm, device = checked_settings(parse_settings(arguments.slurm)), "cpu"
     if arguments.export:

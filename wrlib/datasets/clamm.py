@@ -4,7 +4,7 @@ from pathlib import Path
 
 from wrlib.datasets.class_folders import Labelled, labelled_by_file
 from wrlib.datasets.zenodo import fetch_from_zenodo
-from wrlib.io.archives import find_copy, unpacked_folder
+from wrlib.io.download import find_copy, unpacked_folder
 from wrlib.io.files import atomic_write, cache_folder, content_hash
 
 URL = "https://zenodo.org/records/5527690/files"

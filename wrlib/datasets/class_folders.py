@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from wrlib.pages.collections import list_pages
-from wrlib.pages.label_files.matching import match_rows
-from wrlib.pages.labelling import find_label_file
-from wrlib.pages.labels import read_labels
+from wrlib.pages.label_tables import read_labels
+from wrlib.pages.labels import find_label_file, match_rows
 from wrlib.pages.scans import Page
 
 CLASS_COLUMNS = ("class", "label", "category", "script", "script type", "date", "century")

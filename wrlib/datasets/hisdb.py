@@ -6,8 +6,7 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from wrlib.io.archives import unpacking_lock, unpacking_place
-from wrlib.io.download import download, unpack
+from wrlib.io.download import download, unpack, unpacking_lock, unpacking_place
 from wrlib.io.files import cache_folder
 
 URL = "https://diuf.unifr.ch/main/hisdoc/sites/diuf.unifr.ch.main.hisdoc/files/uploads/diva-hisdb/hisdoc"

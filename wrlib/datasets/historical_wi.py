@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from wrlib.datasets.zenodo import fetch_from_zenodo
-from wrlib.io.archives import find_copy, unpacked_folder
+from wrlib.io.download import find_copy, unpacked_folder
 
 RECORD_URL = "https://zenodo.org/records/1324999"
 API_URL = "https://zenodo.org/api/records/1324999"

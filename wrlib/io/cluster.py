@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from wrlib.io.choices import not_among
+import pydantic
+
+from wrlib.io.plugins import not_among
+from wrlib.io.settings import converted, plain
 
 try:
     import submitit
@@ -40,12 +43,31 @@ END_STATES = (
 )
 QUEUE_SECONDS = 15  # between two questions to SLURM
 MAX_TIMEOUTS = 100
+WHOLE_NUMBERS = ("timeout_min", "cpus_per_task", "gpus_per_node", "array_parallelism", "signal_delay_s")
 
 
 def check_names(settings: Iterable[str]) -> None:
     for name in settings:
         if name not in (*OWN_SETTINGS, *SBATCH_SETTINGS, "cluster"):
             raise ValueError(f"--slurm: the setting {not_among(name, (*OWN_SETTINGS, *SBATCH_SETTINGS))}")
+
+
+def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
+    check_names(settings)
+    checked = {}
+    for name, value in settings.items():
+        try:
+            kind = (
+                pydantic.NonNegativeInt
+                if name in WHOLE_NUMBERS
+                else pydantic.PositiveFloat
+                if name == "mem_gb"
+                else None
+            )
+            checked[name] = converted(value, kind) if kind else plain(value, as_text=True)
+        except ValueError as error:
+            raise ValueError(f"--slurm: {name} = {value!r}: {error}") from None
+    return checked
 
 
 def map_on_slurm(

@@ -1,14 +1,27 @@
-"""Plug-ins: a method given by name, as `my_module:MyThing`, or as the object itself."""
+"""The message for a name that is not among the valid ones.
 
+Plug-ins: a method given by name, as `my_module:MyThing`, or as the object itself.
+"""
+
+import difflib
 import os
 import pkgutil
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from wrlib.io.choices import not_among
+LISTED = 40  # more choices than this would bury the hint
+
+
+def not_among(word: object, choices: Iterable[object]) -> str:
+    names = [str(choice) for choice in choices]
+    nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.4)
+    hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"{word!r} is unknown.{hint}" + (
+        f" Choose from: {', '.join(names)}." if len(names) <= LISTED else ""
+    )
 
 
 def resolve(choice: Any, table: Mapping[str, Any]) -> Any:

@@ -1,18 +1,28 @@
-"""Top-k, precision at k and mAP. Pages that tie score their exact mean over all the orders they could take."""
+"""Top-k, precision at k and mAP. Pages that tie score their exact mean over all the orders they could take.
+
+Whether one method beats another on the same queries: a paired t-test with writers as clusters.
+
+The score that the code of Studer et al. reports as mAP. It looks at the four nearest pages only.
+"""
 
 import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from wrlib.metrics.intervals import writer_interval
-from wrlib.metrics.protocols import Candidates, page_mask, plain_labels
-from wrlib.metrics.ranks import match_shares, rank_matches
-from wrlib.metrics.similarity import similarity_rows
+from wrlib.metrics.intervals import effective_writers, jackknife_variance, writer_interval
+from wrlib.metrics.ranking import (
+    Candidates,
+    match_shares,
+    page_mask,
+    plain_labels,
+    rank_matches,
+    similarity_rows,
+)
 
 
 @dataclass(frozen=True, repr=False)
@@ -150,3 +160,62 @@ def _writer_numbers(labels: list) -> np.ndarray:
 
     numbers = {label: number for number, label in enumerate(sorted(set(labels), key=canonical))}
     return np.array([numbers[label] for label in labels])
+
+
+class Comparison(NamedTuple):
+    """A difference of scores, its 95% interval, and the two-sided p: below 0.05 when the interval excludes 0."""
+
+    difference: float
+    low: float
+    high: float
+    p: float
+
+
+def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -> Comparison:
+    """A minus B. Both must have been scored on the same pages, under the same protocol."""
+    if a.pages != b.pages or not (
+        np.array_equal(a.query_pages, b.query_pages) and np.array_equal(a.query_writers, b.query_writers)
+    ):
+        raise ValueError("these scores come from different pages or protocols, so they cannot be paired")
+    (sums_a, queries), (sums_b, _) = a.writer_sums(score), b.writer_sums(score)
+    return clustered_t_test(sums_a - sums_b, queries)
+
+
+def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> Comparison:
+    """Test a mean over queries against 0, from each writer's sum of differences and number of queries.
+
+    The standard error is the leave-one-writer-out jackknife's. The degrees of freedom come from Kish's effective
+    number of writers, so that a few writers with most of the queries widen the interval. Where all writers have
+    equally many queries, this is the paired t-test on their means.
+    """
+    from scipy import stats
+
+    sums = np.round(sums, 12)  # rounding error alone must not make a difference
+    mean = float(sums.sum() / queries.sum())
+    if len(queries) < 2:
+        return Comparison(mean, -1.0, 1.0, 1.0)
+    error = jackknife_variance(sums, queries) ** 0.5
+    if not error:
+        return Comparison(mean, mean, mean, float(mean == 0))
+    t = stats.t(max(effective_writers(queries) - 1, 1))
+    margin = float(t.ppf(0.975)) * error
+    return Comparison(
+        mean, max(mean - margin, -1.0), min(mean + margin, 1.0), float(2 * t.sf(abs(mean) / error))
+    )
+
+
+def top4_map(embeddings: Any, writers: Any) -> float:
+    """The mean over queries of a truncated average precision, for embeddings (pages, D).
+
+    With h matches among the four nearest: the sum of the precisions at those within the first h ranks, over h.
+    Where pages tie, other writers come first. A page whose writer has no other is no query.
+    """
+    numbers = number_writers(embeddings, writers)
+    pages_of, scores = np.bincount(numbers), []
+    for page, similarities in similarity_rows(embeddings):
+        if pages_of[numbers[page]] > 1:
+            same = numbers == numbers[page]
+            hits = same[np.lexsort((same, -similarities))[:-1][:4]]
+            first = hits[: hits.sum()]
+            scores.append((first * first.cumsum() / np.arange(1, len(first) + 1)).sum() / max(len(first), 1))
+    return float(np.mean(scores))

@@ -5,9 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from wrlib.metrics.ranks import expected_precision
+from wrlib.metrics.ranking import expected_precision, similarity_rows
 from wrlib.metrics.retrieval import number_writers
-from wrlib.metrics.similarity import similarity_rows
 
 MAX_SIZES = 100  # with more than 1,000 writers the step grows
 

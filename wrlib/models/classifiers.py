@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from wrlib.models.timm_networks import load_all_but_heads, timm_network
+from wrlib.models.pretrained import load_all_but_heads, timm_network
 
 SMALL_CNN = "cnn3"
 OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # their last layers need exactly this input

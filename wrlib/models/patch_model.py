@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from wrlib.models.aggregators import named_by
 from wrlib.models.encoder import PatchEncoder
-from wrlib.models.pretrained import copy_weights, pretrained_state
-from wrlib.models.timm_networks import TimmEncoder, load_all_but_heads
+from wrlib.models.pretrained import TimmEncoder, copy_weights, load_all_but_heads, pretrained_state
 
 BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d
 

@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from wrlib.pages.decoding.formats import UnreadFormat, looks_like_image
-from wrlib.pages.labelling import Report, apply_labels, examples, find_label_file
+from wrlib.pages.formats import UnreadFormat, looks_like_image
+from wrlib.pages.labels import Report, apply_labels, examples, find_label_file
 from wrlib.pages.scans import Page, count_frames
 
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")

@@ -11,12 +11,10 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
-from wrlib.pages.decoding.formats import UnreadFormat, readable_format
-from wrlib.pages.decoding.grey_levels import DIM, eight_bits, image_from_samples
-from wrlib.pages.decoding.library_warnings import naming_warnings, warn
-from wrlib.pages.decoding.pdf_pages import count_pdf_pages, render_pdf_page
-from wrlib.pages.decoding.pixels import Geometry, check_size, flattened
-from wrlib.pages.decoding.tiff_pages import Directory, read_tiff_page, tiff_pages
+from wrlib.pages.formats import UnreadFormat, naming_warnings, readable_format, warn
+from wrlib.pages.pdf import count_pdf_pages, render_pdf_page
+from wrlib.pages.pixels import DIM, Geometry, check_size, eight_bits, flattened, image_from_samples
+from wrlib.pages.tiff import Directory, read_tiff_page, tiff_pages
 
 MAX_PIXELS = int(float(os.environ.get("WRLIB_MAX_MEGAPIXELS", "250")) * 1e6)
 

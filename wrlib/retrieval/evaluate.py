@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from wrlib.io.plugins import name_of
-from wrlib.metrics.comparison import compare_scores
-from wrlib.metrics.retrieval import RetrievalScores, check_protocol
+from wrlib.metrics.retrieval import RetrievalScores, check_protocol, compare_scores
 from wrlib.pages.collections import find_label_file, read_collection
 from wrlib.pages.scans import Page
 from wrlib.retrieval.methods import load_retriever
-from wrlib.retrieval.overlap import copies_in, shared_writers
 from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever, say
 from wrlib.retrieval.scoring import (
     NO_RERANKING_OF_QUERIES,
     adapt_to_gallery,
+    copies_in,
     protocol_labels,
     score_collection,
+    shared_writers,
 )
 
 WHO_IS_THE_WRITER = (

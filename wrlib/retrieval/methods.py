@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from wrlib.io.choices import not_among
 from wrlib.io.compute import choose_compute
 from wrlib.io.model_files import find_model, load_description
-from wrlib.io.plugins import is_plugin, resolve
+from wrlib.io.plugins import is_plugin, not_among, resolve
 from wrlib.retrieval.retriever import Retriever, as_retriever
 
 METHODS = ("dense", "sift-vlad")
@@ -49,7 +48,7 @@ def load_retriever(method: Any = "dense", device: str = "auto", **settings: Any)
 
 def _load_model(kind: str | None, path: Path | None, device: str) -> Retriever:
     if kind == "dense":
-        from wrlib.retrieval.dense import SHIPPED, load_dense
+        from wrlib.dense.retriever import SHIPPED, load_dense
 
         return load_dense(path or SHIPPED, choose_compute(device))
     assert path
@@ -58,12 +57,11 @@ def _load_model(kind: str | None, path: Path | None, device: str) -> Retriever:
 
         return SiftVlad.load(path)
     if kind == "patch":
-        from wrlib.retrieval.patch_embedding import load_patch_retriever
+        from wrlib.retrieval.patch_retriever import load_patch_retriever
 
         return load_patch_retriever(path, choose_compute(device))
     if kind == "crop":
-        from wrlib.retrieval.crop_embedding import CropRetriever
-        from wrlib.retrieval.prediction import load_network
+        from wrlib.retrieval.prediction import CropRetriever, load_network
 
         compute = choose_compute(device)
         return CropRetriever(load_network(path, compute), compute)

@@ -1,6 +1,10 @@
-"""Use, save and load a trained classifier or segmenter."""
+"""Use, save and load a trained classifier or segmenter.
+
+Page embeddings from a network that was trained on random colour crops.
+"""
 
 import itertools
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +17,8 @@ from wrlib.io.model_files import find_model, load_model, save_model
 from wrlib.models.classifiers import Classifier
 from wrlib.models.segmenters import Segmenter
 from wrlib.pages.label_images import labels_from_classes
-from wrlib.pages.scans import resize
+from wrlib.pages.scans import Page, resize
+from wrlib.retrieval.retriever import Retriever
 from wrlib.sampling.pictures import TEST_CROPS, Pictures, padded
 
 KINDS: dict[str, Any] = {"classification": Classifier, "crop": Classifier, "segmentation": Segmenter}
@@ -74,3 +79,15 @@ def load_network(place: Path | str, compute: Compute | None = None) -> Any:
 
 def _views_at_once(side: int, compute: Compute) -> int:
     return max(1, (2**22 if compute.device.type == "cuda" else 2**18) // side**2)
+
+
+@dataclass
+class CropRetriever(Retriever):
+    """A page is the mean of the network's outputs over its ten fixed crops."""
+
+    model: Classifier
+    compute: Compute
+    thread_safe, most_workers = True, None
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        return mean_outputs(self.model, Pictures([page], self.model.side), self.compute)[0]

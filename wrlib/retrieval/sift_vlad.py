@@ -1,4 +1,12 @@
-"""The classical baseline: upright RootSIFT descriptors, encoded against a vocabulary by VLAD."""
+"""Exemplar SVMs: a page becomes the weights of a linear SVM that tells it from all the training pages.
+
+All the SVMs share their negatives, so they are solved together in the dual, on one Gram matrix. The problem is
+that of scikit-learn's `LinearSVC(C=cost, class_weight="balanced")`: squared hinge, and a regularised bias.
+
+The classical baseline: upright RootSIFT descriptors, encoded against a vocabulary by VLAD.
+
+Pseudo-labels for unsupervised training: the k-means cluster of each patch's RootSIFT descriptor.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
@@ -7,17 +15,72 @@ import cv2
 import numpy as np
 import torch
 from sklearn.cluster import MiniBatchKMeans
+from sklearn.decomposition import PCA
+from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.io.choices import not_among
 from wrlib.io.files import cached_arrays, content_hash
 from wrlib.io.model_files import load_model
 from wrlib.io.parallel import parallel_map
+from wrlib.io.plugins import not_among
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
-from wrlib.retrieval.exemplar_svm import ExemplarSvms
 from wrlib.retrieval.retriever import Retriever
-from wrlib.sampling.patches import KEYPOINT_SETTINGS, create_sift
+from wrlib.sampling.patches import KEYPOINT_SETTINGS, PatchBank, create_sift
+
+MAX_ROUNDS = 50
+
+
+class ExemplarSvms:
+    """Factors the Gram matrix of the negatives (M, D) once, for any number of pages."""
+
+    def __init__(self, negatives: np.ndarray, cost: float = 1000.0) -> None:
+        self._negatives, count = torch.as_tensor(negatives).float(), len(negatives)
+        # The squared hinge adds 1 / (2 × cost × class weight) to the diagonal; the bias adds 1 to every entry.
+        self._own_ridge = 1 / (cost * (count + 1))
+        gram = (self._negatives @ self._negatives.T).double() + 1
+        gram += torch.eye(count) * (count * self._own_ridge)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+
+    def __call__(self, pages: np.ndarray) -> np.ndarray:
+        """Pages (N, D) -> the unit weights of their SVMs (N, D)."""
+        positives, inverse = torch.as_tensor(pages).float(), self._inverse
+        cross = (positives @ self._negatives.T).double() + 1
+        own = positives.square().sum(1).double() + 1 + self._own_ridge
+        # Where every negative is a support vector, their duals are `constant` + α × `linear`, α being the page's.
+        constant, linear = inverse.sum(1), cross @ inverse
+        solved = [_solve(inverse, constant, *problem) for problem in zip(linear, cross, own, strict=True)]
+        alphas, duals = (torch.stack(part).float() for part in zip(*solved, strict=True))
+        return F.normalize(alphas[:, None] * positives - duals @ self._negatives).numpy()
+
+
+def exemplar_svms(pages: np.ndarray, negatives: np.ndarray, cost: float = 1000.0) -> np.ndarray:
+    """Pages (N, D) and negatives (M, D) -> the unit weights (N, D)."""
+    return ExemplarSvms(negatives, cost)(pages)
+
+
+def _solve(
+    inverse: Tensor, constant: Tensor, linear: Tensor, cross: Tensor, own: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Solve one SVM by a primal-dual active set method: its positive's dual, and its negatives' duals (M,).
+
+    The few negatives beyond the margin are taken out of the shared inverse.
+    """
+    free = torch.stack([constant, linear], 1)
+    outside = torch.zeros(len(constant), dtype=torch.bool)
+    for _ in range(MAX_ROUNDS):
+        rows = inverse[outside]
+        slack = -torch.linalg.solve(rows[:, outside], free[outside])
+        parts = free + rows.T @ slack
+        alpha = (1 + cross @ parts[:, 0]) / (own - cross @ parts[:, 1])
+        duals = parts[:, 0] + alpha * parts[:, 1]
+        changed = duals < 0
+        changed[outside] = slack[:, 0] + alpha * slack[:, 1] > 0
+        if changed.equal(outside):
+            break
+        outside = changed
+    return alpha, duals.clamp(min=0)
+
 
 POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000
@@ -148,3 +211,23 @@ def _upright(keypoints: Iterable[cv2.KeyPoint]) -> list[cv2.KeyPoint]:
         keypoint.angle = 0
         strongest[round(keypoint.pt[0]), round(keypoint.pt[1])] = keypoint
     return list(strongest.values())
+
+
+DIMENSIONS = 32
+AMBIGUOUS = 0.9  # a patch is dropped if its nearest centre is more than this share as far as its second
+
+
+def cluster_patches(bank: PatchBank, clusters: int, seed: int = 0) -> np.ndarray:
+    """Cluster the patches, and keep those that pass a ratio test: (N, 3), as page, keypoint and cluster."""
+    sample = sample_descriptors(bank.pages, VOCABULARY_SAMPLE, seed)
+    reduction = PCA(DIMENSIONS, random_state=seed).fit(sample)
+    centres = torch.as_tensor(fit_centres(reduction.transform(sample), clusters, seed))
+    rows = []
+    for page, (points, descriptors) in enumerate(root_sift(bank.pages)):
+        place = {(x, y): index for index, (x, y) in enumerate(bank.keypoints(page).tolist())}
+        keypoints = np.array([place[x, y] for x, y in points.tolist()])
+        reduced = torch.as_tensor(reduction.transform(descriptors))
+        distances, nearest = (part.numpy() for part in torch.cdist(reduced, centres).topk(2, largest=False))
+        labelled = np.column_stack([np.full(len(points), page), keypoints, nearest[:, 0]])
+        rows.append(labelled[distances[:, 0] <= AMBIGUOUS * distances[:, 1]])
+    return np.concatenate(rows)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.pages.label_files.matching import match_rows
+from wrlib.pages.labels import match_rows
 from wrlib.pages.scans import Page
 from wrlib.retrieval.retriever import Retriever
 
@@ -56,8 +56,8 @@ class StoredEmbeddings(Retriever):
         """Only the pages that `wrlib index --export` leaves out, with either shipped model, may be missing."""
         if not missing:
             return
+        from wrlib.dense.retriever import LINE_PITCH_MODEL, SHIPPED, load_dense
         from wrlib.io.compute import choose_compute
-        from wrlib.retrieval.dense import LINE_PITCH_MODEL, SHIPPED, load_dense
 
         models = [load_dense(path, choose_compute(self._device)) for path in (SHIPPED, LINE_PITCH_MODEL)]
         for page in missing:

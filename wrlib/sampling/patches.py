@@ -1,6 +1,8 @@
 """32 × 32 patches of ink at SIFT keypoints, cut in batches on the device that trains.
 
 Pages are kept as bits with their keypoints, not as patches, which would overlap many times over.
+
+3 × 3 erosion and dilation, defined on the ink: erosion thins strokes and dilation thickens them.
 """
 
 from collections.abc import Sequence
@@ -10,6 +12,7 @@ import cv2
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 from tqdm import tqdm
 
 from wrlib.io.files import cached_arrays, content_hash
@@ -124,3 +127,14 @@ class _Packed:
         spans = self.bits.unfold(0, 5, 1)[(first_byte + x // 8)[:, None] + rows * row_bytes[:, None]].int()
         aligned = ((spans[..., :4] | spans[..., 1:] << 8) >> (x % 8)[:, None, None]).to(torch.uint8)
         return (aligned[..., None] >> torch.arange(8, dtype=torch.uint8, device=x.device) & 1).flatten(2)
+
+
+def dilate(patches: Tensor) -> Tensor:
+    """Patches (N, H, W) of uint8, 1 for ink."""
+    padded = F.pad(patches, (1, 1, 1, 1))
+    rows = padded[:, :-2] | padded[:, 1:-1] | padded[:, 2:]
+    return rows[..., :-2] | rows[..., 1:-1] | rows[..., 2:]
+
+
+def erode(patches: Tensor) -> Tensor:
+    return 1 - dilate(1 - patches)

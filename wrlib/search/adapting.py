@@ -13,8 +13,7 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from wrlib.io.parallel import parallel_map
-from wrlib.retrieval.adaptation import (
+from wrlib.dense.adaptation import (
     KEY_VALUES,
     SAMPLE_PAGES,
     Adaptation,
@@ -22,7 +21,8 @@ from wrlib.retrieval.adaptation import (
     pages_used,
     sample_key,
 )
-from wrlib.retrieval.whole_page import WholePageRetriever
+from wrlib.dense.retriever import WholePageRetriever
+from wrlib.io.parallel import parallel_map
 from wrlib.search import store
 from wrlib.search.large import codes
 

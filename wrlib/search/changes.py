@@ -10,7 +10,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from wrlib.search import store
-from wrlib.search.sources import Source, read_source
+from wrlib.search.store import Source, read_source
 
 MOST_LOST_SHARE, FEW_PAGES = 0.25, 5  # losing more than both takes --prune
 

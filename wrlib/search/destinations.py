@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from wrlib.io.outputs import Kind, check_output, own_page, starts_with
-from wrlib.pages.decoding.formats import IMAGE_SUFFIXES
-from wrlib.pages.labelling import LABEL_FILES
+from wrlib.pages.formats import IMAGE_SUFFIXES
+from wrlib.pages.labels import LABEL_FILES
 from wrlib.search import store
 
 

@@ -9,12 +9,12 @@ from typing import NamedTuple
 
 from tqdm import tqdm
 
+from wrlib.dense.retriever import DenseRetriever
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page, count_frames
-from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search import store
-from wrlib.search.sources import Source, read_source
+from wrlib.search.store import Source, read_source
 
 MOST_WORKERS = 16  # reading a scan and binarising it take a core, also beside a GPU
 ToRead = tuple[Page, tuple]  # a page, and the first five cells of its row

@@ -14,18 +14,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from wrlib.dense.adaptation import LEAST_COHORT, TOO_SMALL, Adaptation
+from wrlib.dense.retriever import DenseRetriever, WholePageRetriever
 from wrlib.io.compute import choose_compute
 from wrlib.io.files import atomic_write
 from wrlib.pages.scans import Page
-from wrlib.retrieval.adaptation import Adaptation
-from wrlib.retrieval.dense import DenseRetriever
-from wrlib.retrieval.impostors import LEAST_COHORT, TOO_SMALL
-from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.search import store
 from wrlib.search.adapting import AdaptedPages, read_adapted_pages
 from wrlib.search.destinations import EXPORT, check_destination, index_inputs
 from wrlib.search.large.codes import read_coding
-from wrlib.search.sources import Source
+from wrlib.search.store import Source
 
 BLOCK_ROWS = 256  # few enough to stay in the processor's cache in single precision
 NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"

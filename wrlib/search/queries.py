@@ -1,4 +1,7 @@
-"""From scans to a query, and from a query to its ranked matches."""
+"""From scans to a query, and from a query to its ranked matches.
+
+Search an index with one image, in one call.
+"""
 
 import math
 import os
@@ -12,13 +15,13 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from wrlib.models.dense import inked_cells
+from wrlib.dense.network import inked_cells
+from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.writing import Rectangle
 from wrlib.pages.collections import page_name
 from wrlib.pages.scans import Page, count_frames
-from wrlib.pages.writing import Rectangle
-from wrlib.retrieval.dense import DenseRetriever
+from wrlib.search.copies import COPY, mark_matches
 from wrlib.search.index import Index
-from wrlib.search.marks import COPY, mark_matches
 
 ENOUGH_CELLS = 400  # inked cells: about ten words
 SHEET_SIDE = 700  # pixels: an image this large should show lines
@@ -158,3 +161,8 @@ def eligible_rows(
         target = real(path) if os.path.islink(path) else os.path.join(real(folder), name)
         if real(folder) not in own_folders and (target, frame) not in own_pages:
             yield row
+
+
+def search_index(index: Index, image: str | Path, top: int = 10, region: Rectangle | None = None) -> Answer:
+    """The pages most like `image`. All the pages of a file make one query; FILE#3 is its third alone."""
+    return find_matches(index, read_query(index, query_pages(image, index.folder), region), top)

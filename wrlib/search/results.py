@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from wrlib.dense.writing import Writing
 from wrlib.io.outputs import write_csv
 from wrlib.pages.scans import Page
-from wrlib.pages.writing import Writing
 from wrlib.search.destinations import PAGE, TABLE, check_destination
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer, eligible_rows

@@ -8,13 +8,12 @@ from functools import cache, reduce
 from pathlib import Path
 from typing import Any, get_origin
 
-from wrlib.io.choices import not_among
-from wrlib.io.yaml_text import TypedNumber, plain, read_yaml
+from wrlib.io.plugins import not_among
+from wrlib.io.settings import converted, plain
 from wrlib.study.parameters import Notebook, read_notebook, settings_hint
 from wrlib.study.shipped import find_notebook
 from wrlib.study.study_files import Rule, StudyFile, changed_grid
 from wrlib.study.sweeps import Sweeps, choices
-from wrlib.study.values import converted
 
 MAX_RUNS = 10_000
 GRID_KEYS = ("notebook", "like", "cases", "optional")
@@ -32,26 +31,6 @@ class PlannedRun:
     def __str__(self) -> str:
         changed = {k: v for k, v in self.parameters.items() if v != self.notebook.defaults[k]}
         return " ".join([self.notebook.name, *(f"{k}={v}" for k, v in self.notebook.dotted(changed).items())])
-
-
-def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    """KEY=VALUE pairs. Numbers, lists and mappings are read as in a study file, and anything else is text."""
-    parsed = {}
-    for setting in settings:
-        name, equals, text = (part.strip() for part in setting.partition("="))
-        if not equals:
-            raise ValueError(f"expected KEY=VALUE, not {setting!r}")
-        try:
-            value = read_yaml(text)
-        except ValueError as error:
-            if text.startswith(("[", "{")):
-                raise ValueError(f"{setting!r}: write a list as KEY=[first, second]: {error}") from None
-            value = text
-        is_number = isinstance(value, TypedNumber) and value.text == text
-        # A method's setting may have no type that would convert it.
-        is_constant = "." in name and text.lower() in ("true", "false", "null")
-        parsed[name] = value if is_number or is_constant or text.startswith(("[", "{")) else text
-    return parsed
 
 
 def plan_runs(study: StudyFile, path: Path, settings: Mapping[str, Any]) -> list[PlannedRun]:

@@ -13,9 +13,8 @@ from typing import Any, NamedTuple, get_origin
 
 import pydantic
 
-from wrlib.io.choices import not_among
-from wrlib.io.plugins import is_plugin, name_of, resolve
-from wrlib.study.values import converted
+from wrlib.io.plugins import is_plugin, name_of, not_among, resolve
+from wrlib.io.settings import converted
 
 SUFFIX = "_settings"
 # What a notebook gives a constructor from its own parameters, if it has them.

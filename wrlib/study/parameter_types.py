@@ -15,8 +15,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from wrlib.io.choices import not_among
-from wrlib.io.plugins import is_plugin, resolve
+from wrlib.io.plugins import is_plugin, not_among, resolve
 from wrlib.study import contents
 
 

@@ -13,11 +13,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
-from wrlib.io.choices import not_among
-from wrlib.io.yaml_text import plain
+from wrlib.io.plugins import not_among
+from wrlib.io.settings import converted, plain
 from wrlib.study import contents, parameter_types
 from wrlib.study.method_settings import SUFFIX, signature_of
-from wrlib.study.values import converted
 
 NOT_IN_IDENTITY = ("device", "out")
 _FREE_TEXT = parameter_types.Content(contents.text_content)

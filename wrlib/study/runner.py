@@ -12,9 +12,10 @@ from tqdm import tqdm
 
 from wrlib.io.files import write_text
 from wrlib.io.outputs import check_writable
+from wrlib.io.settings import converted, parse_settings
 from wrlib.study.destinations import check_study_folder
 from wrlib.study.execute import Job
-from wrlib.study.grids import PlannedRun, identify_runs, parse_settings, plan_runs
+from wrlib.study.grids import PlannedRun, identify_runs, plan_runs
 from wrlib.study.local import run_locally
 from wrlib.study.method_settings import signature_of
 from wrlib.study.parameter_types import Device
@@ -23,7 +24,6 @@ from wrlib.study.report import build_report
 from wrlib.study.results import FORMAT_VERSION, STUDY_FILE, run_state
 from wrlib.study.shipped import ROOT, find_notebook, find_study
 from wrlib.study.study_files import read_study_file
-from wrlib.study.values import converted
 
 
 def run_study(

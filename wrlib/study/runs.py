@@ -27,7 +27,7 @@ from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
 from wrlib.training.distributed import rank, world_size
-from wrlib.training.plateaus import has_converged
+from wrlib.training.loop import has_converged
 from wrlib.training.state import saved_seconds
 
 HISTORY_POINTS = 50

@@ -5,8 +5,8 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from wrlib.io.choices import not_among
 from wrlib.io.outputs import check_writable
+from wrlib.io.plugins import not_among
 
 _PACKAGE = Path(__file__).parents[1]
 # A wheel carries the two folders inside the package; a checkout has them beside it.

@@ -7,22 +7,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from wrlib.io.cluster import (  # noqa: F401 (released programs find the constants here)
-    DEFAULTS,
-    MAX_TIMEOUTS,
-    OWN_SETTINGS,
-    SBATCH_SETTINGS,
-    check_names,
-    map_on_slurm,
-    submitit,
-)
-from wrlib.io.yaml_text import plain
+from wrlib.io.cluster import checked_settings, map_on_slurm, submitit
 from wrlib.study.execute import Job, Outcome, execute_run
 from wrlib.study.kernel import kill_descendants
-from wrlib.study.parameter_types import Positive, Whole
-from wrlib.study.values import converted
 
-WHOLE_NUMBERS = ("timeout_min", "cpus_per_task", "gpus_per_node", "array_parallelism", "signal_delay_s")
 KILL_WAIT_SECONDS = 600  # longer than SLURM waits between SIGTERM and SIGKILL
 
 
@@ -40,18 +28,6 @@ class Resumable:
         """Called by submitit when the job is about to be killed. The run's folder already holds its state."""
         kill_descendants()
         return submitit.helpers.DelayedSubmission(self, job)
-
-
-def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    check_names(settings)
-    checked = {}
-    for name, value in settings.items():
-        try:
-            kind = Whole if name in WHOLE_NUMBERS else Positive if name == "mem_gb" else None
-            checked[name] = converted(value, kind) if kind else plain(value, as_text=True)
-        except ValueError as error:
-            raise ValueError(f"--slurm: {name} = {value!r}: {error}") from None
-    return checked
 
 
 def run_on_slurm(

@@ -5,8 +5,8 @@ from typing import Any
 
 import pydantic
 
-from wrlib.io.choices import not_among
-from wrlib.io.yaml_text import plain, read_yaml
+from wrlib.io.plugins import not_among
+from wrlib.io.settings import plain, read_yaml
 from wrlib.study.shipped import find_study
 
 

@@ -1,4 +1,6 @@
-"""The one training loop.
+"""Training to convergence: the rate falls to a tenth at the first plateau of validation, and the second ends it.
+
+The one training loop.
 
 A task is a module that holds the model and any heads. `task.batch(step, rng)` makes a batch, from its
 arguments alone so that a run resumes exactly, and `task(batch)` returns named scalars, "loss" among them.
@@ -7,7 +9,7 @@ arguments alone so that a run resumes exactly, and `task(batch)` returns named s
 import math
 import os
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,8 +21,23 @@ from tqdm import tqdm
 
 from wrlib.io.compute import Compute
 from wrlib.training.distributed import gather, rank, replicate
-from wrlib.training.plateaus import count_plateaus, has_converged
 from wrlib.training.state import STATE_FILE, TrainingState
+
+LAST_PLATEAU = 2
+
+
+def count_plateaus(scores: Iterable[float], patience: int) -> int:
+    """How often `patience` validations in a row have failed to beat the best score before them."""
+    best, waited, plateaus = -math.inf, 0, 0
+    for score in scores:
+        best, waited = (score, 0) if score > best else (best, waited + 1)
+        if waited == patience:
+            plateaus, waited = plateaus + 1, 0
+    return plateaus
+
+
+def has_converged(scores: Iterable[float], patience: int) -> bool:
+    return patience > 0 and count_plateaus(scores, patience) >= LAST_PLATEAU
 
 
 def warm_up_cosine(steps: int) -> Callable[[int], float]:

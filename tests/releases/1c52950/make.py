@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import torch
 from PIL import Image
+from wrlib.models.dense import DenseNetwork
+from wrlib.retrieval.dense import SHIPPED, load_dense
+from wrlib.retrieval.whole_page import WholePageRetriever
 
 import wrlib
 from wrlib.datasets.synthetic.handwriting import Style, random_text, render_page
 from wrlib.io.compute import choose_compute
-from wrlib.models.dense import DenseNetwork
-from wrlib.retrieval.dense import SHIPPED, load_dense
 from wrlib.retrieval.whitening import fit_pca_whitening
-from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.study.runner import run_study
 
 HERE = Path(__file__).parent

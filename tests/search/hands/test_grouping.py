@@ -9,8 +9,8 @@ from PIL import Image
 
 from wrlib import compare_pages, group_pages, open_index, update_index
 from wrlib.datasets.synthetic.book import CHANGE_AT_LINE, FOLIOS, HANDS, MARGIN
-from wrlib.pages.labels import read_labels
-from wrlib.pages.line_pitch import LINE_PITCH
+from wrlib.dense.line_pitch import LINE_PITCH
+from wrlib.pages.label_tables import read_labels
 from wrlib.search.hands import affinities, tables
 from wrlib.search.hands import grouping as grouping_module
 from wrlib.search.viewing import reading_page

@@ -1,4 +1,4 @@
-from wrlib.metrics.contrasts import Difference
+from wrlib.metrics.intervals import Difference
 from wrlib.study.analysis.verdicts import CONTRADICTED, HOLDS, UNDECIDED, all_of, better, no_better
 
 

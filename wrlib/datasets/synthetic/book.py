@@ -8,12 +8,14 @@ import numpy as np
 
 from wrlib.datasets.synthetic import handwriting
 from wrlib.datasets.synthetic.sets import rendered_folder
-from wrlib.pages.line_pitch import LINE_PITCH
 
 HANDS = "AAAABBBBBCCCCCAA"  # of the pages 1r, 1v, 2r and so on
 MIXED_PAGE, CHANGE_AT_LINE = 4, 5  # 3r, whose first four lines are still by A
 FOLIOS = [f"{page // 2 + 1}{'rv'[page % 2]}" for page in range(len(HANDS))]
-SIZE, MARGIN = (12 * LINE_PITCH, 420), 30  # pixels: height and width of the text, and the paper around it
+SIZE, MARGIN = (
+    (12 * handwriting.LINE_PITCH, 420),
+    30,
+)  # pixels: height and width of the text, and the paper around it
 PARCHMENT = 1.07, 0.99, 0.85  # times the grey, for red, green and blue
 
 
@@ -31,7 +33,7 @@ def _render(page: int) -> np.ndarray:
 
     grey = written_by(HANDS[page])
     if page == MIXED_PAGE:
-        above = slice((CHANGE_AT_LINE - 1) * LINE_PITCH)
+        above = slice((CHANGE_AT_LINE - 1) * handwriting.LINE_PITCH)
         grey[above] = written_by(HANDS[page - 1])[above]
     grey = np.pad(grey, MARGIN, constant_values=np.quantile(grey, 0.55))
     return (grey[..., None] * np.array(PARCHMENT)).clip(0, 255).astype(np.uint8)

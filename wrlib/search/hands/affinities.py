@@ -11,7 +11,7 @@ import torch
 from scipy.special import stdtrit
 from torch import Tensor
 
-from wrlib.retrieval.impostors import DEGREES_OF_FREEDOM, NINTH_DECILE
+from wrlib.dense.adaptation import DEGREES_OF_FREEDOM, NINTH_DECILE
 
 MOST_PAGES = 25_000  # two matrices of all pairs then take 2.5 GB
 BLOCK_ROWS = 1024

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from wrlib.dense.writing import Rectangle
 from wrlib.io.parallel import parallel_map
-from wrlib.pages.placement import Rectangle
 from wrlib.search.hands.line_embeddings import Lines, embed_lines
 from wrlib.search.index import Index
 

@@ -8,14 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from wrlib.dense import retriever as dense
+from wrlib.dense.retriever import DenseRetriever, WholePageRetriever, load_dense
+from wrlib.dense.writing import Rectangle
 from wrlib.io.compute import choose_compute
-from wrlib.pages.placement import Rectangle
-from wrlib.retrieval import dense
-from wrlib.retrieval.dense import DenseRetriever, load_dense
-from wrlib.retrieval.whole_page import WholePageRetriever
+from wrlib.search.copies import shows_query
 from wrlib.search.hands.affinities import ONE_HAND, UNLIKE
 from wrlib.search.index import Index
-from wrlib.search.marks import shows_query
 from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages
 
 RAREST = 500  # no yardstick here can vouch for a chance under one in so many

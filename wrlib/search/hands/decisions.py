@@ -7,10 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.pages.label_files.headers import find_columns
-from wrlib.pages.label_files.matching import match_rows
-from wrlib.pages.labelling import LabelSummary, apply_labels, examples
-from wrlib.pages.labels import read_labels
+from wrlib.pages.label_tables import find_columns, read_labels
+from wrlib.pages.labels import LabelSummary, apply_labels, examples, match_rows
 from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE, hand_fits, renumbered
 

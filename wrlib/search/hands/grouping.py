@@ -8,8 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.pages.labels import writer_key
-from wrlib.retrieval.whole_page import WholePageRetriever
+from wrlib.dense.retriever import WholePageRetriever
+from wrlib.pages.label_tables import writer_key
 from wrlib.search.hands.affinities import affinities, check_size
 from wrlib.search.hands.book_order import books, natural_key, smoothest_hands
 from wrlib.search.hands.changes_of_hand import Change, find_changes

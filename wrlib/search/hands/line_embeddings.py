@@ -5,13 +5,11 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from wrlib.models.dense import STRIDE
-from wrlib.models.dense_pooling import descriptors, pooled_sums
-from wrlib.pages.ink_strength import SCRIPT_SIZE
-from wrlib.pages.placement import Rectangle
+from wrlib.dense.network import STRIDE, descriptors, pooled_sums
+from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.writing import SCRIPT_SIZE, Rectangle
 from wrlib.pages.scans import Page
-from wrlib.pages.segmentation.lines import find_lines
-from wrlib.retrieval.dense import DenseRetriever
+from wrlib.search.segmentation import find_lines
 
 REACH = 1.5 * SCRIPT_SIZE  # pixels from its middle: ink beyond belongs to no line
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from wrlib.io.outputs import Kind, csv_text, starts_with, write_csv
-from wrlib.pages.label_files.headers import WRITER_COLUMNS, find_columns
-from wrlib.pages.labelling import examples
+from wrlib.pages.label_tables import WRITER_COLUMNS, find_columns
+from wrlib.pages.labels import examples
 from wrlib.search.destinations import check_destination
 from wrlib.search.hands.changes_of_hand import Change
 from wrlib.search.hands.decisions import NOT_WITH, SEPARATOR

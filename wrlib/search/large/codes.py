@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 from tqdm import tqdm
 
-from wrlib.retrieval.adaptation import sample_key
+from wrlib.dense.adaptation import sample_key
 from wrlib.retrieval.whitening import Whitening
 
 LEAST_PAGES = 50_000

@@ -15,15 +15,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from wrlib.retrieval.adaptation import Adaptation
-from wrlib.retrieval.dense import DenseRetriever
+from wrlib.dense.adaptation import Adaptation
+from wrlib.dense.retriever import DenseRetriever
 from wrlib.retrieval.whitening import Whitening
 from wrlib.search import store
 from wrlib.search.adapting import AdaptedPages, read_adaptation
 from wrlib.search.destinations import index_inputs
 from wrlib.search.index import Eligible, Index
 from wrlib.search.large.codes import BLOCK_ROWS, encode
-from wrlib.search.sources import Source
+from wrlib.search.store import Source
 
 SHORTLIST, PER_MATCH = 1000, 10  # pages at least, and for each match that is asked for
 

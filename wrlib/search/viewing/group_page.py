@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from wrlib.dense.writing import Rectangle
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
-from wrlib.pages.placement import Rectangle
 from wrlib.search.destinations import GROUPS, check_destination
 from wrlib.search.hands import tables
 from wrlib.search.hands.changes_of_hand import centre_of

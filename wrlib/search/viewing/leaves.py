@@ -13,9 +13,9 @@ import numpy as np
 from PIL import Image
 from tqdm import tqdm
 
+from wrlib.dense.writing import Rectangle
 from wrlib.io.outputs import is_web_address
 from wrlib.io.parallel import parallel_map
-from wrlib.pages.placement import Rectangle
 from wrlib.pages.scans import Page, read_scan, resize
 
 MOST_LEAVES = 1000  # with a picture, on one page

@@ -10,11 +10,11 @@ import numpy as np
 
 from wrlib.io.outputs import write_html
 from wrlib.pages.scans import Page
+from wrlib.search.copies import CHANGED, MISSING
 from wrlib.search.destinations import COMPARISON, check_destination
 from wrlib.search.hands.affinities import FURTHER, UNLIKE
 from wrlib.search.hands.comparison import REMINDER, Comparison
 from wrlib.search.index import Index
-from wrlib.search.marks import CHANGED, MISSING
 from wrlib.search.queries import Answer, Match
 from wrlib.search.viewing.decidable import decidable
 from wrlib.search.viewing.leaves import Leaf

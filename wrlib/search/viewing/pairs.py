@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from tqdm import tqdm
 
+from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.writing import Rectangle
 from wrlib.io.parallel import parallel_map
-from wrlib.pages.placement import Rectangle
 from wrlib.pages.scans import Page
-from wrlib.retrieval.dense import DenseRetriever
 from wrlib.search.queries import Query
 from wrlib.search.viewing.leaves import Leaf, read_leaves
 from wrlib.search.viewing.words import Shapes, describe_words, shapes_of, similar_words, words_for_each

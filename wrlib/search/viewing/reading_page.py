@@ -10,12 +10,11 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from wrlib.dense.writing import PlacedWriting, Rectangle
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import BLANK, BlankPage
-from wrlib.pages.placement import Rectangle
 from wrlib.pages.scans import Page, resize
-from wrlib.pages.writing import PlacedWriting
 from wrlib.search.copies import is_same_picture, thumbnail
 from wrlib.search.destinations import READING, check_destination
 from wrlib.search.hands.affinities import check_size, similarities

@@ -7,12 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.models.dense import STRIDE
-from wrlib.models.dense_pooling import descriptors, pooled_sums
-from wrlib.pages.placement import Rectangle
-from wrlib.pages.segmentation.words import find_words
-from wrlib.pages.writing import PlacedWriting
-from wrlib.retrieval.dense import DenseRetriever
+from wrlib.dense.network import STRIDE, descriptors, pooled_sums
+from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.writing import PlacedWriting, Rectangle
+from wrlib.search.segmentation import find_words
 
 ROWS, GAP = 8, 2  # cells: the height of the strip on which words are laid out, and the space between them
 SHAPE = 3, 8  # to which a word's feature map is pooled, so that any two can be compared

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wrlib.metrics.comparison import Comparison, clustered_t_test
-from wrlib.metrics.contrasts import Difference, SeedNoise, Term, seed_noise, weighted_sum
+from wrlib.metrics.intervals import Difference, SeedNoise, Term, seed_noise, weighted_sum
+from wrlib.metrics.retrieval import Comparison, clustered_t_test
 from wrlib.study.results import Result, cells
 
 ENOUGH_SEEDS = 5  # for a setting to show its own noise

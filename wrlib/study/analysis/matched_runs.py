@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from wrlib.metrics.contrasts import Difference
+from wrlib.metrics.intervals import Difference
 from wrlib.study.analysis.differences import Side, contrast
 from wrlib.study.results import Result, cells
 

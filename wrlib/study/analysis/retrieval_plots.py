@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 import matplotlib.pyplot as plt
 import numpy as np
 
+from wrlib.dense.writing import Writing
+from wrlib.metrics.ranking import unit_rows
 from wrlib.metrics.retrieval import RetrievalScores
-from wrlib.metrics.similarity import unit_rows
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.pages.writing import Writing
 from wrlib.search.results import ink_picture
 from wrlib.study.analysis import plots
 

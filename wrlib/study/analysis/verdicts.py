@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from math import isfinite, isnan
 from typing import NamedTuple
 
-from wrlib.metrics.contrasts import Difference
+from wrlib.metrics.intervals import Difference
 
 HOLDS = "holds"
 CONTRADICTED = "contradicted"

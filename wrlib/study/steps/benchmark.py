@@ -6,16 +6,13 @@ from dataclasses import replace
 
 import numpy as np
 
+from wrlib.dense.finder import Finder, Look
+from wrlib.dense.line_pitch import LINE_PITCH, Strangers, line_pitch
+from wrlib.dense.retriever import LINE_PITCH_MODEL, DenseRetriever, WholePageRetriever, load_dense
+from wrlib.dense.writing import SCRIPT_SIZE, UNMEASURED_SIDE
 from wrlib.pages.collections import writers_of
-from wrlib.pages.ink_strength import SCRIPT_SIZE
-from wrlib.pages.line_pitch import LINE_PITCH, line_pitch
 from wrlib.pages.scans import Page
-from wrlib.pages.writing import UNMEASURED_SIDE
-from wrlib.retrieval.dense import LINE_PITCH_MODEL, DenseRetriever, load_dense
-from wrlib.retrieval.finder import Finder, Look
 from wrlib.retrieval.retriever import Retriever
-from wrlib.retrieval.strangers import Strangers
-from wrlib.retrieval.whole_page import WholePageRetriever
 
 
 class AllInk(Finder):

@@ -22,7 +22,7 @@ from wrlib.models.classifiers import SMALL_CNN, Classifier
 from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name
 from wrlib.models.segmenters import Segmenter
 from wrlib.study.steps.patches import INITIAL_PATCHES, build_model
-from wrlib.training.patch_task import HEAD_WIDTH
+from wrlib.training.patch_tasks import HEAD_WIDTH
 
 
 @contextmanager

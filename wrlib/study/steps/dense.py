@@ -6,14 +6,13 @@ from pathlib import Path
 import torch
 
 from wrlib.datasets.writer_sets import WriterData, load_writer_set, page_set
+from wrlib.dense.finder import Finder, load_finder
+from wrlib.dense.network import DenseNetwork
+from wrlib.dense.retriever import SHIPPED, DenseRetriever, WholePageRetriever, load_dense
 from wrlib.io.compute import Compute
 from wrlib.io.model_files import is_own_model
-from wrlib.models.dense import DenseNetwork
 from wrlib.models.pretrained import pretrained_state
 from wrlib.pages.collections import split_by_writer
-from wrlib.retrieval.dense import SHIPPED, DenseRetriever, load_dense
-from wrlib.retrieval.finder import Finder, load_finder
-from wrlib.retrieval.whole_page import WholePageRetriever
 from wrlib.study.steps.checks import local_weights, trial
 
 LEAST_WIDTH = 8

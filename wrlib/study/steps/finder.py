@@ -3,11 +3,11 @@
 import cv2
 import numpy as np
 
+from wrlib.dense.finder import Finder, prepare
+from wrlib.dense.training.text_lines import line_size, read_text_lines
+from wrlib.dense.writing import SCRIPT_SIZE, binarise, ink_strength
 from wrlib.pages.ink import BlankPage
-from wrlib.pages.ink_strength import SCRIPT_SIZE, binarise, ink_strength
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.pages.text_lines import line_size, read_text_lines
-from wrlib.retrieval.finder import Finder, prepare
 
 # Quarter turns and polarity: the pages get these in turn.
 MISTAKES = (1, False), (2, False), (3, False), (0, True)

@@ -15,7 +15,7 @@ from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
 from wrlib.pages.collections import writers_of
 from wrlib.pages.scans import Page
-from wrlib.retrieval.patch_embedding import PatchRetriever
+from wrlib.retrieval.patch_retriever import PatchRetriever
 from wrlib.sampling.patches import PatchBank
 from wrlib.study.analysis.convergence import VALIDATION_PATCHES
 from wrlib.study.runs import Run

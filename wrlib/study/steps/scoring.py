@@ -13,7 +13,7 @@ import pandas as pd
 from wrlib.io.files import atomic_write
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.metrics.scaling import scaling_curves, scaling_summary
-from wrlib.retrieval.rerank import rerank
+from wrlib.retrieval.scoring import rerank_by_graph
 
 if TYPE_CHECKING:
     from wrlib.pages.scans import Page
@@ -41,7 +41,7 @@ def record_retrieval(
     scores = retrieval_scores(embeddings, writers, names)
     rankings = Rankings(scores)
     if full:
-        rankings = Rankings(scores, retrieval_scores(rerank(embeddings), writers), scores.as_dict())
+        rankings = Rankings(scores, retrieval_scores(rerank_by_graph(embeddings), writers), scores.as_dict())
         run.details[f"{prefix}scaling"] = scaling_summary(scaling_curves(embeddings, writers))
         with atomic_write(run.folder / f"{prefix}embeddings.npz") as temporary:
             np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)

@@ -4,7 +4,7 @@ from statistics import fmean
 
 import numpy as np
 
-from wrlib.metrics.contrasts import Difference, Term, seed_noise, weighted_sum
+from wrlib.metrics.intervals import Difference, Term, seed_noise, weighted_sum
 from wrlib.study.analysis.convergence import SETTLED, progress
 from wrlib.study.analysis.differences import compare
 from wrlib.study.analysis.matched_runs import Measure, Pair, matched_pairs, matched_runs, rates_differ

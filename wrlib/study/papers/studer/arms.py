@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from statistics import fmean
 
-from wrlib.metrics.contrasts import Difference
+from wrlib.metrics.intervals import Difference
 from wrlib.study.analysis.captions import trained_for
 from wrlib.study.analysis.convergence import SMALL_GAIN, progress
 from wrlib.study.analysis.differences import compare

@@ -1,0 +1,86 @@
+"""Adaptation and the impostor estimate, on synthetic embeddings whose writers and nuisances are known."""
+
+import numpy as np
+import pytest
+import torch
+from sklearn.preprocessing import normalize
+
+from wrlib.dense import adaptation
+from wrlib.dense.adaptation import Adaptation, fit_adaptation, sample_key
+from wrlib.metrics.retrieval import retrieval_scores
+
+SIZE = 256
+
+
+def collection(writers, nuisance=1.0):
+    """All pages share a script. Their parts vary strongly in eight directions, as with the text."""
+    rng = np.random.default_rng(0)
+    script, hands = rng.normal(size=SIZE), rng.normal(size=(max(writers) + 1, SIZE))
+    shape = len(writers), 3, 2
+    text = nuisance * rng.normal(size=(*shape, 8)) @ rng.normal(size=(8, SIZE))
+    parts = script + hands[writers, None, None] + text + rng.normal(size=(*shape, SIZE))
+    parts /= np.linalg.norm(parts, axis=-1, keepdims=True)
+    return normalize(parts.mean((1, 2))).astype(np.float32), parts
+
+
+def fitted(embeddings, parts):
+    rows = {sample_key(embedding): row for row, embedding in enumerate(embeddings)}
+    return fit_adaptation(rows, lambda key: embeddings[rows[key]], lambda key: parts[rows[key]])
+
+
+def test_it_removes_what_varies_within_a_page():
+    writers = np.arange(60) // 3
+    embeddings, parts = collection(writers, nuisance=2)
+    before, after = (
+        retrieval_scores(e, writers).map for e in (embeddings, fitted(embeddings, parts)(embeddings))
+    )
+    assert before < 0.8 and after > 0.98
+
+
+def test_it_does_not_harm_a_collection_that_is_mostly_by_one_hand():
+    writers = np.array([0] * 50 + [1, 1, 2, 2, 3, 3])
+    embeddings, parts = collection(writers, nuisance=0.3)
+    adapted = fitted(embeddings, parts)
+    assert (
+        retrieval_scores(adapted(embeddings), writers).map > retrieval_scores(embeddings, writers).map - 0.005
+    )
+    assert adapted.cohort.caveat == adaptation.TOO_ALIKE
+    assert np.isnan(adapted.expected_strangers(embeddings[:1], embeddings, 56)).all()
+
+
+@pytest.mark.parametrize("sample", [400, 25])
+def test_neither_the_order_nor_copies_matter(sample, monkeypatch):
+    monkeypatch.setattr(adaptation, "SAMPLE_PAGES", sample)
+    embeddings, parts = collection(np.arange(40) // 2)
+    order = np.random.default_rng(0).permutation(50) % 40
+    assert np.array_equal(*(fitted(embeddings[o], parts[o])(embeddings) for o in (order, slice(None))))
+
+
+def test_few_pages_are_left_alone_and_a_small_cohort_gives_no_estimate():
+    assert fitted(*collection(np.arange(10) // 2)) is None
+    assert fitted(*collection(np.arange(29) // 2)).cohort.caveat == adaptation.TOO_SMALL
+
+
+def test_a_probe_gives_the_cosines_of_the_adapted_rows_also_after_storing():
+    embeddings, parts = collection(np.arange(40) // 2)
+    adapted = fitted(embeddings, parts)
+    stored, rows = Adaptation.from_tensors(adapted.tensors()), torch.from_numpy(embeddings)
+    vector, offset = stored.probe(embeddings[0])
+    cosines = (rows @ vector - offset) / stored.linear(rows).norm(dim=1)
+    assert cosines.numpy() == pytest.approx(adapted(embeddings) @ adapted(embeddings[0]), abs=1e-5)
+
+
+def test_about_as_many_strangers_come_as_close_as_are_expected():
+    writers = np.arange(200) // 2
+    embeddings, parts = collection(writers)
+    expected = fitted(embeddings, parts).expected_strangers(embeddings, embeddings, 200)
+    same = writers[:, None] == writers
+    assert (expected[~same] < 0.1).sum() / 200 < 0.3
+    assert (expected[~same] < 10).sum() / 200 == pytest.approx(10, rel=0.25)
+    assert (expected[same] < 1).all()
+
+
+def test_a_hand_with_a_quarter_of_the_pages_still_stands_out():
+    embeddings, parts = collection(np.array([0] * 10 + list(range(1, 31))))
+    expected = fitted(embeddings, parts).expected_strangers(embeddings[:10], embeddings, 40)
+    assert (expected[:, :10] < 1).mean() > 0.9 and np.median(expected[:, 10:]) > 10

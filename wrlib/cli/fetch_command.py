@@ -1,0 +1,55 @@
+"""`wrlib fetch`."""
+
+import argparse
+import re
+import sys
+from pathlib import Path
+
+from wrlib.cli.flags import NewCommand
+
+
+def fetch(arguments: argparse.Namespace) -> int:
+    from wrlib.datasets.fetch import FETCHERS, fetch
+
+    name = arguments.name
+    options = {flag: getattr(arguments, flag) for flag in ("size", "pages") if hasattr(arguments, flag)}
+    if name in FETCHERS or not (re.search(r"[/\\.:]", name) or Path(name).is_file()):
+        if options and name in FETCHERS:
+            raise ValueError(f"--size and --pages are for a IIIF manifest, and {name} is a data set")
+        fetch(name, arguments.to)
+        return 0
+    if not arguments.to:
+        raise ValueError(f"{name}: name a folder for the pages with --to")
+
+    from wrlib.search.iiif.fetching import fetch_manifest
+
+    summary = fetch_manifest(name, arguments.to, **options)
+    print(summary)
+    return int(not summary.complete)
+
+
+def long_side(text: str) -> int | None:
+    if text.lower() in ("full", "max"):
+        return None
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"expected a number of pixels, or full, not {text!r}")
+    return int(text)
+
+
+def page_range(text: str) -> range:
+    if found := re.fullmatch(r"(\d+)(?:([-–])(\d*))?", text.replace(" ", "")):
+        first, last = int(found[1]), int(found[3] or sys.maxsize) if found[2] else int(found[1])
+        if 1 <= first <= last:
+            return range(first, last + 1)
+    raise argparse.ArgumentTypeError(f"expected places in the manifest, such as 7, 7-20 or 7-, not {text!r}")
+
+
+def declare(command: NewCommand) -> None:
+    add = command(fetch, "download a manuscript or a collection from a IIIF library, or a data set")
+    add("name", metavar="MANIFEST_URL|NAME", help="a manifest's address or file, or the name of a data set")
+    add("--to", type=Path, metavar="DIR", help="folder for the pages, or of data sets (default $WRLIB_DATA)")
+    unless_given = {"default": argparse.SUPPRESS}
+    add(
+        "--size", type=long_side, metavar="PIXELS", help="longer side (default 3000), or full", **unless_given
+    )
+    add("--pages", type=page_range, metavar="FIRST-LAST", help="only these, counted from 1", **unless_given)

@@ -1,0 +1,1 @@
+"""The shipped retriever, whole: from a scan to its embedding."""

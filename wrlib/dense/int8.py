@@ -1,0 +1,155 @@
+"""A convolution in 8-bit integers.
+
+Maps are uint8 and channels last. The kernels are oneDNN's, called as `torch.compile` calls them, since
+PyTorch's own quantised tensors are deprecated.
+
+How large a network's maps get, which decides the levels of their integers.
+
+`DenseNetwork` in 8-bit integers.
+"""
+
+from typing import Any, NamedTuple
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from wrlib.dense.network import DenseNetwork
+
+
+class Levels(NamedTuple):
+    """A map's integer n stands for `step` × (n − `zero`)."""
+
+    step: float
+    zero: int = 0
+
+    @classmethod
+    def up_to(cls, largest: float, signed: bool = False) -> "Levels":
+        largest = max(largest, 1e-6)
+        return cls(largest / 127, 128) if signed else cls(largest / 255)
+
+
+class Int8Convolution:
+    """`convolution`, from maps at the levels `before` to maps at the levels `after`."""
+
+    def __init__(self, convolution: nn.Conv2d, before: Levels, after: Levels) -> None:
+        weight, steps = rounded_weights(convolution.weight.detach().float())
+        weight, *geometry = self._arranged(weight, convolution)
+        packed = torch.ops.onednn.qconv_prepack(weight, steps, *before, *geometry, None)
+        self._inputs = *before, packed, steps, torch.zeros(len(steps), dtype=torch.long)
+        self._rest = convolution.bias, *geometry, *after, None
+
+    def __call__(self, maps: Tensor, relu: bool = True) -> Tensor:
+        activation = "relu" if relu else "none"
+        return torch.ops.onednn.qconv2d_pointwise(maps, *self._inputs, *self._rest, activation, [], "")
+
+    def add_to(self, shortcut: Tensor, levels: Levels, maps: Tensor) -> Tensor:
+        """ReLU of `shortcut` plus the convolution of `maps`. It overwrites `shortcut`."""
+        return torch.ops.onednn.qconv2d_pointwise.binary(
+            maps, *self._inputs, shortcut, *self._rest, *levels, "sum", 1.0, "relu", [], ""
+        )
+
+    def _arranged(self, weight: Tensor, convolution: nn.Conv2d) -> tuple:
+        return weight, convolution.stride, convolution.padding, convolution.dilation, convolution.groups
+
+
+def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
+    """The weights as int8, and the step of each output channel.
+
+    Each weight's rounding error is carried to the next. Neighbouring pixels are alike, so the errors then
+    cancel, and a page's embedding moves less than with plain rounding.
+    """
+    steps = weight.abs().amax((1, 2, 3)).clamp(min=1e-12) / 126
+    sums = (weight.flatten(1).double() / steps[:, None]).cumsum(1).round()
+    return sums.diff(prepend=sums.new_zeros(len(sums), 1)).to(torch.int8).view(weight.shape), steps
+
+
+HEADROOM = 1.25  # a real page may excite the network more than the scribble does
+
+
+def scribble() -> np.ndarray:
+    """bool (128, 256): curves of many widths and directions.
+
+    Unlike a page it is always at hand, so that any trained network can be calibrated, and always alike.
+    """
+    rng = np.random.default_rng(0)
+    squares = []
+    for smoothness, width in ((3, 0.3), (4, 0.3), (6, 0.2), (6, 0.5)):
+        field = cv2.GaussianBlur(rng.normal(size=(128, 64)), (0, 0), smoothness)
+        squares.append(np.abs(field) < width * field.std())
+    return np.hstack(squares)
+
+
+@torch.no_grad()
+def calibrate(network: nn.Module, sample: Tensor) -> tuple[dict[nn.Module, Levels], dict[nn.Module, Levels]]:
+    """The levels of each module's input and of its output, as `network` takes `sample`."""
+    before, after = {}, {}
+
+    def levels(maps: Tensor) -> Levels:
+        return Levels.up_to(HEADROOM * float(maps.abs().max()), signed=bool(maps.min() < 0))
+
+    def record(module: nn.Module, inputs: tuple[Tensor], output: object) -> None:
+        before[module] = levels(inputs[0])
+        if isinstance(output, Tensor):
+            after[module] = levels(output)
+
+    hooks = [module.register_forward_hook(record) for module in network.modules()]
+    network(sample)
+    for hook in hooks:
+        hook.remove()
+    return before, after
+
+
+class Int8DenseNetwork:
+    """Called like the network that it copies, with ink that is exactly 0 or 1."""
+
+    def __init__(self, network: DenseNetwork) -> None:
+        folded: Any = network.folded().cpu()
+        before, after = calibrate(folded, torch.from_numpy(scribble())[None, None].float())
+        blocks = [*folded.layer1, *folded.layer2]
+        self._stem = _Stem(folded.conv1, Levels(1.0), before[blocks[0]])
+        self._blocks = [_Block(block, before, after) for block in blocks]
+        self._step = after[blocks[-1]].step
+
+    def __call__(self, ink: Tensor) -> Tensor:
+        maps = _max_pool(self._stem(ink.to(torch.uint8)))
+        for block in self._blocks:
+            maps = block(maps)
+        return maps.permute(0, 2, 3, 1).float().mul_(self._step)
+
+
+class _Stem(Int8Convolution):
+    """7 × 7 at stride 2, computed as 4 × 4 over squares of four pixels: the kernels take four channels at once."""
+
+    def __call__(self, maps: Tensor, relu: bool = True) -> Tensor:
+        padded = F.pad(maps[:, 0], (4, 2, 4, 2))
+        squares = torch.stack([padded[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], -1)
+        return super().__call__(squares.permute(0, 3, 1, 2), relu)
+
+    def _arranged(self, weight: Tensor, convolution: nn.Conv2d) -> tuple:
+        return F.pixel_unshuffle(F.pad(weight, (1, 0, 1, 0)), 2), (1, 1), (0, 0), (1, 1), 1
+
+
+class _Block:
+    def __init__(self, block: Any, before: dict[nn.Module, Levels], after: dict[nn.Module, Levels]) -> None:
+        self._first = Int8Convolution(block.conv1, before[block], before[block.conv2])
+        self._second = Int8Convolution(block.conv2, before[block.conv2], after[block])
+        self._shortcut_levels = after[block.downsample[0]] if block.downsample else before[block]
+        self._shortcut = block.downsample and Int8Convolution(
+            block.downsample[0], before[block], self._shortcut_levels
+        )
+
+    def __call__(self, maps: Tensor) -> Tensor:
+        shortcut = self._shortcut(maps, relu=False) if self._shortcut else maps
+        return self._second.add_to(shortcut, self._shortcut_levels, self._first(maps))
+
+
+def _max_pool(maps: Tensor) -> Tensor:
+    """`F.max_pool2d(maps, 3, 2, 1)` for even sides, without its search for the places of the maxima."""
+    for _ in range(2):
+        pooled = torch.maximum(maps[:, :, ::2], maps[:, :, 1::2])
+        pooled[:, :, 1:].clamp_(min=maps[:, :, 1:-1:2])
+        maps = pooled.mT
+    return maps

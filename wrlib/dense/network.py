@@ -1,0 +1,115 @@
+"""Batch normalisation folded into the convolution before it, which saves a pass over each map.
+
+The first two stages of ResNet-18, which run once over a page and describe each 8 × 8 cell of it.
+
+Mean pooling, and second-order (covariance) pooling with a matrix square root: iSQRT-COV (Li et al. 2018).
+"""
+
+import copy
+from collections.abc import Mapping
+from itertools import pairwise
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils import fuse_conv_bn_eval
+
+from wrlib.models.pretrained import copy_weights, first_channels
+
+
+def folded(network: nn.Module) -> nn.Module:
+    """A copy for inference."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for module in list(network.modules()):
+        for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, name, fuse_conv_bn_eval(convolution, norm))
+                setattr(module, norm_name, nn.Identity())
+    return network
+
+
+STRIDE = 8
+LEAST_INK = 0.02  # the share of a cell that must be ink for the cell to count
+
+
+def inked_cells(ink: Tensor) -> Tensor:
+    """Ink (N, 1, H, W), 1 on strokes -> (N, cells): which cells count, in reading order."""
+    # A cell that reaches beyond the edge has no ink there.
+    return F.avg_pool2d(ink, STRIDE, ceil_mode=True, divisor_override=STRIDE**2).flatten(1) > LEAST_INK
+
+
+class DenseNetwork(nn.Module):
+    """The dense feature extractor. ResNet-18 proper has a `width` of 64, 128 `channels` and 2 `fine_blocks`."""
+
+    def __init__(self, width: int = 64, channels: int = 128, fine_blocks: int = 2) -> None:
+        super().__init__()
+        self.settings = {"width": width, "channels": channels, "fine_blocks": fine_blocks}
+        self.channels = channels
+        self.conv1, self.bn1 = _convolution(1, width, 7, 2)
+        self.layer1 = nn.Sequential(*(_Block(width, width, 1) for _ in range(fine_blocks)))
+        self.layer2 = nn.Sequential(_Block(width, channels, 2), _Block(channels, channels, 1))
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def forward(self, ink: Tensor) -> Tensor:
+        """Ink (N, 1, H, W), with sides that are multiples of the stride -> (N, H / 8, W / 8, channels)."""
+        maps = F.max_pool2d(self.bn1(self.conv1(ink)), 3, 2, 1).relu()
+        return self.layer2(self.layer1(maps)).permute(0, 2, 3, 1)
+
+    def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
+        """Its three input channels become one. A narrower network takes the first channels of each layer."""
+        copy_weights(self, state, f"a ResNet-18 with {self.settings}", cut=first_channels)
+
+    def folded(self) -> nn.Module:
+        """A copy for inference, with each batch normalisation folded into its convolution."""
+        return folded(self)
+
+
+class _Block(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride)
+        self.conv2, self.bn2 = _convolution(outputs, outputs, 3, 1)
+        self.downsample = nn.Sequential(*(_convolution(inputs, outputs, 1, stride) if stride > 1 else ()))
+
+    def forward(self, maps: Tensor) -> Tensor:
+        return self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())).add_(self.downsample(maps)).relu_()
+
+
+def _convolution(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.Module, nn.Module]:
+    return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
+
+
+ROOT_ITERATIONS = 12
+
+
+def pooled_sums(cells: Tensor, counted: Tensor, second_order: bool) -> Tensor:
+    """Cells (N, cells, C) and a mask (N, cells) -> their sums (N, C), or those of their outer products (N, C, C).
+
+    Sums of the parts of a page add up to the page's.
+    """
+    kept = cells * counted[..., None]
+    return kept.mT @ cells if second_order else kept.sum(1)
+
+
+def descriptors(sums: Tensor) -> Tensor:
+    """Pooled sums -> unit rows. A matrix (C, C) becomes the upper triangle of its square root: C (C + 1) / 2.
+
+    The root keeps the commonest strokes, which all hands share, from drowning the rarer ones.
+    """
+    if sums.ndim == 3:
+        rows, columns = torch.triu_indices(*sums.shape[1:], device=sums.device)
+        sums = matrix_root(sums)[:, rows, columns] * torch.where(rows == columns, 1, 2**0.5)
+    return F.normalize(sums)
+
+
+def matrix_root(matrices: Tensor) -> Tensor:
+    """The square root of each matrix scaled to unit norm, by the Newton–Schulz iteration.
+
+    Unlike an eigendecomposition it is all matrix products, and its gradient is stable.
+    """
+    identity = torch.eye(matrices.shape[1], device=matrices.device)
+    root, inverse = F.normalize(matrices, dim=(1, 2)), identity.expand_as(matrices)  # type: ignore[arg-type]
+    for _ in range(ROOT_ITERATIONS):
+        step = torch.baddbmm(identity, inverse, root, beta=1.5, alpha=-0.5)
+        root, inverse = root @ step, step @ inverse
+    return root

@@ -1,0 +1,130 @@
+"""Windows of whole scans with their text lines, augmented into pages that the training scans do not include."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from wrlib.dense.training.clutter import draw_pattern, draw_shapes, draw_stamp
+from wrlib.dense.training.text_lines import MAP_STEP, MARKED_RECIPE, read_marked_page
+from wrlib.dense.training.windows import PageStore
+from wrlib.dense.writing import SCRIPT_SIZE
+from wrlib.pages.scans import Page
+
+SIDE = 192  # pixels
+SCRIPT_SIZES = 3, 9, 45  # pixels: the least, the commonest and the largest size of script in a window
+
+
+class Window(NamedTuple):
+    grey: np.ndarray  # uint8 (SIDE, SIDE)
+    sizes: np.ndarray  # float32 (SIDE / 4, SIDE / 4): of the script in pixels, and 0 where there is none
+    turns: int  # quarters, anticlockwise
+    negative: bool
+
+
+def marked_store(pages: Sequence[Page]) -> PageStore:
+    """The two arrays of each page's `MarkedPage`."""
+    return PageStore(pages, MARKED_RECIPE, read_marked_page, 2)
+
+
+def random_window(store: PageStore, rng: np.random.Generator) -> Window:
+    """`store` holds marked pages."""
+    scale = math.exp(rng.triangular(*np.log(SCRIPT_SIZES))) / SCRIPT_SIZE
+    grey, sizes = _cut(store, scale, rng, on_writing=rng.random() < 0.6)
+    paper = float(np.quantile(grey[::4, ::4], 0.8))
+    # Other scripts run and lean the other way. They are never made faint, since that is what show-through is.
+    mirrored = rng.random() < 0.2
+    if mirrored:
+        grey, sizes = grey[:, ::-1].copy(), sizes[:, ::-1].copy()
+    if rng.random() < 0.2:
+        _erase_a_part(grey, sizes, paper, rng)
+    if rng.random() < 0.45:
+        covered = rng.choice([draw_shapes, draw_shapes, draw_pattern, draw_stamp])(grey, paper, rng)  # type: ignore[arg-type]
+        sizes[covered[::MAP_STEP, ::MAP_STEP]] = 0
+    if rng.random() < 0.22:
+        grey = _in_black_and_white(grey, sizes, rng)
+    else:
+        grey = paper * rng.uniform(0.7, 1.15) + (grey - paper) * math.exp(
+            rng.uniform(0 if mirrored else -1, 0.4)
+        )
+        if rng.random() < (0.2 if sizes.mean() > 2 else 0.5):
+            grey *= _show_through(_cut(store, scale, rng, on_writing=True)[0], scale, rng)
+        grey = _blurred_and_noisy(grey, rng)
+    turns, negative = int(rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])), rng.random() < 0.12
+    pixels = (255 - grey if negative else grey).clip(0, 255).astype(np.uint8)
+    return Window(np.rot90(pixels, turns).copy(), np.rot90(sizes, turns).copy(), turns, negative)
+
+
+def _cut(
+    store: PageStore, scale: float, rng: np.random.Generator, on_writing: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    page = int(rng.integers(len(store)))
+    grey, sizes = store.read(page), store.read(page, 1)
+    centre = _centre(grey, sizes, rng, on_writing)
+    reach = int(0.75 * SIDE / scale)
+    top, left = (np.maximum(centre - reach, 0) // MAP_STEP * MAP_STEP).tolist()
+    part = np.array(grey[top : centre[0] + reach, left : centre[1] + reach])
+    marks = np.array(sizes[top // MAP_STEP :, left // MAP_STEP :][: reach // 2 + 1, : reach // 2 + 1])
+    shrunk = min(1.0, scale * 1.3)  # first by area, since a warp alone would alias
+    part = cv2.resize(part, None, fx=shrunk, fy=shrunk, interpolation=cv2.INTER_AREA)
+    # From the window's (x, y) to the part's: resized, stretched, slanted and a little turned.
+    tilt, stretch = rng.normal(0, 0.03), math.exp(rng.normal(0, 0.15))
+    warp = np.array([[stretch, rng.normal(0, 0.12) - tilt], [tilt, 1]]) / scale
+    shift = centre[::-1] - (left, top) - warp @ (SIDE / 2, SIDE / 2)
+    border = float(rng.choice([rng.uniform(0, 255), 255, np.median(part[::8, ::8])]))
+    inverse = cv2.WARP_INVERSE_MAP
+    window = cv2.warpAffine(
+        part,
+        shrunk * np.column_stack([warp, shift]),
+        (SIDE, SIDE),
+        None,
+        inverse | cv2.INTER_LINEAR,
+        borderValue=[border],
+    )
+    cells = (SIDE // MAP_STEP,) * 2
+    drawn = cv2.warpAffine(
+        marks, np.column_stack([warp, shift / MAP_STEP]), cells, None, inverse | cv2.INTER_NEAREST
+    )
+    return window.astype(np.float32), drawn * np.float32(scale)
+
+
+def _centre(grey: np.ndarray, sizes: np.ndarray, rng: np.random.Generator, on_writing: bool) -> np.ndarray:
+    """y and x. Off the writing, the busiest of several places: pictures and stamps teach more than margins."""
+    wanted = np.argwhere((sizes[::8, ::8] > 0) == on_writing) * 8 * MAP_STEP
+    places = rng.choice(wanted, 1 if on_writing else 12) if len(wanted) else np.zeros((1, 2), int)
+    busy = [np.abs(np.diff(grey[y : y + 32 : 2, x : x + 32 : 2].astype(np.int16))).sum() for y, x in places]
+    return places[np.argmax(busy)] + rng.integers(32, size=2)
+
+
+def _erase_a_part(grey: np.ndarray, sizes: np.ndarray, paper: float, rng: np.random.Generator) -> None:
+    """Leave a few lines or words, as on a fragment, or blank paper."""
+    cut = int(rng.integers(SIDE // MAP_STEP))
+    for start, stop in ((None, cut), (cut + int(rng.integers(6, 30)) * (rng.random() < 0.6), None)):
+        sizes[start:stop] = 0
+        grey[start and start * MAP_STEP : stop and stop * MAP_STEP] = paper
+
+
+def _show_through(other: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+    """The other side of the leaf, as a factor: mirrored, blurred and faint."""
+    darkness = (1 - other[:, ::-1] / (np.quantile(other[::4, ::4], 0.8) + 1)).clip(0, 0.7)
+    return 1 - rng.uniform(0.08, 0.35) * cv2.GaussianBlur(
+        darkness, (0, 0), 0.3 + scale * rng.uniform(0.5, 2.5)
+    )
+
+
+def _in_black_and_white(grey: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    darkness = cv2.morphologyEx(grey, cv2.MORPH_CLOSE, np.ones((21, 21), np.uint8)) - grey
+    written = darkness[::MAP_STEP, ::MAP_STEP][sizes > 0]
+    threshold = max(12, np.quantile(written, 0.98) if written.size > 20 else 100) * rng.uniform(0.3, 0.6)
+    ink = ((darkness > threshold) | (grey < 40 * (rng.random() < 0.5))).astype(np.float32)
+    if rng.random() < 0.3:
+        ink = cv2.dilate(ink, np.ones((2, 2), np.uint8))
+    return 255 - 255 * (cv2.GaussianBlur(ink, (0, 0), 0.6) if rng.random() < 0.5 else ink)
+
+
+def _blurred_and_noisy(grey: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if rng.random() < 0.3:
+        grey = cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.4, 0.9))
+    return grey + np.float32(rng.uniform(0, 2) ** 2) * rng.standard_normal(grey.shape, np.float32)

@@ -1,1 +1,0 @@
-"""The dense network in 8-bit integers, for inference on an x86 processor."""

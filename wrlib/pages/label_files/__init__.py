@@ -1,1 +1,0 @@
-"""The parts of `labels` and `labelling`: cells, headers, and which row names which page."""

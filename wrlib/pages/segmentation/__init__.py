@@ -1,1 +1,0 @@
-"""Lines and words in a page's ink, which is upright and has `SCRIPT_SIZE`."""

@@ -1,0 +1,204 @@
+"""Page descriptors from a patch model: draw patches, encode, aggregate, whiten.
+
+What `PatchRetriever` gives at each of several numbers of patches, with every patch encoded only once.
+"""
+
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from wrlib.io.compute import Compute
+from wrlib.io.files import cached_arrays
+from wrlib.io.model_files import load_model, prefixed, save_model, under
+from wrlib.io.plugins import name_of, resolve
+from wrlib.models.aggregators import AGGREGATORS
+from wrlib.models.patch_model import PatchModel
+from wrlib.pages.scans import Page
+from wrlib.retrieval.retriever import Retriever
+from wrlib.retrieval.whitening import Whitening, fit_pca_whitening
+from wrlib.sampling.patches import PatchBank
+
+
+@dataclass
+class PatchRetriever(Retriever):
+    """A page is the mean over `ensemble` subsets of up to `patches` patches, whitened once that is fitted.
+
+    A page's subsets depend on that page alone, never on its neighbours or its place in the collection.
+    With `cache`, embeddings are kept on disk, for networks that many runs share.
+    """
+
+    model: PatchModel
+    compute: Compute
+    patches: int = 2000
+    ensemble: int = 1
+    whitening: Whitening | None = None
+    cache: bool = False
+    thread_safe, most_workers = True, None
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        return self([page])[0]
+
+    @property
+    def can_fit(self) -> bool:
+        return self.whitening is not None
+
+    def fit(self, pages: Sequence[Page]) -> None:
+        """Fit the whitening again, if there is one. The network stays as it is."""
+        if self.whitening:
+            self.fit_whitening(PatchBank(pages, self.compute.device), len(self.whitening.scales))
+
+    def check_training_page(self, page: Page) -> None:
+        PatchBank([page])
+
+    def __call__(self, pages: Sequence[Page]) -> np.ndarray:
+        return self.embed(PatchBank(pages, self.compute.device))
+
+    def embed(self, bank: PatchBank) -> np.ndarray:
+        embeddings = np.mean([self._aggregate(bank, draw) for draw in range(self.ensemble)], axis=0)
+        return self.whitening(embeddings) if self.whitening else embeddings
+
+    def fit_whitening(self, training: PatchBank, dimensions: int) -> "PatchRetriever":
+        """Fit PCA whitening on four overlapping halves of each page, as pages may be fewer than dimensions."""
+        self.whitening = fit_pca_whitening(self._aggregate(training, 0, halves=True), dimensions)
+        return self
+
+    def save(self, path: Path) -> None:
+        tensors = prefixed("model", self.model.state_dict())
+        if self.whitening:
+            tensors |= prefixed("whitening", self.whitening.tensors())
+        aggregator = name_of(self.model.aggregator, AGGREGATORS)
+        description = {"kind": "patch", "aggregator": aggregator, "model": self.model.settings}
+        save_model(path, tensors, description | {"patches": self.patches, "ensemble": self.ensemble})
+
+    def _aggregate(self, bank: PatchBank, draw: int, halves: bool = False) -> np.ndarray:
+        batches = self._batches(bank, draw, halves)
+        first = next(batches)
+
+        def finish() -> dict[str, np.ndarray]:
+            return {"embeddings": np.concatenate([first, *batches])}
+
+        # The first batch's embeddings identify the network: its weights, its code and its precision.
+        key = (bank.keys, self.patches, draw, halves, first.tobytes())
+        return (cached_arrays("embeddings", key, finish) if self.cache else finish())["embeddings"]
+
+    @torch.no_grad()
+    def _batches(self, bank: PatchBank, draw: int, halves: bool) -> Iterator[np.ndarray]:
+        self.model.eval()
+        size = max(1, patches_at_once(bank.device) // self.patches)
+        for start in range(0, len(bank), size):
+            with self.compute.autocast():
+                features, mask = self._encode(bank, np.arange(start, min(start + size, len(bank))), draw)
+                embeddings = pooled(self.model, features, mask, halves)
+            yield embeddings
+
+    def _encode(self, bank: PatchBank, pages: np.ndarray, draw: int) -> tuple[Tensor, Tensor]:
+        counts = bank.counts[pages]
+        keypoints = [drawn_keypoints(count, draw, self.patches) for count in counts]
+        taken = counts.clip(max=self.patches)
+        mask = torch.as_tensor(np.arange(taken.max()) < taken[:, None], device=bank.device)
+        return self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask), mask
+
+
+def patches_at_once(device: torch.device) -> int:
+    """A CPU is fastest while a batch stays in its cache."""
+    return 16384 if device.type == "cuda" else 256
+
+
+def drawn_keypoints(keypoints: int, draw: int, patches: int) -> np.ndarray:
+    """Which of a page's keypoints a draw takes. With fewer `patches`, it takes the first of the same ones."""
+    return np.random.default_rng([draw, keypoints]).permutation(keypoints)[:patches]
+
+
+def pooled(model: PatchModel, features: Tensor, mask: Tensor, halves: bool) -> np.ndarray:
+    """Unit-length embeddings of sets of patch features (B, P, D): of each set, or of four halves of each."""
+    slot = torch.arange(mask.shape[1], device=mask.device)
+    parts = [slot // run % 2 == side for run in (1, 2) for side in (0, 1)] if halves else [slot >= 0]
+    embeddings = [model.aggregator(features[:, part], mask[:, part]) for part in parts if part.any()]
+    return F.normalize(torch.cat(embeddings).float(), dim=1).cpu().numpy()
+
+
+def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
+    """What `save` wrote. The module of a user's aggregator or encoder must already be imported."""
+    tensors, description = load_model(path)
+    kind = _imported_class(path, "aggregator", description["aggregator"], AGGREGATORS)
+    settings = dict(description["model"])
+    if ":" in settings.get("encoder", ""):  # a user's class, and not one of timm's names
+        settings["encoder"] = _imported_class(path, "encoder", settings["encoder"], {})
+    model = PatchModel(kind, **settings)
+    model.load_state_dict(under("model", tensors))
+    stored = under("whitening", tensors)
+    whitening = Whitening.from_tensors(stored) if stored else None
+    return PatchRetriever(
+        model.to(compute.device), compute, description["patches"], description["ensemble"], whitening
+    )
+
+
+def _imported_class(path: Path, role: str, name: str, built_in: Mapping[str, Any]) -> type[torch.nn.Module]:
+    """The class that a model file names. Anyone may have written the file, so it cannot cause an import."""
+    module = name.partition(":")[0]
+    if name not in built_in and module not in sys.modules:
+        raise ValueError(
+            f"{path} uses the {role} {name}. A model file never imports code: add --plugin {module} "
+            f"to the command, or in Python import {module} first"
+        )
+    kind = resolve(name, built_in)
+    if not (isinstance(kind, type) and issubclass(kind, torch.nn.Module)):
+        raise ValueError(f"{path} names {name} as its {role}, which is not an nn.Module")
+    return kind
+
+
+class Descriptors(NamedTuple):
+    """Whitened page descriptors (pages, D), from one subset of patches and as the mean over several."""
+
+    single: np.ndarray
+    ensemble: np.ndarray
+
+
+def descriptors_by_count(
+    model: PatchModel,
+    compute: Compute,
+    training: PatchBank,
+    test: PatchBank,
+    counts: Sequence[int],
+    ensemble: int,
+    whitening: int,
+) -> dict[int, Descriptors]:
+    """The test pages' descriptors. Each count has its own whitening, fitted on the training pages."""
+    halves = _embeddings(model, compute, training, counts, 1, halves=True)
+    found = {}
+    for count, pages in _embeddings(model, compute, test, counts, ensemble).items():
+        whiten = fit_pca_whitening(np.concatenate(halves[count]), whitening)
+        subsets = np.stack(pages)
+        found[count] = Descriptors(whiten(subsets[:, 0]), whiten(subsets.mean(1)))
+    return found
+
+
+@torch.no_grad()
+def _embeddings(
+    model: PatchModel,
+    compute: Compute,
+    bank: PatchBank,
+    counts: Sequence[int],
+    draws: int,
+    halves: bool = False,
+) -> dict[int, list[np.ndarray]]:
+    """For each count and page, a row for each draw, or for each of its halves."""
+    model.eval()
+    found: dict[int, list[np.ndarray]] = {count: [] for count in counts}
+    for page, keypoints in enumerate(bank.counts):
+        drawn = np.stack([drawn_keypoints(keypoints, draw, max(counts)) for draw in range(draws)])
+        needed, places = torch.as_tensor(drawn, device=bank.device).unique(return_inverse=True)
+        batches = bank.cut(torch.full_like(needed, page), needed).split(patches_at_once(bank.device))
+        with compute.autocast():
+            features = torch.cat([model.encoder(batch.float()).float() for batch in batches])[places]
+            mask = torch.ones_like(places, dtype=torch.bool)
+            for count, pages in found.items():
+                pages.append(pooled(model, features[:, :count], mask[:, :count], halves))
+    return found

@@ -1,0 +1,1 @@
+"""Download manuscripts from libraries that publish them through IIIF."""

@@ -1,0 +1,170 @@
+"""Manifests and collections, under versions 2 and 3 of the Presentation API. Nothing here touches the network."""
+
+import json
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+from urllib.parse import parse_qsl
+
+from wrlib.search.iiif.images import (
+    Node,
+    Picture,
+    address_of,
+    kind_of,
+    listed,
+    nodes,
+    picture_of,
+    text_of,
+    texts,
+)
+
+MOST_IMAGES = 20_000  # in one manifest
+LONGEST_CELL = 300
+SHELFMARK = re.compile(
+    r"(shelf ?(mark|number)|class ?mark|call ?(number|no|nr)|cote|signatu(u?r|ra)|sygnatura|segnatura)\W*",
+    re.I,
+)
+RIGHTS = re.compile(r"right|licen[cs]|lizenz|terms of use|attribution|droits|\brechte?\b|diritti", re.I)
+
+
+class Leaf(NamedTuple):
+    """One canvas, which is usually one side of a leaf."""
+
+    number: int  # its place in the manifest, from 1
+    folio: str
+    link: str  # its page in the library's viewer, or the manuscript's; may be empty
+    pictures: list[Picture]
+
+
+class Manuscript(NamedTuple):
+    identity: str  # the same wherever the manifest was read from
+    shelfmark: str
+    rights: list[str]
+    leaves: list[Leaf]
+
+
+def parse_document(content: bytes, address: str) -> Node:
+    """A manifest or a collection, or an error that says what else lies at `address`."""
+    if is_web_page(content):
+        inner = [value for _, value in parse_qsl(re.sub("[?#]", "&", address)) if address_of(value)]
+        advice = f"try {inner[0]}" if inner else 'look on it for a link named "IIIF" or "manifest"'
+        raise ValueError(f"{address}: a web page, such as a viewer's, and not a IIIF manifest; {advice}")
+    try:
+        document = json.loads(content)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"{address}: not JSON, so not a IIIF manifest ({error})") from None
+    if isinstance(document, dict) and (is_collection(document) or _is_manifest(document)):
+        return document
+    if isinstance(document, dict) and "api/image" in str(document.get("@context")):
+        raise ValueError(
+            f"{address}: describes a single image; give the address of the manuscript's manifest"
+        )
+    raise ValueError(f"{address}: JSON, but not a IIIF manifest or collection")
+
+
+def is_web_page(content: bytes) -> bool:
+    return bool(re.match(rb"(\xef\xbb\xbf)?\s*<", content)) and bool(
+        re.search(rb"<(!doctype html|html|head|body|script|title|div|p|h1)\b", content[:4096], re.I)
+    )
+
+
+def is_collection(document: Node) -> bool:
+    return kind_of(document) in ("collection", "collectionpage")
+
+
+def members_of(collection: Node) -> list[Any]:
+    """Its manifests and collections in order, then its further pages. Each is a node or an address."""
+    keys = ("items", "members", "collections", "manifests", "first", "next")
+    return [member for key in keys for member in listed(collection.get(key))]
+
+
+def is_embedded(member: Any) -> bool:
+    """Whether to read a member from the collection itself. Of a manifest with an address, that may be an excerpt."""
+    if not isinstance(member, dict) or not (member.get("sequences") or members_of(member)):
+        return False
+    return is_collection(member) or not address_of(member)
+
+
+def read_manuscript(manifest: Node, address: str) -> Manuscript:
+    try:
+        return _manuscript(manifest, address)
+    except RecursionError:
+        raise ValueError(f"{address}: the manifest is nested too deeply") from None
+
+
+def _is_manifest(document: Node) -> bool:
+    return kind_of(document) == "manifest" or "sequences" in document
+
+
+def _manuscript(manifest: Node, address: str) -> Manuscript:
+    sequences = nodes(manifest.get("sequences"))  # further ones are other orders of the same leaves
+    canvases = nodes(sequences[0].get("canvases") if sequences else manifest.get("items"))
+    home = _viewer(manifest)
+    leaves = [
+        Leaf(number, _cell(canvas.get("label")), _viewer(canvas) or home, _pictures(canvas))
+        for number, canvas in enumerate(canvases, 1)
+    ]
+    pictures = [picture for leaf in leaves for picture in leaf.pictures]
+    if not pictures:
+        raise ValueError(f"{address}: the manifest names no images with an http(s) address")
+    if len(pictures) > MOST_IMAGES:
+        raise ValueError(f"{address}: the manifest has more than {MOST_IMAGES:,} images")
+    marks = [_cell(entry.get("value")) for entry in _metadata(manifest, SHELFMARK.fullmatch)]
+    shelfmark = next(filter(None, marks), "") or _cell(manifest.get("label")) or address
+    # Some libraries give all their manifests one id, so the id alone would mix manuscripts up.
+    identity = f"{address_of(manifest)} {pictures[0].source}"
+    rights = [line for node in (manifest, *canvases) for line in _rights(node)]
+    return Manuscript(identity, shelfmark, list(dict.fromkeys(rights)), leaves)
+
+
+def _cell(label: Any) -> str:
+    text = text_of(label)[:LONGEST_CELL]
+    return text if any(map(str.isalnum, text)) else ""  # a dash stands for no label
+
+
+def _pictures(canvas: Node) -> list[Picture]:
+    in_pages = [item for page in nodes(canvas.get("items")) for item in nodes(page.get("items"))]
+    pictures = [
+        picture_of(image, canvas)
+        for annotation in nodes(canvas.get("images")) + in_pages
+        if "painting" in str(annotation.get("motivation") or "painting").lower()
+        for image in _images(annotation.get("resource") or annotation.get("body"))
+    ]
+    return list({picture.source: picture for picture in pictures if picture}.values())
+
+
+def _images(bodies: Any) -> Iterator[Node]:
+    for body in listed(bodies):
+        body = body if isinstance(body, dict) else {"id": body}
+        kind = kind_of(body)
+        if kind == "choice" or "default" in body:
+            options = [option for key in ("default", "items", "item") for option in listed(body.get(key))]
+            yield from [image for image in _images(options) if picture_of(image, {})][:1]
+        elif kind == "specificresource":
+            yield from _images(body.get("source") or body.get("full"))
+        elif "image" in kind or (not kind and str(body.get("format", "image")).startswith("image")):
+            yield body
+
+
+def _viewer(node: Node) -> str:
+    for key, assumed in (("homepage", "html"), ("related", "html"), ("rendering", "")):
+        for link in listed(node.get(key)):
+            form = link.get("format", assumed) if isinstance(link, dict) else assumed
+            if "html" in str(form) and address_of(link):
+                return address_of(link)
+    return ""
+
+
+def _metadata(node: Node, wanted: Callable[[str], object]) -> list[Node]:
+    return [entry for entry in nodes(node.get("metadata")) if any(map(wanted, texts(entry.get("label"))))]
+
+
+def _rights(node: Node) -> Iterator[str]:
+    stated = [(key.title(), node.get(key)) for key in ("rights", "license", "attribution")]
+    stated += [("Provider", provider.get("label")) for provider in nodes(node.get("provider"))]
+    for entry in nodes(node.get("requiredStatement")) + _metadata(node, RIGHTS.search):
+        stated.append((text_of(entry.get("label")) or "Statement", entry.get("value")))
+    for heading, value in stated:
+        # A licence is often only the target of a link.
+        targets = re.findall(r"""href=\\*["'](https?://[^"'\\\s]+)""", str(value))
+        yield from (f"{heading}: {text}" for text in texts(value) + targets)
