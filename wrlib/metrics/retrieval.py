@@ -162,7 +162,7 @@ def _writer_numbers(labels: list) -> np.ndarray:
     return np.array([numbers[label] for label in labels])
 
 
-class Comparison(NamedTuple):
+class ScoreDifference(NamedTuple):
     """A difference of scores, its 95% interval, and the two-sided p: below 0.05 when the interval excludes 0."""
 
     difference: float
@@ -171,7 +171,7 @@ class Comparison(NamedTuple):
     p: float
 
 
-def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -> Comparison:
+def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -> ScoreDifference:
     """A minus B. Both must have been scored on the same pages, under the same protocol."""
     if a.pages != b.pages or not (
         np.array_equal(a.query_pages, b.query_pages) and np.array_equal(a.query_writers, b.query_writers)
@@ -181,7 +181,7 @@ def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -
     return clustered_t_test(sums_a - sums_b, queries)
 
 
-def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> Comparison:
+def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> ScoreDifference:
     """Test a mean over queries against 0, from each writer's sum of differences and number of queries.
 
     The standard error is the leave-one-writer-out jackknife's. The degrees of freedom come from Kish's effective
@@ -193,13 +193,13 @@ def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> Comparison:
     sums = np.round(sums, 12)  # rounding error alone must not make a difference
     mean = float(sums.sum() / queries.sum())
     if len(queries) < 2:
-        return Comparison(mean, -1.0, 1.0, 1.0)
+        return ScoreDifference(mean, -1.0, 1.0, 1.0)
     error = jackknife_variance(sums, queries) ** 0.5
     if not error:
-        return Comparison(mean, mean, mean, float(mean == 0))
+        return ScoreDifference(mean, mean, mean, float(mean == 0))
     t = stats.t(max(effective_writers(queries) - 1, 1))
     margin = float(t.ppf(0.975)) * error
-    return Comparison(
+    return ScoreDifference(
         mean, max(mean - margin, -1.0), min(mean + margin, 1.0), float(2 * t.sf(abs(mean) / error))
     )
 
@@ -219,3 +219,6 @@ def top4_map(embeddings: Any, writers: Any) -> float:
             first = hits[: hits.sum()]
             scores.append((first * first.cumsum() / np.arange(1, len(first) + 1)).sum() / max(len(first), 1))
     return float(np.mean(scores))
+
+
+Comparison = ScoreDifference
