@@ -1,10 +1,12 @@
 """Flags and value types that several commands share."""
 
 import argparse
+import os
 from collections.abc import Callable
+from pathlib import Path
 
 AddFlag = Callable[..., object]
-# (the function that runs a command, its help) -> `add_argument` of that command's parser
+# Declares a command, given the function that runs it and its help text. Returns its parser's `add_argument`.
 NewCommand = Callable[[Callable[[argparse.Namespace], int | None], str], AddFlag]
 
 
@@ -15,6 +17,11 @@ def add_device(add: AddFlag) -> None:
         default="auto",
         help="where networks run: auto (default), cpu, cuda or mps",
     )
+
+
+def path(text: str) -> Path:
+    """Expand `~`, which the shell leaves alone in `--csv=~/hands.csv`, within quotes, and on Windows."""
+    return Path(os.path.expanduser(text))
 
 
 def rectangle(text: str) -> tuple[int, ...]:

@@ -14,6 +14,11 @@ import numpy as np
 import platformdirs
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    """Return a path that a user gave, with `~` expanded. Unlike `Path.expanduser`, it accepts `~draft.tif`."""
+    return Path(os.path.expanduser(path))
+
+
 def content_hash(path: Path) -> str:
     """The SHA-256 of a file's bytes."""
     with path.open("rb") as file:

@@ -1,4 +1,4 @@
-"""Files that a user asks for: check that writing one destroys nothing, and write CSV and HTML with escaping."""
+"""Write the CSV and HTML files that a user asks for, and check first that doing so destroys nothing."""
 
 import os
 import re
@@ -14,12 +14,20 @@ if TYPE_CHECKING:  # both are slow to import, and a search needs neither
     import jinja2
     import pandas as pd
 
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
-HEAD_BYTES = 65_536
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
+HEAD_BYTES = 65_536  # how much of an existing file is read to recognise it
+# Pages from wrlib 0.1.0 have no generator tag. They are known by these titles and by their first CSS rule.
+UNTAGGED_TITLES = {
+    "matches": "Similar hands in",
+    "comparison": "Two leaves compared",
+    "groups": "Hands in",
+    "reading": "What was read in",
+    "report": "",
+}
 
 
 def is_web_address(text: str) -> bool:
-    """Only such a cell of a user's table becomes a link."""
+    """Whether this is an http(s) URL. No other text from a label file is ever turned into a link."""
     return re.fullmatch(r"https?://\S+", text, re.IGNORECASE) is not None
 
 
@@ -31,13 +39,21 @@ class Kind(NamedTuple):
 
 
 def starts_with(pattern: str) -> Callable[[Path], bool]:
-    """A test of whether a file's first bytes match a regular expression."""
+    """Return a function that tests whether a file's first bytes match a regular expression."""
 
     def recognises(path: Path) -> bool:
         with path.open("rb") as file:
             return re.match(pattern.encode(), file.read(HEAD_BYTES), re.DOTALL) is not None
 
     return recognises
+
+
+def made_from(template: str) -> Callable[[Path], bool]:
+    """Return a function that tests whether `write_html` made a file from this template, such as "matches"."""
+    marker = f'<meta name="generator" content="wrlib {template}">'
+    if (title := UNTAGGED_TITLES.get(template)) is not None:
+        marker += rf'|initial-scale=1">\s*<title>{title}[^<]*</title>\s*<style>\s*body {{ max-width: 62rem;'
+    return starts_with(f"<!doctype html>.*?({marker})")
 
 
 def own_page(title: str = "") -> Callable[[Path], bool]:
@@ -50,8 +66,8 @@ def own_page(title: str = "") -> Callable[[Path], bool]:
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> None:
     """Raise unless `path` can be written, and holds nothing but an earlier output of this `kind`.
 
-    `inputs` are the other files that the command reads or writes, whether or not they exist yet. Call it
-    before the work starts. It changes nothing on disk.
+    `inputs` are the other files that the command reads or writes, whether or not they exist yet. Call this
+    before the work starts, so that a bad name costs no time. It changes nothing on disk.
     """
     path = Path(path)
     for other in filter(None, inputs):
@@ -75,7 +91,7 @@ def check_writable(path: Path) -> None:
     start = path if path.is_dir() else path.absolute().parent
     folder = next(place for place in (start, *start.parents) if os.path.lexists(place))
     try:
-        tempfile.TemporaryFile(dir=folder).close()  # permissions do not tell on every network disk
+        tempfile.TemporaryFile(dir=folder).close()  # permission bits are unreliable on network disks
     except OSError as error:
         raise type(error)(f"{path} cannot be written: {folder}: {error.strerror}") from None
 
@@ -92,17 +108,18 @@ def write_csv(path: Path, table: "pd.DataFrame") -> None:
 
 
 def csv_text(table: "pd.DataFrame") -> str:
-    """Text that a spreadsheet would run as a formula gets an apostrophe in front."""
-
-    def as_text(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
-
-    safe = table.map(as_text).rename(columns=as_text).convert_dtypes()
+    """Return the table as CSV, with every cell and heading escaped."""
+    safe = table.map(escaped).rename(columns=escaped).convert_dtypes()
     return safe.to_csv(index=False, lineterminator="\n")
 
 
+def escaped(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.startswith(FORMULA_STARTS) else cell
+
+
 def unescaped(cell: str) -> str:
-    """A cell without the apostrophe that `csv_text` may have given it."""
+    """Remove the apostrophe that `escaped` may have added."""
     return cell[1:] if cell.startswith("'") and cell[1:].startswith(FORMULA_STARTS) else cell
 
 
@@ -111,8 +128,11 @@ def write_html(path: Path, template: str, **values: Any) -> None:
 
 
 def html_text(template: str, **values: Any) -> str:
-    """Fill one of the package's Jinja templates, with every value escaped."""
-    return _templates().get_template(template).render(values)
+    """Fill one of the package's Jinja templates, with every value escaped.
+
+    The template is also given `generator`, for the `<meta>` tag by which `made_from` recognises the file.
+    """
+    return _templates().get_template(template).render(values, generator=f"wrlib {Path(template).stem}")
 
 
 @cache
