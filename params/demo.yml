@@ -24,9 +24,9 @@ grids:
   erosion: {like: layers, layers: 3, erosion: 0.1}
   rezero: {like: layers, layers: 3, rezero: true}
   train_writers: {like: layers, layers: 3, train_writers: 8}
-  open_ideas: {notebook: open_ideas, batch_size: 16}
-  patch_count: {notebook: patch_count, batch_size: 16}
-  writer_or_text: {notebook: writer_or_text, batch_size: 16}
+  open_ideas: {like: layers, layers: 3, idea: imitation}
+  patch_count: {like: layers, layers: 3, counts: [16, 64], ensemble: 4}
+  writer_or_text: {like: layers, layers: 3, crossed: 4}
   dense: {notebook: dense, width: 16, ridge: 3}
 
   digits: {notebook: classification, data: digits, steps: 30}
@@ -34,11 +34,4 @@ grids:
   layout: {notebook: segmentation, data: synthetic-layout}
   writers: {notebook: crop_retrieval}
 
-summaries:
-  - summary_claims
-  - summary_aggregators
-  - summary_baselines
-  - summary_ablations
-  - summary_causes
-  - summary_dense
-  - summary_pretraining
+summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]

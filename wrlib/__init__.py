@@ -18,11 +18,11 @@ if TYPE_CHECKING:
     from wrlib.retrieval.retriever import embed_collection as embed_collection
     from wrlib.retrieval.scoring import adapt_to_gallery as adapt_to_gallery
     from wrlib.retrieval.scoring import score_collection as score_collection
-    from wrlib.search import open_index as open_index
-    from wrlib.search import update_index as update_index
     from wrlib.search.hands.comparison import compare_pages as compare_pages
     from wrlib.search.hands.grouping import group_pages as group_pages
     from wrlib.search.iiif.fetching import fetch_manifest as fetch_manifest
+    from wrlib.search.index import open_index as open_index
+    from wrlib.search.indexing import update_index as update_index
     from wrlib.search.queries import search_index as search_index
     from wrlib.study.results import open_study as open_study
 
@@ -39,8 +39,8 @@ _MODULE_OF = {
     "retrieval_scores": "metrics.retrieval",
     "compare_scores": "metrics.retrieval",
     "evaluate_folder": "retrieval.evaluate",
-    "update_index": "search",
-    "open_index": "search",
+    "update_index": "search.indexing",
+    "open_index": "search.index",
     "search_index": "search.queries",
     "group_pages": "search.hands.grouping",
     "compare_pages": "search.hands.comparison",

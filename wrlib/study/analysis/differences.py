@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from wrlib.metrics.intervals import Difference, SeedNoise, Term, seed_noise, weighted_sum
-from wrlib.metrics.retrieval import Comparison, clustered_t_test
+from wrlib.metrics.retrieval import ScoreDifference, clustered_t_test
 from wrlib.study.results import Result, cells
 
 ENOUGH_SEEDS = 5  # for a setting to show its own noise
@@ -68,7 +68,7 @@ def contrast(sides: Sequence[Side], score: str) -> Difference:
 
 def compare_writers(
     run: Result, other: Result, prefix: str = "", other_prefix: str | None = None
-) -> Comparison:
+) -> ScoreDifference:
     """The mAP of one run minus that of another, by the test of `wrlib evaluate --against`."""
     a = run.details[f"{prefix}per_writer"]
     b = other.details[f"{prefix if other_prefix is None else other_prefix}per_writer"]

@@ -9,17 +9,17 @@ from wrlib.dense.writing import Writing
 from wrlib.metrics.ranking import unit_rows
 from wrlib.metrics.retrieval import RetrievalScores
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.search.results import ink_picture
 from wrlib.study.analysis import plots
 
-EXCERPT = 192, 320  # pixels from the middle of a page: enough to see the hand
-WHOLE_SCAN = 900  # pixels on its shorter side, at which that excerpt holds some words
+EXCERPT = 192, 320  # A page is shown by so many pixels from its middle, which is enough to see the hand.
+SHORT_SIDE = 900  # A larger scan is first shrunk to so many pixels, so that the excerpt holds several words.
+INK_BLUE = 0, 60, 170
 
 
 def show_matches(
     pages: Sequence[Page], embeddings: np.ndarray, scores: RetrievalScores, queries: int = 2, matches: int = 4
 ) -> None:
-    """A few queries of middling to high average precision, then the worst, each with its nearest pages."""
+    """Show a few typical queries and then the worst ones, each in a row with its nearest pages."""
     precision = scores.per_query["map"]
     ranked = np.argsort(-precision, kind="stable")
     typical = ranked[np.linspace(0, len(ranked) // 2, queries).astype(int)]
@@ -40,11 +40,13 @@ def show_matches(
 
 
 def show_writing(read: Callable[[Page], Writing], pages: Sequence[Page], count: int = 12) -> None:
-    """A contact sheet of pages from all over a collection, with the writing that `read` finds in blue."""
+    """Show a contact sheet of pages from all over a collection, with the writing that `read` finds in blue."""
     pictures = {}
     for page in pages[:: -(-len(pages) // count)]:
         try:
-            picture = ink_picture(read(page))
+            writing = read(page)
+            picture = np.dstack([128 + writing.grey // 2] * 3)
+            picture[writing.ink] = INK_BLUE
             pictures[page.name[-30:]] = resize(picture, min(1, 600 / max(picture.shape)))
         except (ValueError, OSError) as error:
             print(error)
@@ -54,7 +56,7 @@ def show_writing(read: Callable[[Page], Writing], pages: Sequence[Page], count: 
 
 def _draw(axis: plt.Axes, page: Page, title: str, colour: str) -> None:
     scan = read_scan(page)
-    scan = resize(scan, min(1, WHOLE_SCAN / min(scan.shape)))
+    scan = resize(scan, min(1, SHORT_SIDE / min(scan.shape)))
     top, left = (max(0, (side - wanted) // 2) for side, wanted in zip(scan.shape, EXCERPT, strict=True))
     axis.imshow(scan[top : top + EXCERPT[0], left : left + EXCERPT[1]], cmap="gray", vmin=0, vmax=255)
     axis.set_title(f"{title}\n{(page.name or page.path.name)[-30:]}", color=colour, size=8, parse_math=False)

@@ -1,4 +1,8 @@
-"""The steps that every notebook with a patch model takes in the same way."""
+"""The steps that the notebooks with a patch model share: build it, train it, and score it on held-out pages.
+
+A set of pages goes by the prefix under which its scores are stored: "" for the test pages, "val_" for the
+validation pages, and for example "fragments_" for a second test set.
+"""
 
 from collections.abc import Mapping, Sequence
 from statistics import fmean
@@ -22,14 +26,13 @@ from wrlib.study.runs import Run
 from wrlib.study.steps.scoring import record_retrieval
 from wrlib.training.loop import train
 
-INITIAL_PATCHES = 2048
+INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on so many patches.
 
-
-Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # embeddings and scores, by the prefix of their pages
+Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # The embeddings and scores of each set of pages.
 
 
 class HeldOut(NamedTuple):
-    """The patches of the pages that are scored, by the prefix under which their scores are stored."""
+    """The patches of the validation pages and of the test pages, each by their prefix."""
 
     validation: dict[str, PatchBank]
     tests: dict[str, PatchBank]
@@ -52,7 +55,7 @@ def new_model(
     calibrate: bool = True,
     **settings: Any,
 ) -> PatchModel:
-    """A `PatchModel`, seeded by the run, with its normalisation and any centres fitted on training patches."""
+    """Build a model with the run's seed, and fit its batch normalisation and any centres on training patches."""
     seed = run.parameters["seed"]
     torch.manual_seed(seed)
     model = build_model(aggregator, **settings).start_from(weights)
@@ -61,7 +64,7 @@ def new_model(
 
 
 def build_model(aggregator: Any, encoder: Any = "", **settings: Any) -> PatchModel:
-    """A `PatchModel` from the names that a notebook's parameters hold."""
+    """Build a `PatchModel` from the names that a notebook's parameters hold, which may be those of plug-ins."""
     is_own = isinstance(encoder, str) and ":" in encoder
     return PatchModel(
         resolve(aggregator, AGGREGATORS), encoder=resolve(encoder, {}) if is_own else encoder, **settings
@@ -69,7 +72,10 @@ def build_model(aggregator: Any, encoder: Any = "", **settings: Any) -> PatchMod
 
 
 def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> pd.DataFrame:
-    """Train with the run's `steps`, `learning_rate` and `seed`, and keep the curves. Each `stage` resumes apart."""
+    """Train with the run's `steps`, `learning_rate` and `seed`, and record the learning curves.
+
+    A run that trains twice names one of the two a `stage`, so that each resumes from its own checkpoints.
+    """
     budget = {name: run.parameters[name] for name in ("steps", "learning_rate", "seed")}
     history = train(task, run.compute, folder=run.checkpoints / stage, **budget, **optimiser)
     run.record_history(history)
@@ -77,16 +83,22 @@ def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> 
 
 
 def stopping_rule(run: Run, model: PatchModel, training: PatchBank, held_out: HeldOut) -> dict[str, Any]:
-    """Arguments of `train` for the run's `patience`. Validation is the mean mAP over the sets of validation pages."""
+    """Return the arguments with which `train` stops early, or none if the run has no `patience`."""
     given = run.parameters
+    if not given["patience"]:
+        return {}
+    return {
+        "validate": lambda: quick_validation(run, model, training, held_out),
+        "validate_every": given["validate_every"],
+        "patience": given["patience"],
+    }
 
-    def validate() -> float:
-        retriever = PatchRetriever(model, run.compute, min(given["test_patches"], VALIDATION_PATCHES))
-        retriever.fit_whitening(training, given["whitening"])
-        return fmean(validation_map(retriever, bank) for bank in held_out.validation.values())
 
-    rule = {"validate": validate, "validate_every": given["validate_every"], "patience": given["patience"]}
-    return rule if given["patience"] else {}
+def quick_validation(run: Run, model: PatchModel, training: PatchBank, held_out: HeldOut) -> float:
+    """Estimate validation mAP from few patches a page, as the mean over the sets of validation pages."""
+    retriever = PatchRetriever(model, run.compute, min(run.parameters["test_patches"], VALIDATION_PATCHES))
+    retriever.fit_whitening(training, run.parameters["whitening"])
+    return fmean(validation_map(retriever, bank) for bank in held_out.validation.values())
 
 
 def validation_map(retriever: PatchRetriever, bank: PatchBank) -> float:
@@ -94,23 +106,20 @@ def validation_map(retriever: PatchRetriever, bank: PatchBank) -> float:
 
 
 def score_held_out(run: Run, retriever: PatchRetriever, held_out: HeldOut, stage: str = "") -> Scored:
-    """Record the scores under `stage`. Only the final model, which has none, is scored in full on test pages."""
-    scored = score_banks(run, retriever, held_out.validation, stage, full=False)
+    """Record the scores on validation and test pages.
+
+    `stage` is a further prefix for a model that is not the run's final one. Such a model gets only Top-1 and mAP.
+    """
+    scored = score_banks(run, retriever, held_out.validation, stage)
     return scored | score_banks(run, retriever, held_out.tests, stage, full=not stage)
 
 
 def score_banks(
-    run: Run,
-    retriever: PatchRetriever,
-    banks: Mapping[str, PatchBank],
-    stage: str = "",
-    full: bool | None = None,
+    run: Run, retriever: PatchRetriever, banks: Mapping[str, PatchBank], stage: str = "", full: bool = False
 ) -> Scored:
-    """Record each bank's scores under `stage` and its prefix. `full` is that of `record_retrieval`."""
+    """Embed each set of pages, and record its scores by `record_retrieval`."""
     scored = {}
     for prefix, bank in banks.items():
         embeddings = retriever.embed(bank)
-        # Callers that leave `full` out rely on the prefix to tell test pages from others.
-        in_full = not stage and not prefix.startswith(("val_", "train_")) if full is None else full
-        scored[prefix] = embeddings, record_retrieval(run, stage + prefix, embeddings, bank.pages, in_full)
+        scored[prefix] = embeddings, record_retrieval(run, stage + prefix, embeddings, bank.pages, full)
     return scored
