@@ -2,11 +2,12 @@
 
 import hashlib
 import os
+import re
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from wrlib.pages.formats import UnreadFormat, looks_like_image
 from wrlib.pages.labels import Report, apply_labels, examples, find_label_file
@@ -14,6 +15,13 @@ from wrlib.pages.scans import Page, count_frames
 
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 SPLITS = ("train", "validation", "test")
+FOLDER_NAMES, FILE_NAMES = "folder names", "file names"  # values of `Page.writer_source`
+# Names under which data sets keep their splits, their tasks and the forms of their images.
+NOT_A_WRITER = re.compile(
+    r"(.*[\W_\d])?(train(ing)?|test(ing)?|val|valid(ation)?|dev|eval(uation)?|gallery|quer(y|ies)|task|split|fold"
+    r"|pages|lines|words|images|colou?r|gr[ae]y(scale)?|binar(y|i[sz]ed))(set|data|images)?([\W_\d].*)?",
+    re.IGNORECASE,
+)
 
 
 def read_collection(
@@ -98,8 +106,51 @@ def broken_links(folder: Path) -> list[str]:
 
 
 def writers_of(pages: Sequence[Page]) -> list[str]:
-    """The writer of each page."""
-    return [page.writer for page in pages]
+    """Return each page's writer, as a label for training or scoring.
+
+    A page whose writer is unknown gets a label of its own, so that it is a match of no other page in `pages`.
+    """
+    return [page.writer or f"? {number} {page.name}" for number, page in enumerate(pages)]
+
+
+def describe_writers(pages: Sequence[Page]) -> str:
+    """Say how many writers there are and where their names came from: "12 writers, named by folder names"."""
+    named = [page for page in pages if page.writer]
+    count, sources = len({page.writer for page in named}), Counter(page.writer_source for page in named)
+    parts = [
+        f"{source} ({n:,} pages)" if len(sources) > 1 else source for source, n in sources.items() if source
+    ]
+    text = f"{count:,} writer{'s' * (count != 1)}" + (f", named by {' and '.join(parts)}" if parts else "")
+    unknown = len(pages) - len(named)
+    return f"{text}; the writer of {unknown:,} page{'s' * (unknown != 1)} is unknown" if unknown else text
+
+
+def check_writer_names(pages: Sequence[Page], folder: Path) -> None:
+    """Raise if the folder or file names that were taken for writers plainly name splits or tasks.
+
+    One such name among many may be a person's, such as Val or Gray, so it takes half of the names.
+    """
+    for source in (FOLDER_NAMES, FILE_NAMES):
+        names = sorted({page.writer for page in pages if page.writer and page.writer_source == source})
+        wrong = [name for name in names if NOT_A_WRITER.fullmatch(name)]
+        if wrong and 2 * len(wrong) >= len(names):
+            raise ValueError(
+                f"{folder}: the writers would be taken from {source} that name splits or tasks{examples(wrong)}. "
+                "Give the folder that holds one split's pages, or name the writers in a label file"
+            )
+
+
+def natural_key(name: str) -> list[tuple[int, str]]:
+    """Return a key that sorts page names as a book's leaves: 2 before 10, and recto before verso before "bis".
+
+    Letter case, leading zeros, punctuation and the file's suffix do not count.
+    """
+    file, _, frame = name.partition("#") if re.search(r"#\d+$", name) else (name, "", "")
+    key = []
+    for part in re.findall(r"\d+|[^\W\d_]+|/", f"{PurePosixPath(file).with_suffix('')} {frame}".casefold()):
+        side = {"r": "1", "recto": "1", "v": "2", "verso": "2"}.get(part, part)
+        key.append((int(part), "") if part.isdecimal() else (-1, side))
+    return key
 
 
 def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple[list[Page], list[Page]]:
@@ -126,7 +177,8 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
 def _pages_of(folder: Path, name: str, frames: int) -> list[Page]:
     path = folder / name
     writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
-    return [Page(path, frame, page_name(name, frame, frames), writer) for frame in range(frames)]
+    source = FOLDER_NAMES if "/" in name else FILE_NAMES
+    return [Page(path, n, page_name(name, n, frames), writer, writer_source=source) for n in range(frames)]
 
 
 def _other_splits(folder: Path, labels: Path) -> list[Page]:

@@ -248,7 +248,9 @@ def apply_labels(
     for page in pages:
         value, columns = own.get(page, ("", page.columns))
         writer = value or usual.get(writer_key(page.writer), page.writer)
-        labelled.append(replace(page, writer=writer, columns=columns))
+        column = f"the column {file.column!r}" if file.column else "the second column"
+        source = f"{column} of {path.name}" if value else page.writer_source
+        labelled.append(replace(page, writer=writer, columns=columns, writer_source=source))
     return labelled
 
 

@@ -30,11 +30,61 @@ NOT_MAIN_TEXT = re.compile(
 _SIZE = ("WIDTH", "imageWidth"), ("HEIGHT", "imageHeight")
 
 
+class TextLine(NamedTuple):
+    """Points are arrays (N, 2) of x and y. They are empty where the file gives none."""
+
+    outline: np.ndarray
+    baseline: np.ndarray
+    is_main: bool  # False for marginalia, page numbers and the like
+    has_polygon: bool  # False if the outline is only ALTO's bounding box
+
+
+class Block(NamedTuple):
+    """An ALTO `TextBlock` or a PAGE `TextRegion`. A line outside any of them gets a block without an outline."""
+
+    outline: np.ndarray
+    lines: list[TextLine]
+    is_main: bool
+
+
 class Layout(NamedTuple):
-    outlines: list[np.ndarray]  # each (N, 2), as x and y: the lines, or the blocks if there are no lines
+    """One page of a layout file, in the file's own units."""
+
+    blocks: list[Block]
     size: tuple[float, float] | None  # the page's width and height, which ALTO need not state
     unit: str  # "pixel", "mm10" or "inch1200"
-    has_other_text: bool
+
+    @property
+    def lines(self) -> list[TextLine]:
+        return [line for block in self.blocks for line in block.lines]
+
+    @property
+    def outlines(self) -> list[np.ndarray]:
+        """The outlines of the main text's lines or, if there are none, of its blocks."""
+        lines = [line.outline for line in self.lines if line.is_main and len(line.outline)]
+        return lines or [block.outline for block in self.blocks if block.is_main and len(block.outline)]
+
+    @property
+    def has_other_text(self) -> bool:
+        return any(len(part.outline) and not part.is_main for part in (*self.blocks, *self.lines))
+
+
+def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
+    """Return every line that the page's layout file outlines with a polygon, marginalia included.
+
+    The lines are in the file's order, and in pixels of a scan of `shape` (height, width). The file is trusted
+    to fit the scan, as ground truth does. Raise a `ValueError` if there is no such line.
+    """
+    path = find_layout_file(page.path)
+    for layout in read_layouts(path)[page.frame : page.frame + 1] if path else ():
+        scale = np.divide(shape[1::-1], layout.size or shape[1::-1])
+        if lines := [line for line in layout.lines if line.has_polygon]:
+            return [
+                line._replace(outline=line.outline * scale, baseline=line.baseline * scale) for line in lines
+            ]
+    raise ValueError(
+        f"{page}: needs an ALTO or PAGE file of the same name, with a polygon for each text line"
+    )
 
 
 def read_layouts(path: Path) -> list[Layout]:
@@ -56,20 +106,24 @@ def _read(path: Path, stamp: tuple[int, ...]) -> list[Layout]:
 
 
 def _layout(page: Element, labels: dict[str, str], unit: str) -> Layout:
-    main: dict[str, list[np.ndarray]] = {"TextLine": [], "TextBlock": [], "TextRegion": []}
-    has_other_text, waiting = False, [(child, True) for child in page]
+    blocks: list[Block] = []
+    waiting: list[tuple[Element, bool, Block | None]] = [(child, True, None) for child in reversed(page)]
     while waiting:
-        element, is_main = waiting.pop()
+        element, is_main, block = waiting.pop()
         tag = element.tag.rpartition("}")[2]
         is_main = is_main and not any(map(NOT_MAIN_TEXT.match, _types(tag, element, labels)))
-        if tag in main and len(outline := _outline(element)) > 2:
-            main[tag] += [outline] * is_main
-            has_other_text |= not is_main
-        if tag != "TextLine":
-            waiting += [(child, is_main) for child in element]
+        if tag in ("TextBlock", "TextRegion"):
+            blocks.append(block := Block(_outline(element), [], is_main))
+        if tag == "TextLine":
+            if block is None:
+                blocks.append(block := Block(_points(""), [], is_main))
+            has_polygon = len(_polygon(element)) > 2
+            block.lines.append(TextLine(_outline(element), _baseline(element), is_main, has_polygon))
+        else:
+            waiting += [(child, is_main, block) for child in reversed(element)]
     width, height = (float(page.get(alto) or page.get(other) or 0) for alto, other in _SIZE)
     size = (width, height) if 0 < width < np.inf and 0 < height < np.inf else None
-    return Layout(next(filter(None, main.values()), []), size, unit, has_other_text)
+    return Layout(blocks, size, unit)
 
 
 def _types(tag: str, element: Element, labels: dict[str, str]) -> list[str]:
@@ -83,20 +137,40 @@ def _types(tag: str, element: Element, labels: dict[str, str]) -> list[str]:
 
 
 def _outline(element: Element) -> np.ndarray:
-    shapes = [*element.findall("{*}Shape/{*}Polygon"), *element.findall("{*}Coords")]
-    if points := next((shape.get("POINTS") or shape.get("points") for shape in shapes), None):
-        numbers: list = re.findall(r"[^\s,;()]+", points)
-    elif corners := element.findall("{*}Coords/{*}Point"):  # PAGE until 2010
-        numbers = [(corner.attrib["x"], corner.attrib["y"]) for corner in corners]
-    elif all(name in element.attrib for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT")):
-        x, y, width, height = (float(element.attrib[name]) for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT"))
-        numbers = [x, y, x + width, y, x + width, y + height, x, y + height]
-    else:
-        numbers = []
-    outline = np.array(numbers, float)
-    if outline.size % 2 or not np.isfinite(outline).all():
+    """Return the element's polygon, or else its bounding box. Fewer than three points are no outline."""
+    outline = _polygon(element)
+    if not len(outline) and all(name in element.attrib for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT")):
+        (x, y), (width, height) = _points("{HPOS} {VPOS} {WIDTH} {HEIGHT}".format_map(element.attrib))
+        return np.array([(x, y), (x + width, y), (x + width, y + height), (x, y + height)])
+    return outline if len(outline) > 2 else _points("")
+
+
+def _polygon(element: Element) -> np.ndarray:
+    for shape in (*element.findall("{*}Shape/{*}Polygon"), *element.findall("{*}Coords")):
+        corners = (
+            f"{point.attrib['x']},{point.attrib['y']}" for point in shape.findall("{*}Point")
+        )  # PAGE 2010
+        return _points(shape.get("POINTS") or shape.get("points") or " ".join(corners))
+    return _points("")
+
+
+def _baseline(line: Element) -> np.ndarray:
+    baseline = line.find("{*}Baseline")
+    points = line.get("BASELINE", "") if baseline is None else baseline.get("points", "")
+    if len(points.split()) == 1 and "," not in points:  # before version 4.2, ALTO gives only a height
+        left, width = float(line.get("HPOS", 0)), float(line.get("WIDTH", 0))
+        points = f"{left},{points} {left + width},{points}"
+    try:
+        return _points(points)
+    except ValueError:  # the line can be used without its baseline
+        return _points("")
+
+
+def _points(text: str) -> np.ndarray:
+    numbers = np.array(re.findall(r"[^\s,;()]+", text), float)
+    if numbers.size % 2 or not np.isfinite(numbers).all():
         raise ValueError("an outline is not made of pairs of numbers")
-    return outline.reshape(-1, 2)
+    return numbers.reshape(-1, 2)
 
 
 MASK_SIDE = 1000
@@ -140,16 +214,6 @@ def marked_text(page: Page, shape: tuple[int, int]) -> tuple[np.ndarray | None, 
         return (_widened(_fitted(layout, page, shape, path.name)) if layout.outlines else None), ""
     except (ValueError, OSError) as error:
         return None, f"{error}, so the writing was found without it"
-
-
-def read_regions(path: Path) -> np.ndarray | None:
-    """The mask of `marked_text` for the first page, taking on trust that the file fits its scan."""
-    layout = next(iter(read_layouts(path)), None)
-    if layout is None or not layout.outlines:
-        return None
-    if layout.size is None:
-        raise ValueError(f"{path.name} does not state the size of its page")
-    return _widened(_mask(layout, layout.size, path.name))
 
 
 def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np.ndarray:

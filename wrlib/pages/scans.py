@@ -28,8 +28,9 @@ class Page:
     path: Path
     frame: int = 0  # which page of a multi-page file, from 0
     name: str = ""  # the path in its collection, plus "#1", "#2", ... in a multi-page file
-    writer: str = ""
+    writer: str = ""  # empty if the writer is unknown
     columns: Mapping[str, str] = field(default_factory=dict, hash=False)  # the label file's other columns
+    writer_source: str = field(default="", compare=False, repr=False)  # for messages, such as "folder names"
 
     def __str__(self) -> str:
         return f"{self.path}#{self.frame + 1}" if self.frame else str(self.path)
