@@ -8,7 +8,7 @@ import math
 import os
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
@@ -196,13 +196,13 @@ def with_layout_file(scan: Path) -> list[Path]:
     return [path for path in (scan, find_layout_file(scan)) if path]
 
 
-def marked_text(page: Page, shape: tuple[int, int]) -> tuple[np.ndarray | None, str]:
+def marked_text(page: Page, shape: Any) -> tuple[np.ndarray | None, str]:
     """The main text that the page's layout file marks on its upright scan of `shape` (height, width).
 
     Returns a square uint8 mask that stretches over the scan, or None, and a note that says why a layout
     file was set aside, or "". Other XML, and a layout with nothing marked, give neither.
     """
-    path = find_layout_file(page.path)
+    path, shape = find_layout_file(page.path), getattr(shape, "shape", shape)
     try:
         if path is None or not (layouts := read_layouts(path)):
             return None, ""
