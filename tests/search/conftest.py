@@ -1,34 +1,34 @@
 import shutil
+from pathlib import Path
 
 import pandas as pd
 import pytest
-import torch
 from PIL import Image
 
+from wrlib import load_retriever
 from wrlib.cli import main
 from wrlib.datasets.synthetic.book import synthetic_book
-from wrlib.dense import retriever as dense
-from wrlib.dense.network import DenseNetwork
-from wrlib.io.compute import choose_compute
-from wrlib.search import update_index
+from wrlib.search.indexing import update_index
+
+RELEASES = Path(__file__).parents[1] / "releases"
 
 
 @pytest.fixture(scope="session")
-def tiny_models(tmp_path_factory):
-    """Two untrained models: enough to tell pages apart, though not hands."""
-    paths = [tmp_path_factory.mktemp("models") / f"{seed}.safetensors" for seed in range(2)]
-    for seed, path in enumerate(paths):
-        with torch.random.fork_rng([]):
-            torch.manual_seed(seed)
-            dense.DenseRetriever(DenseNetwork(8, 8, 1).eval(), choose_compute("cpu")).save(path)
-    return paths
+def other_model():
+    """A model of the shipped kind that is not the shipped one: the same finder, with a tiny untrained network."""
+    return RELEASES / "1c52950/index/model.safetensors"
 
 
 @pytest.fixture
-def tiny(tiny_models, monkeypatch):
-    """The first tiny model stands in for the shipped one."""
-    monkeypatch.setattr(dense, "SHIPPED", tiny_models[0])
-    return tiny_models[0]
+def tiny():
+    pass
+
+
+@pytest.fixture
+def format_1(tmp_path):
+    """A folder of six scans and their index of format 1, which holds its own line-pitch model."""
+    scans = shutil.copytree(RELEASES / "3f0d931/pages/test", tmp_path / "old-scans")
+    return scans, shutil.copytree(RELEASES / "3f0d931/index", tmp_path / "old-index")
 
 
 @pytest.fixture(scope="session")
@@ -62,7 +62,7 @@ def scans(tmp_path, pictures):
 
 
 @pytest.fixture
-def index(scans, tiny):
+def index(scans):
     update_index(scans, scans.parent / "index")
     return scans.parent / "index"
 
@@ -83,12 +83,13 @@ def search(wrlib, tmp_path):
 
 @pytest.fixture
 def on_read(monkeypatch):
-    """Call a function with each page, before a model reads it."""
+    """`on_read(call)` has `call(page)` run whenever a model of the shipped kind is about to read a page."""
 
     def on_read(call):
-        monkeypatch.setattr(dense.DenseRetriever, "read", lambda *args: (call(args[1]), read(*args))[1])
+        monkeypatch.setattr(shipped_class, "read", lambda *args: (call(args[1]), read(*args))[1])
 
-    read = dense.DenseRetriever.read
+    shipped_class = type(load_retriever("dense"))
+    read = shipped_class.read
     return on_read
 
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from wrlib.search import open_index, update_index
 
-pytestmark = [pytest.mark.usefixtures("tiny"), pytest.mark.filterwarnings("ignore:.*broken link")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*broken link")
 
 
 @pytest.mark.parametrize(("pages", "allowed"), [(8, 5), (28, 7)])

@@ -11,27 +11,18 @@ import pytest
 import torch
 from PIL import Image
 
+from wrlib import load_retriever, search_index
 from wrlib.cli import main
-from wrlib.dense.retriever import SHIPPED
+from wrlib.dense.adaptation import TOO_SMALL
 from wrlib.io.files import content_hash
 from wrlib.pages.ink import BlankPage
 from wrlib.search import open_index, store, update_index
 
-FIRST_MODEL = SHIPPED.with_name("dense.safetensors")  # stays, whichever model is the default
 
-
-@pytest.fixture
-def trained_index(scans):
-    update_index(scans, scans.parent / "index", FIRST_MODEL)
-    return scans.parent / "index"
-
-
-def test_a_page_finds_its_hand_and_not_itself(scans, trained_index, search):
-    index = trained_index
+def test_a_page_finds_its_hand_and_not_itself(scans, index, search):
     found = search(index, scans / "w1/0.png", scans / "w2/1.png", "--top", 2)
     assert list(found.columns[:4]) == ["query", "rank", "match", "similarity"]
     assert found["match"][::2].tolist() == ["w1/1.png", "w2/0.png"]
-    assert float(found["expected_strangers"][0]) < float(found["expected_strangers"][1])
     assert not search(index, scans / "w1/0.png", "--other-folders")["match"].str.startswith("w1").any()
     together = search(index, scans / "w1/0.png", scans / "w1/1.png", "--together")
     assert together["query"].nunique() == 1 and len(together) == 4
@@ -39,7 +30,7 @@ def test_a_page_finds_its_hand_and_not_itself(scans, trained_index, search):
 
 def test_a_small_rectangle_draws_a_warning(scans, index, search):
     assert "too little writing" in search(index, scans / "w1/0.png", "--region", "20,20,160,60")["warning"][0]
-    assert search(index, scans / "w1/0.png")["warning"][0] == ""
+    assert search(index, scans / "w1/0.png")["warning"][0] == TOO_SMALL
 
 
 def test_a_bad_query_does_not_stop_the_others(scans, index, capsys):
@@ -49,16 +40,22 @@ def test_a_bad_query_does_not_stop_the_others(scans, index, capsys):
     assert "gone.png: no such file" in printed.err and "w0/1.png" in printed.out
 
 
-def test_a_sheet_without_lines_gets_no_estimate(scans, trained_index, search):
+def test_a_format_1_index_estimates_strangers_from_its_model_unless_the_sheet_has_no_lines(format_1):
+    scans, index = format_1
+    update_index(scans, index)
+    opened = open_index(index)
+    opened.retriever.strangers = load_retriever("dense").strangers  # the pinned tiny model has no such table
+    strangers = [match.strangers for match in search_index(opened, "0-0.png").matches]
+    assert 0 < strangers[0] < strangers[-1] <= 6
     sheet = np.full((1200, 900), 220, np.uint8)
     sheet[np.random.default_rng(0).random(sheet.shape) < 0.01] = 0
     Image.fromarray(sheet).save(scans / "specks.png")
-    first = search(trained_index, scans / "specks.png").iloc[0]
-    assert "no even lines" in first["warning"] and first["expected_strangers"] == ""
+    answer = search_index(opened, "specks.png")
+    assert "no even lines" in answer.query.cautions[-1] and np.isnan(answer.matches[0].strangers)
 
 
-def test_indexing_again_reads_only_what_changed(scans, trained_index, handwriting, on_read, search):
-    index, read = trained_index, []
+def test_indexing_again_reads_only_what_changed(scans, index, handwriting, on_read, search):
+    read = []
     moved = scans.rename(scans.with_name("moved"))
     (moved / "w0/0.png").unlink()
     os.utime(moved / "w0/1.png", (1, 1))
@@ -72,7 +69,7 @@ def test_indexing_again_reads_only_what_changed(scans, trained_index, handwritin
     assert search(index, f"{moved}/book.pdf#2")["match"][0] == "book.pdf#1"
 
 
-def test_bad_files_are_listed_and_the_rest_is_indexed(scans, tmp_path, tiny, capsys):
+def test_bad_files_are_listed_and_the_rest_is_indexed(scans, tmp_path, capsys):
     (scans / "cut.png").write_bytes((scans / "w0/0.png").read_bytes()[:3000])
     (scans / "empty.jpg").touch()
     Image.new("L", (500, 500), 230).save(scans / "blank.png")
@@ -100,7 +97,7 @@ def test_names_and_labels_stay_text(scans, tmp_path, search):
     shutil.copy(scans / "w2/0.png", scans / os.fsdecode(b"K\xf6ln.png"))
     labels = tmp_path / "shelf.csv"
     labels.write_text("Catalogue\n\nFile;Shelfmark;rank\n=<i>#1.png;<script>x</script>;007\n", "utf-16")
-    update_index(scans, tmp_path / "index", FIRST_MODEL, labels)
+    update_index(scans, tmp_path / "index", labels=labels)
     update_index(scans, tmp_path / "index")
     first = search(tmp_path / "index", scans / "w0/0.png", "--html", tmp_path / "found.html").iloc[0]
     assert first[["match", "rank", "Shelfmark", "label rank"]].tolist() == [
@@ -114,9 +111,9 @@ def test_names_and_labels_stay_text(scans, tmp_path, search):
     assert "never proof of authorship" in page and page.count('alt="Word 1 of') == 2 * 6
 
 
-def test_what_would_spoil_an_index_is_refused(scans, index, tiny_models):
+def test_what_would_spoil_an_index_is_refused(scans, index, other_model):
     with pytest.raises(ValueError, match="another model"):
-        update_index(scans, index, tiny_models[1])
+        update_index(scans, index, other_model)
     with pytest.raises(ValueError, match="lacks most of its files"):
         update_index(scans / "w0", index)
     with pytest.raises(FileExistsError, match="is not an index"):
@@ -142,11 +139,8 @@ def test_a_blank_page_is_remembered_whatever_the_message(scans, index, fill, on_
     assert list(update_index(scans, index).left_out) == ["00.png"]
 
 
-@pytest.mark.parametrize("long_rows", [False, True])
-def test_any_zeroed_page_of_the_database_is_called_damage(scans, index, long_rows):
-    with closing(sqlite3.connect(index / "index.sqlite")) as database, database:
-        if long_rows:
-            database.execute("UPDATE pages SET embedding = ?", [np.ones(4096, "<f2").tobytes()])
+def test_any_zeroed_page_of_the_database_is_called_damage(tmp_path, fill):
+    update_index(scans := fill(tmp_path / "scans", [0]), index := tmp_path / "index")
     whole = (index / "index.sqlite").read_bytes()
     parts = [whole[:start] + bytes(4096) + whole[start + 4096 :] for start in range(0, len(whole), 4096)]
     for damaged in [*parts, whole[:-4096], b""]:
@@ -196,8 +190,8 @@ main()
 """
 
 
-def test_indexing_survives_being_killed(scans, tmp_path, tiny):
-    command = ["index", scans, "--out", tmp_path / "killed", "--model", tiny]
+def test_indexing_survives_being_killed(scans, tmp_path):
+    command = ["index", scans, "--out", tmp_path / "killed"]
     process = subprocess.run([sys.executable, "-c", DIES_SAVING_THE_THIRD_PAGE, *command])
     assert process.returncode == -signal.SIGKILL
     update = update_index(scans, tmp_path / "killed")

@@ -4,6 +4,7 @@ import shutil
 import numpy as np
 from PIL import Image, ImageDraw
 
+from wrlib.dense.adaptation import TOO_SMALL
 from wrlib.pages.scans import Page
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
 from wrlib.search.copies import CHANGED, COPY, MISSING, is_same_picture, thumbnail
@@ -46,8 +47,8 @@ def test_a_changed_or_missing_scan_is_marked_and_not_shown(scans, index, picture
     (scans / "w2/0.png").unlink()
     os.utime(scans / "w2/1.png", (1, 1))
     found = search(index, scans / "w0/0.png", "--html", index.parent / "found.html")
-    marked = {row.match: row.warning for row in found.itertuples() if row.warning}
-    assert marked == {"w1/0.png": CHANGED, "w2/0.png": MISSING}
+    marked = {row.match: row.warning for row in found.itertuples() if row.warning != TOO_SMALL}
+    assert marked == {"w1/0.png": f"{CHANGED}; {TOO_SMALL}", "w2/0.png": f"{MISSING}; {TOO_SMALL}"}
     assert f"w1/0.png  [{CHANGED}]" in capsys.readouterr().out
     page = (index.parent / "found.html").read_text()
     assert page.lower().count(CHANGED) == 1 and page.count('<div class="pair">\n<figure') == 3

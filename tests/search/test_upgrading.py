@@ -5,15 +5,10 @@ from contextlib import closing
 import pytest
 import torch
 
-from wrlib.dense.retriever import DenseRetriever, load_dense
+from wrlib import search_index
+from wrlib.dense.retriever import SHIPPED, load_dense
 from wrlib.pages.ink import BlankPage
 from wrlib.search import open_index, update_index, upgrading
-
-
-def as_format_1(index):
-    with closing(sqlite3.connect(index / "index.sqlite")) as database, database:
-        database.execute("ALTER TABLE about DROP COLUMN preparation")
-        database.execute("UPDATE about SET format_version = 1")
 
 
 def version(index):
@@ -26,7 +21,7 @@ def interrupt(*_):
 
 
 def test_two_preparations_are_never_mixed(scans, index, monkeypatch):
-    monkeypatch.setattr(DenseRetriever, "preparation", "another")
+    monkeypatch.setattr(type(load_dense(SHIPPED)), "preparation", "another")
     for call in (lambda: open_index(index), lambda: update_index(scans, index)):
         with pytest.raises(ValueError, match="prepares them as 'another'"):
             call()
@@ -34,18 +29,32 @@ def test_two_preparations_are_never_mixed(scans, index, monkeypatch):
     assert len(open_index(index).pages) == 6
 
 
-def test_format_1_stays_until_it_is_upgraded(tmp_path, scans, tiny, monkeypatch, fill, wrlib):
-    monkeypatch.setattr(DenseRetriever, "preparation", "line-pitch")
-    update_index(scans, index := tmp_path / "index")
-    as_format_1(index)
-    fill(scans, [10])
+def test_format_1_is_updated_as_it_is_until_it_is_upgraded_to_the_shipped_model(format_1, tmp_path, wrlib):
+    scans, index = format_1
+    old_model = (index / "model.safetensors").read_bytes()
+    shutil.copy(scans / "0-0.png", scans / "again.png")
     assert update_index(scans, index).encoded == 1 and version(index) == 1
+    assert (index / "model.safetensors").read_bytes() == old_model
+    best = search_index(open_index(index), "0-0.png").matches[0]
+    assert (best.page.name, best.similarity) == ("again.png", pytest.approx(1, abs=0.005))
+
+    (scans / "again.png").unlink()
+    (scans / "labels.csv").write_text("file,shelfmark\n0-1.png,MS 0\n")
     assert wrlib("index", scans, "--out", index, "--upgrade") == 0 and version(index) == 2
+    assert (index / "model.safetensors").read_bytes() == SHIPPED.read_bytes()
+    update_index(scans, tmp_path / "new")
+    upgraded = open_index(index)
+    assert torch.equal(upgraded.embeddings, open_index(tmp_path / "new").embeddings)
+    assert upgraded.pages[1].columns == {"shelfmark": "MS 0"}
+    assert {match.page.name for match in search_index(upgraded, "0-0.png", 2).matches} == {
+        "0-1.png",
+        "0-2.png",
+    }
     assert update_index(scans, index, upgrade=True).encoded == 0
 
 
 def test_an_interrupted_upgrade_leaves_the_old_index_and_resumes(
-    tmp_path, scans, index, tiny_models, on_read
+    tmp_path, scans, index, other_model, on_read
 ):
     (tmp_path / "usb").mkdir()
     (tmp_path / "usb/list.csv").write_text("file,shelfmark\nw0/0.png,MS 1\n")
@@ -54,12 +63,12 @@ def test_an_interrupted_upgrade_leaves_the_old_index_and_resumes(
     before = open_index(index)
     on_read(lambda page: page.name == "w2/0.png" and interrupt())
     with pytest.raises(KeyboardInterrupt):
-        update_index(scans, index, tiny_models[1], upgrade=True)
+        update_index(scans, index, other_model, upgrade=True)
     assert torch.equal(open_index(index).embeddings, before.embeddings)
     on_read(lambda page: None)
     with pytest.warns(match="keeps the labels"):
-        assert update_index(scans, index, tiny_models[1], upgrade=True).encoded == 2
-    update_index(scans, tmp_path / "new", tiny_models[1])
+        assert update_index(scans, index, other_model, upgrade=True).encoded == 2
+    update_index(scans, tmp_path / "new", other_model)
     after = open_index(index)
     assert torch.equal(after.embeddings, open_index(tmp_path / "new").embeddings)
     assert after.pages == before.pages and after.pages[0].columns == {"shelfmark": "MS 1"}
@@ -68,17 +77,17 @@ def test_an_interrupted_upgrade_leaves_the_old_index_and_resumes(
     )
 
 
-def test_an_upgrade_killed_between_database_and_model_is_whole(scans, index, tiny_models, monkeypatch):
+def test_an_upgrade_killed_between_database_and_model_is_whole(scans, index, other_model, monkeypatch):
     monkeypatch.setattr(upgrading, "settle_upgrade", interrupt)
     with pytest.raises(KeyboardInterrupt):
-        update_index(scans, index, tiny_models[1], upgrade=True)
-    assert open_index(index).retriever.fingerprint == load_dense(tiny_models[1]).fingerprint
+        update_index(scans, index, other_model, upgrade=True)
+    assert open_index(index).retriever.fingerprint == load_dense(other_model).fingerprint
     assert update_index(scans, index).encoded == 0
-    assert (index / "model.safetensors").read_bytes() == tiny_models[1].read_bytes()
+    assert (index / "model.safetensors").read_bytes() == other_model.read_bytes()
 
 
 @pytest.mark.filterwarnings("ignore:.*broken link")
-def test_an_upgrade_that_would_lose_pages_is_refused(tmp_path, scans, index, tiny_models, fill, on_read):
+def test_an_upgrade_that_would_lose_pages_is_refused(tmp_path, scans, index, other_model, fill, on_read):
     def blank(page):
         raise BlankPage("nothing here")
 
@@ -86,9 +95,9 @@ def test_an_upgrade_that_would_lose_pages_is_refused(tmp_path, scans, index, tin
     update_index(scans, index)
     (tmp_path / "disk").rename(tmp_path / "away")
     with pytest.raises(ValueError, match="cannot be upgraded while 1 indexed"):
-        update_index(scans, index, tiny_models[1], upgrade=True, prune=True)
+        update_index(scans, index, other_model, upgrade=True, prune=True)
     (tmp_path / "away").rename(tmp_path / "disk")
     on_read(blank)
     with pytest.raises(ValueError, match="no writing in 7 of its pages"):
-        update_index(scans, index, tiny_models[1], upgrade=True)
-    assert len(open_index(index, tiny_models[0]).pages) == 7
+        update_index(scans, index, other_model, upgrade=True)
+    assert len(open_index(index, SHIPPED).pages) == 7

@@ -189,8 +189,14 @@ def check_integrity(database: sqlite3.Connection) -> None:
     if database.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
         raise sqlite3.DatabaseError("it fails SQLite's integrity check")
     # SQLite has no checksums, and does not notice if the page with the end of a long row is zeroed.
-    if database.execute("SELECT 1 FROM pages WHERE substr(embedding, -512) = zeroblob(512)").fetchall():
-        raise sqlite3.DatabaseError("an embedding has been overwritten")
+    for table, column in [("pages", "embedding"), ("parts", "parts")]:
+        zeroed = f"SELECT 1 FROM {table} WHERE substr({column}, -512) = zeroblob(512)"
+        if has_table(database, table) and database.execute(zeroed).fetchall():
+            raise sqlite3.DatabaseError("an embedding has been overwritten")
+
+
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
 
 
 def own_files(index: Path) -> list[Path]:
