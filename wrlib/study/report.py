@@ -85,6 +85,9 @@ def _summary(name: str, study: Study) -> tuple[list[dict[str, Any]], str]:
         if cause := execute_notebook(
             find_notebook(name), parameters, output, {"SOURCE_DATE_EPOCH": "0"}, pdf=True
         ):
+            if cause.startswith("NoRuns: "):
+                note = {"cell_type": "markdown", "source": f"*{cause.removeprefix('NoRuns: ')}*"}
+                return [{}, note], ""
             return [], f"the summary {name} failed: {cause}"
         return json.loads(output.read_bytes())["cells"], ""
 

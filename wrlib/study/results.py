@@ -9,11 +9,20 @@ from typing import Any
 
 import pandas as pd
 
-from wrlib.study.shipped import ROOT
+from wrlib.study.shipped import ROOT, find_notebook
 
 FORMAT_VERSION = 1
 STUDY_FILE, RESULT_FILE, NOTEBOOK_FILE = "study.json", "result.json", "run.ipynb"
 FAILED_FILE, SKIPPED_FILE = "failed.txt", "skipped.txt"
+# A stored study.json may name a summary notebook that has since become part of another.
+MERGED_SUMMARIES = {
+    **{f"summary_{part}": "summary_aggregators" for part in ("baselines", "ablations", "causes", "tuning")},
+    **{f"summary_{part}": "summary_retriever" for part in ("benchmark", "grouping", "finder", "dense")},
+}
+
+
+class NoRuns(LookupError):
+    """Raised by a summary notebook that has nothing to summarise. A report shows the message as a note."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +96,7 @@ def open_study(folder: str | Path) -> Study:
     if found is None:
         raise FileNotFoundError(f"{folder} is not a study's folder: it has no {STUDY_FILE}")
     plan = read_json(found / STUDY_FILE)
+    plan["summaries"] = list(dict.fromkeys(map(_current_summary, plan["summaries"])))
     results: list[Result] = []
     unfinished = {}
     for run in plan["runs"]:
@@ -106,6 +116,15 @@ def open_study(folder: str | Path) -> Study:
             Result(run["id"], run["notebook"], run["grids"], run["parameters"], peers=results, **kept)
         )
     return Study(found, plan, results, unfinished)
+
+
+def _current_summary(name: str) -> str:
+    """Return the notebook that took over a merged summary, unless the user has one of the old name."""
+    try:
+        find_notebook(name)
+    except FileNotFoundError:
+        return MERGED_SUMMARIES.get(Path(name).stem, name)
+    return name
 
 
 def run_state(folder: Path) -> tuple[str, str]:
