@@ -8,22 +8,21 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wrlib.dense.line_pitch import LINE_PITCH
 from wrlib.dense.network import folded
 from wrlib.dense.writing import (
     LEAST_INK,
     MOST_PIXELS,
     SCRIPT_SIZE,
-    PlacedWriting,
     Placement,
     Rectangle,
+    Writing,
     binarise,
     cut_rectangle,
     ink_strength,
@@ -31,7 +30,7 @@ from wrlib.dense.writing import (
     read_writing,
 )
 from wrlib.io.compute import Compute, choose_compute
-from wrlib.io.model_files import find_model, load_model, save_model, under
+from wrlib.io.model_files import find_model, load_model, prefixed, save_model, under
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
 
@@ -116,13 +115,13 @@ class Finder:
     network: FinderNetwork
     compute: Compute
 
-    def read(self, page: Page, rectangle: Rectangle | None = None) -> PlacedWriting:
+    def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
         """The writing of a page or of a rectangle on it. A layout file beside the scan says where it is."""
-        return cast(PlacedWriting, read_writing(page, rectangle, self.find))
+        return read_writing(page, rectangle, self.find)
 
     def find(
         self, grey: np.ndarray, marked: np.ndarray | None = None, rectangle: Rectangle | None = None
-    ) -> PlacedWriting:
+    ) -> Writing:
         """`marked` is a mask of any size, which takes the place of the network's own."""
         part = cut_rectangle(grey, rectangle) if rectangle else grey
         look = self.survey(part, None if rectangle else marked)
@@ -201,9 +200,11 @@ class Finder:
         """What a cached page depends on. Raise the number when a page would be prepared otherwise."""
         return "finder", 1, self.fingerprint
 
+    def tensors(self) -> dict[str, Tensor]:
+        return prefixed("finder", self.network.state_dict())
+
     def save(self, path: Path) -> None:
-        tensors = {f"finder.{name}": tensor for name, tensor in self.network.state_dict().items()}
-        save_model(path, tensors, {"kind": "finder", "finder": self.network.settings})
+        save_model(path, self.tensors(), {"kind": "finder", "finder": self.network.settings})
 
     @cached_property
     def _ready(self) -> torch.nn.Module:
@@ -220,7 +221,7 @@ def load_finder(path: Path, compute: Compute | None = None) -> Finder:
     return Finder(network, compute or choose_compute())
 
 
-def prepare(grey: np.ndarray, look: Look, corner: tuple[int, int] = (0, 0)) -> PlacedWriting:
+def prepare(grey: np.ndarray, look: Look, corner: tuple[int, int] = (0, 0)) -> Writing:
     """Cut out the area that `look` found. `corner` is the x and y of `grey` in its scan."""
     if math.isnan(look.script_size):
         raise BlankPage(BLANK)
@@ -236,11 +237,9 @@ def prepare(grey: np.ndarray, look: Look, corner: tuple[int, int] = (0, 0)) -> P
     ink = binarise(strength)
     if np.count_nonzero(ink) < LEAST_INK:
         raise BlankPage(BLANK)
-    writing = PlacedWriting(ink, sized, look.script_size * LINE_PITCH / SCRIPT_SIZE, look.note)
     box = corner[0] + start[1], corner[1] + start[0], part.shape[1], part.shape[0]
-    writing.placement = Placement(box, (len(ink), ink.shape[1]), look.turns, look.negative, look.script_size)
-    writing.strength, writing.both_ways = strength, look.both_ways
-    return writing
+    placement = Placement(box, (len(ink), ink.shape[1]), look.turns, look.negative, look.script_size)
+    return Writing(ink, sized, placement, look.note, look.both_ways, strength=strength)
 
 
 def _writing_area(chances: np.ndarray) -> np.ndarray:

@@ -1,16 +1,13 @@
-"""Measure the distance between lines of writing, by the autocorrelation of the page's projection profiles.
+"""Run the dense models of early releases, which stored runs and indexes of format 1 still hold.
 
-Which parts of a page hold writing, once its lines are 48 pixels apart.
-
-Test-time augmentation: further passes over a small piece of writing, shifted, rescaled, thinned or thickened.
-
-A few words fill too few cells for a steady descriptor, and where the grid of cells happens to fall matters.
-
-The impostor distribution of held-out writers: how often another hand comes as close as a given match.
+They have no finder. A page is resized by its line pitch (the distance from one line to the next), its text
+areas are found by their texture, and all of its ink is embedded. Such models can no longer be trained. Nothing
+here may change its results, or new queries would stop matching the embeddings in old indexes.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import cv2
 import numpy as np
@@ -18,27 +15,158 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.dense.network import STRIDE
-from wrlib.pages.scans import resize
+from wrlib.dense.network import STRIDE, descriptors, pooled_sums
+from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.strangers import Strangers  # noqa: F401 TRANSITION
+from wrlib.dense.writing import (
+    LEAST_INK,
+    MOST_PIXELS,
+    SCRIPT_SIZE,
+    Placement,
+    Rectangle,
+    Writing,
+    cut_rectangle,
+    read_writing,
+)
+from wrlib.pages.ink import BLANK, BlankPage, ink_threshold, is_negative
+from wrlib.pages.scans import Page, resize
+from wrlib.retrieval.retriever import Retriever, Transform
 
-LINE_PITCH = 48  # pixels: the size of script that the retrievers know
-STRIP = 80  # pixels of the stroke map: narrow enough that a sloping line stays a line
-MAP_PIXELS = 1_200_000
-SMALLEST_PITCH = 6  # pixels of the stroke map
-LEAST_LINES = 3.4
-LEAST_RHYTHM = 1.5  # the least peak of the autocorrelation, times the root of the number of pieces of line
+LINE_PITCH = 48  # pixels from line to line, once a page is resized
+SIZE_TOLERANCE = 1.14  # a page within this factor of that size is not resized, which would only blur it
+UNMEASURED_SIDE = (
+    2000  # pixels: a larger scan without measurable lines is shrunk to this, as if it had 40 lines
+)
+
+MAP_PIXELS = 1_200_000  # the pitch is measured on a map of edges that has at most this size
+STRIP = 80  # pixels of that map: a strip this narrow shows even a sloping line as one peak
+SMALLEST_PITCH = 6  # pixels of that map
+LEAST_LINES = 3.4  # on a page whose pitch can be measured
+LEAST_RHYTHM = 1.5  # the autocorrelation's peak must exceed this / sqrt(lines × strips)
+
+CELL = 6  # pixels: text areas are found on a grid of this size
+LINE = LINE_PITCH // CELL  # cells from line to line
+LEAST_STRENGTH = 0.3  # text has this share of the edge density of the page's typical writing,
+LEAST_RIPPLE = 0.5  # and this share of its periodic variation from line to line
+
+PIXEL_BUDGET = 250_000  # a small piece of writing gets as many augmented passes as fit into this many pixels
+# Each pass after the first has a shift down and to the right, a scale, and perhaps a threshold after blurring.
+CHANGES = [
+    (4, 4, 1.0, 0.3),
+    (0, 4, 1.0, 0.6),
+    (4, 0, 0.88, None),
+    (2, 2, 1.14, None),
+    (6, 2, 0.88, 0.3),
+    (2, 6, 1.14, 0.6),
+    (6, 6, 1.0, None),
+    (3, 1, 1.14, 0.3),
+    (1, 5, 0.88, 0.6),
+]
 
 
-def edges(grey: np.ndarray, across: bool) -> np.ndarray:
-    """uint8: the absolute Sobel gradient, horizontal (`across`, as at an upright stroke) or vertical."""
-    slope = cv2.Sobel(cv2.GaussianBlur(grey, (3, 3), 0), cv2.CV_16S, int(across), int(not across))
-    return cv2.convertScaleAbs(slope, alpha=0.25)
+@dataclass
+class LinePitchRetriever(DenseRetriever):
+    """Offers what a search needs of a `DenseRetriever`, but does not adapt to a collection."""
+
+    finder: None = None  # type: ignore[assignment]
+
+    preparation = "line-pitch"
+    adapts = False
+
+    def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
+        return read_by_line_pitch(page, rectangle)
+
+    def embed(self, inks: Iterable[np.ndarray]) -> np.ndarray:
+        return self.whiten(torch.cat([descriptors(self._page_sums(ink)) for ink in inks]))
+
+    def adapt(self, pages: Sequence[Page], embeddings: np.ndarray) -> Transform:
+        return Retriever.adapt(self, pages, embeddings)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return self._hash(self._tensors())
+
+    def save(self, path) -> None:  # type: ignore  # TRANSITION
+        from wrlib.io.model_files import save_model
+
+        own = {"network": self.network.settings, "second_order": self.second_order, "passes": self.passes}
+        save_model(path, self._tensors(), {"kind": "dense", **own})
+
+    def _page_sums(self, ink: np.ndarray) -> Tensor:
+        passes = min(self.passes, 1 + len(CHANGES), PIXEL_BUDGET // ink.size)
+        if passes > 1:
+            whole = torch.from_numpy(ink.copy()).to(self.compute.device)[None, None].float()
+            sums = torch.stack([self.window_sums(_augmented(whole, n)) for n in range(passes)])
+            parts = [sums.mean(0)]
+        else:
+            blocks = self._blocks(ink)
+            parts = [
+                pooled_sums(cells.flatten(1, 2), inked, self.second_order) for *_, cells, inked in blocks
+            ]
+        if not any(part.any() for part in parts):
+            raise BlankPage("there is no ink to describe")
+        return torch.stack(parts).sum(0)
+
+
+def _augmented(ink: Tensor, number: int) -> Tensor:
+    """Return `ink` (N, 1, H, W) as pass `number` sees it, padded to whole cells. Pass 0 only pads it."""
+    down, right, scale, threshold = CHANGES[number - 1] if number else (0, 0, 1.0, None)
+    ink = F.pad(ink, (right, 0, down, 0))
+    if threshold:
+        ink = F.avg_pool2d(F.pad(ink, (1, 1, 1, 1)), 3, 1)
+    if scale != 1:
+        ink = F.interpolate(ink, scale_factor=scale, mode="bilinear")
+    ink = (ink > (threshold or 0.5)).float()
+    return F.pad(ink, (0, -ink.shape[3] % STRIDE, 0, -ink.shape[2] % STRIDE))
+
+
+def read_by_line_pitch(page: Page, rectangle: Rectangle | None = None) -> Writing:
+    """Return the writing of a page, or of a rectangle on it, as a line-pitch model expects it."""
+    return read_writing(page, rectangle, find_writing)
+
+
+def find_writing(
+    grey: np.ndarray, regions: np.ndarray | None = None, rectangle: Rectangle | None = None
+) -> Writing:
+    """Resize a grey scan to a line pitch of 48 pixels, find its text areas, and binarise them by Otsu's method.
+
+    `regions`, a mask of any size, replaces the text areas. A `rectangle` is taken as all text, and is resized
+    by the pitch of the whole page.
+    """
+    if rectangle:
+        part = cut_rectangle(grey, rectangle)
+        pitch = line_pitch(grey, regions) or line_pitch(part)
+    else:
+        part, pitch = grey, line_pitch(grey, regions)
+    scale = LINE_PITCH / pitch if pitch else min(1, UNMEASURED_SIDE / max(grey.shape))
+    scale = min(scale, (MOST_PIXELS / part.size) ** 0.5)
+    sized = part if 1 / SIZE_TOLERANCE < scale < SIZE_TOLERANCE else resize(part, scale)
+    negative = is_negative(sized)
+    even = _on_even_paper(255 - sized if negative else sized)
+    if rectangle:
+        area = np.ones((1, 1), np.uint8)
+    else:
+        area = _text_area(even, has_lines=pitch is not None) if regions is None else regions
+    area = cv2.resize(area, even.shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool)
+    ink = area & (even <= ink_threshold(even[area]))
+    if np.count_nonzero(ink) < LEAST_INK:
+        raise BlankPage(BLANK)
+    left, top, width, height = cv2.boundingRect(area.view(np.uint8))
+    box = np.s_[top : top + height, left : left + width]
+    x, y = rectangle[:2] if rectangle else (0, 0)
+    back = len(part) / len(sized)
+    in_scan = x + round(left * back), y + round(top * back), round(width * back), round(height * back)
+    placement = Placement(in_scan, (height, width), 0, negative, SCRIPT_SIZE * back)
+    return Writing(ink[box], sized[box], placement, size_is_guessed=pitch is None)
 
 
 def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | None:
-    """The line spacing in pixels, or None if the lines are too few or uneven. `within` is a mask of any size."""
+    """Measure the line pitch in pixels, by the autocorrelation of the projection profiles of vertical strips.
+
+    Return None if the lines are too few or uneven. `within` is a mask of any size.
+    """
     scale = min(1.0, (MAP_PIXELS / grey.size) ** 0.5)
-    strokes = edges(resize(grey, scale), across=True)
+    strokes = _edges(resize(grey, scale), across=True)
     if within is not None:
         strokes *= cv2.resize(within, strokes.shape[::-1], interpolation=cv2.INTER_NEAREST)
     height, width = strokes.shape
@@ -52,7 +180,7 @@ def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | No
     lags = np.arange(SMALLEST_PITCH, int(height / LEAST_LINES))
     if len(lags) < 3 or autocorrelation[0] <= 0:
         return None
-    # Lines are like each other, and unlike the gaps half-way between them. Twice the pitch fails the second test.
+    # The true pitch has a high autocorrelation and a low one at half its lag. Twice the pitch is high at both.
     gap = np.interp(lags / 2, np.arange(height), autocorrelation)
     ripple = autocorrelation[lags] - gap
     pieces = height / lags * profiles.shape[1]
@@ -69,16 +197,10 @@ def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | No
     return float(lag + (before - after) / (2 * (before - 2 * peak + after))) / scale
 
 
-CELL = 6  # pixels
-LINE = LINE_PITCH // CELL
-LEAST_STRENGTH = 0.3  # of the strokes of the page's typical writing
-LEAST_RIPPLE = 0.5  # of its ripple
-
-
-def text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
-    """A coarse mask of the text: where slanting edges are dense, and periodic at the line spacing."""
+def _text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
+    """Return a coarse mask of the text, which is where slanting edges are dense and repeat at the line pitch."""
     size = [-(-side // CELL) for side in grey.shape[::-1]]
-    across, down = edges(grey, across=True), edges(grey, across=False)
+    across, down = _edges(grey, across=True), _edges(grey, across=False)
     # Frames, rulers and colour charts have straight edges, and next to no slanting ones.
     slanting = cv2.addWeighted(cv2.min(across, down), 1, cv2.max(across, down), -0.25, 0)
     strokes, minims = (
@@ -96,7 +218,7 @@ def text_area(grey: np.ndarray, has_lines: bool) -> np.ndarray:
     weights = (wave * ripple) ** 2
     strong = strength > LEAST_STRENGTH * _typical(strength, weights)
     text = (strong & (ripple > LEAST_RIPPLE * _typical(ripple, weights))).astype(np.uint8)
-    # Narrower than a few words, it is an ornament, an edge or a row of marks.
+    # Drop areas narrower than a few words: they are ornaments, page edges or columns of marks.
     blocks = cv2.morphologyEx(text, cv2.MORPH_OPEN, np.ones((LINE + 1, 3 * LINE + 1), np.uint8))
     count, labels, stats, _ = cv2.connectedComponentsWithStats(blocks if blocks.any() else text)
     areas = stats[:, cv2.CC_STAT_AREA] * (np.arange(count) > 0)
@@ -108,75 +230,23 @@ def _blur(image: np.ndarray, across: float, down: float) -> np.ndarray:
 
 
 def _typical(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted mean, or 0 if all weights are 0."""
     return float((values * weights).sum() / (weights.sum() + 1e-12))
 
 
 def _widened(mask: np.ndarray, lines: float) -> np.ndarray:
+    """Dilate a mask of cells by this many line pitches on every side."""
     side = 2 * round(lines * LINE) + 1
     return cv2.dilate(mask.astype(np.uint8), np.ones((side, side), np.uint8))
 
 
-PIXEL_BUDGET = 250_000  # passes are added only while they cost no more than one over a middling crop
-# The shift down and to the right, the scale, and the threshold after blurring, if any.
-CHANGES = [
-    (4, 4, 1.0, 0.3),
-    (0, 4, 1.0, 0.6),
-    (4, 0, 0.88, None),
-    (2, 2, 1.14, None),
-    (6, 2, 0.88, 0.3),
-    (2, 6, 1.14, 0.6),
-    (6, 6, 1.0, None),
-    (3, 1, 1.14, 0.3),
-    (1, 5, 0.88, 0.6),
-]
+def _edges(grey: np.ndarray, across: bool) -> np.ndarray:
+    """Return the absolute Sobel gradient as uint8: the horizontal one if `across`, else the vertical one."""
+    slope = cv2.Sobel(cv2.GaussianBlur(grey, (3, 3), 0), cv2.CV_16S, int(across), int(not across))
+    return cv2.convertScaleAbs(slope, alpha=0.25)
 
 
-def affordable_passes(pixels: int, most: int) -> int:
-    """How many passes, from 1 to `most`, an image of so many pixels gets within the budget."""
-    return max(1, min(most, 1 + len(CHANGES), PIXEL_BUDGET // pixels))
-
-
-def changed(ink: Tensor, number: int) -> Tensor:
-    """Ink (N, 1, H, W) as pass `number` sees it, padded to whole cells. Pass 0 changes nothing."""
-    down, right, scale, threshold = CHANGES[number - 1] if number else (0, 0, 1.0, None)
-    ink = F.pad(ink, (right, 0, down, 0))
-    if threshold:
-        ink = F.avg_pool2d(F.pad(ink, (1, 1, 1, 1)), 3, 1)
-    if scale != 1:
-        ink = F.interpolate(ink, scale_factor=scale, mode="bilinear")
-    ink = (ink > (threshold or 0.5)).float()
-    return F.pad(ink, (0, -ink.shape[3] % STRIDE, 0, -ink.shape[2] % STRIDE))
-
-
-CHANCES = np.array([1, 0.9, 0.7, 0.5, 0.3, 0.2, 0.1, 0.05, 0.02, 0.01, 0.005, 0.002])
-TAIL = 6  # the last so many chances give the slope with which the table is continued
-
-
-@dataclass(frozen=True)
-class Strangers:
-    """Similarities between held-out writers, for pairs of pages with several amounts of writing."""
-
-    ink: np.ndarray  # (sizes,), rising: the ink pixels of a page
-    similarities: np.ndarray  # (sizes, CHANCES): the similarity that this share of strangers reaches
-
-    def chance(self, similarity: float, ink_pixels: float) -> float:
-        """The share of impostors that reach this similarity. Beyond the table it is extrapolated exponentially."""
-        size = np.log(max(ink_pixels, 1))
-        levels = np.array([np.interp(size, np.log(self.ink), column) for column in self.similarities.T])
-        logs = np.log(CHANCES)
-        slope = (logs[-1] - logs[-TAIL]) / max(levels[-1] - levels[-TAIL], 1e-6)
-        return float(np.exp(np.interp(similarity, levels, logs) + slope * max(similarity - levels[-1], 0)))
-
-    def tensors(self) -> dict[str, Tensor]:
-        return {name: torch.as_tensor(value) for name, value in vars(self).items()}
-
-    @classmethod
-    def from_tensors(cls, tensors: Mapping[str, Tensor]) -> "Strangers":
-        return cls(tensors["ink"].cpu().numpy(), tensors["similarities"].cpu().numpy())
-
-
-def tabulate_strangers(samples: Sequence[tuple[float, np.ndarray]]) -> Strangers:
-    """Each sample is the typical ink of some queries, and their similarities to pages by other writers."""
-    ordered = sorted(samples, key=lambda sample: sample[0])
-    levels = [np.quantile(similarities, 1 - CHANCES) for _, similarities in ordered]
-    return Strangers(np.array([ink for ink, _ in ordered], float), np.array(levels))
+def _on_even_paper(grey: np.ndarray) -> np.ndarray:
+    """Divide by the paper's tone, which removes stains, shadows and all else that is wider than a stroke."""
+    paper = cv2.morphologyEx(cv2.GaussianBlur(grey, (3, 3), 0), cv2.MORPH_CLOSE, np.ones((31, 31), np.uint8))
+    return cv2.divide(cv2.add(grey, 8), cv2.add(paper, 8), scale=255)

@@ -1,21 +1,13 @@
-"""Local binarisation: how dark each pixel is beside the strokes around it, so that a pale hand is kept too.
-
-How writing was cut from a scan, resized and turned upright: the way back to the scan.
-
-A scan's writing as binary ink at one size, and the way to find it by its line spacing, without a network.
-"""
+"""`Writing`, the binary ink that the retriever embeds, and the local binarisation that produces it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
 
 import cv2
 import numpy as np
 
-from wrlib.dense.line_pitch import LINE_PITCH, line_pitch, text_area
-from wrlib.pages.ink import BLANK, BlankPage, ink_threshold, is_negative
 from wrlib.pages.layout_files import find_layout_file, marked_text
-from wrlib.pages.scans import Page, read_scan, resize
+from wrlib.pages.scans import Page, read_scan
 
 SCRIPT_SIZE = 18  # pixels: the height of the body of a line, once a page is resized for the retriever
 STROKE = 128  # the strength of a typical stroke
@@ -102,85 +94,41 @@ class Placement:
         return left, top, max(1, right - left), max(1, bottom - top)
 
 
-SIZE_TOLERANCE = 1.14  # training varies the size by more than this, and resampling would only blur
 MOST_PIXELS = 30_000_000  # after resizing: some 130 lines of 100 words
-UNMEASURED_SIDE = 2000  # a large scan without lines to measure is taken for a page of about 40 lines
 LEAST_INK = 100  # pixels
+UNMEASURED_SIDE = 2000  # TRANSITION
 
 
-class Writing(NamedTuple):
+@dataclass(frozen=True)
+class Writing:
+    """The writing of a page: cut out, upright, dark on light, and resized to `SCRIPT_SIZE`."""
+
     ink: np.ndarray  # bool (H, W)
-    grey: np.ndarray  # the same part of the scan, at the same size
-    pitch: float | None  # pixels between lines in the scan, if that could be measured
-    note: str = ""  # what the user should know, such as why a layout file was not used
-
-    @property
-    def compared_ink(self) -> np.ndarray:
-        """What a retriever embeds."""
-        return self.ink
-
-    def with_note(self, note: str) -> "Writing":
-        return self._replace(note="; ".join(filter(None, [self.note, note])))
-
-
-class PlacedWriting(Writing):
-    """The fields below are no part of the tuple. From the finder, `pitch` is the usual one for the script's size."""
-
+    grey: np.ndarray  # uint8 (H, W): the same part of the scan before binarisation
     placement: Placement
-    strength: np.ndarray  # from the finder alone: the `ink_strength` from which `ink` was binarised
-    both_ways = False  # whether it is unsure which way up the writing is
+    note: str = ""  # what the user should know, such as why a layout file was not used
+    both_ways: bool = False  # whether the writing may be upside down
+    size_is_guessed: bool = False  # whether the size of the script could not be measured
+    strength: np.ndarray | None = None  # the `ink_strength` that was binarised, on which training works
 
     @property
     def compared_ink(self) -> np.ndarray:
-        """Writing that may be upside down is embedded both ways up, and so matches its hand either way."""
+        """The ink to embed. If it may be upside down, this holds it both ways up, so that it matches either way."""
         return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
 
-    def with_note(self, note: str) -> "PlacedWriting":
-        noted = PlacedWriting(*super().with_note(note))
-        vars(noted).update(vars(self))
-        return noted
+    @property
+    def pitch(self) -> float | None:  # TRANSITION
+        return None if self.size_is_guessed else 48.0
 
 
-Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]  # like `find_writing`
+PlacedWriting = Writing  # TRANSITION
+
+# Finds the writing, given a grey scan, perhaps a mask of its main text, and perhaps a rectangle to keep to.
+Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]
 
 
-def find_writing(
-    grey: np.ndarray, regions: np.ndarray | None = None, rectangle: Rectangle | None = None
-) -> PlacedWriting:
-    """Resize a grey scan to a line spacing of 48 pixels, find its text areas, and binarise them by Otsu's method.
-
-    `regions`, a mask of any size, replaces the text areas. A `rectangle` is taken whole, at its page's spacing.
-    """
-    if rectangle:
-        part = cut_rectangle(grey, rectangle)
-        pitch = line_pitch(grey, regions) or line_pitch(part)
-    else:
-        part, pitch = grey, line_pitch(grey, regions)
-    scale = LINE_PITCH / pitch if pitch else min(1, UNMEASURED_SIDE / max(grey.shape))
-    scale = min(scale, (MOST_PIXELS / part.size) ** 0.5)
-    sized = part if 1 / SIZE_TOLERANCE < scale < SIZE_TOLERANCE else resize(part, scale)
-    negative = is_negative(sized)
-    even = _on_even_paper(255 - sized if negative else sized)
-    if rectangle:
-        area = np.ones((1, 1), np.uint8)
-    else:
-        area = text_area(even, has_lines=pitch is not None) if regions is None else regions
-    area = cv2.resize(area, even.shape[::-1], interpolation=cv2.INTER_NEAREST).view(bool)
-    ink = area & (even <= ink_threshold(even[area]))
-    if np.count_nonzero(ink) < LEAST_INK:
-        raise BlankPage(BLANK)
-    left, top, width, height = cv2.boundingRect(area.view(np.uint8))
-    box = np.s_[top : top + height, left : left + width]
-    writing = PlacedWriting(ink[box], sized[box], pitch)
-    x, y = rectangle[:2] if rectangle else (0, 0)
-    back = len(part) / len(sized)
-    in_scan = x + round(left * back), y + round(top * back), round(width * back), round(height * back)
-    writing.placement = Placement(in_scan, (height, width), 0, negative, SCRIPT_SIZE * back)
-    return writing
-
-
-def read_writing(page: Page, rectangle: Rectangle | None = None, find: Find = find_writing) -> Writing:
-    """Read a page and `find` its writing, within the main text of its ALTO or PAGE file if that is sound."""
+def read_writing(page: Page, rectangle: Rectangle | None, find: Find) -> Writing:
+    """Read a page and `find` its writing. If it has a usable ALTO or PAGE file, only the main text is taken."""
     grey = read_scan(page)
     regions, note = marked_text(page, (len(grey), grey.shape[1]))
     try:
@@ -189,7 +137,7 @@ def read_writing(page: Page, rectangle: Rectangle | None = None, find: Find = fi
         within = regions is not None and not rectangle
         where = f" within the regions of {find_layout_file(page.path)}" if within else ""
         raise type(error)(f"{page}: {error}{where}") from None
-    return writing.with_note(note) if note else writing
+    return replace(writing, note="; ".join(filter(None, [writing.note, note])))
 
 
 def cut_rectangle(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
@@ -202,9 +150,3 @@ def cut_rectangle(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
             f"of the page's {grey.shape[1]} × {grey.shape[0]} pixels"
         )
     return part
-
-
-def _on_even_paper(grey: np.ndarray) -> np.ndarray:
-    """Divide by the paper's own tone. Whatever is dark and wider than a stroke goes: stains, shadows, borders."""
-    paper = cv2.morphologyEx(cv2.GaussianBlur(grey, (3, 3), 0), cv2.MORPH_CLOSE, np.ones((31, 31), np.uint8))
-    return cv2.divide(cv2.add(grey, 8), cv2.add(paper, 8), scale=255)

@@ -11,9 +11,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.dense.line_pitch import Strangers, tabulate_strangers
 from wrlib.dense.network import DenseNetwork, descriptors, inked_cells, pooled_sums
 from wrlib.dense.retriever import DenseRetriever
+from wrlib.dense.strangers import Strangers, tabulate_strangers
 from wrlib.dense.training.windows import InkWindows, StreamedWindows
 from wrlib.losses import Terms, infonce
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening

@@ -24,8 +24,9 @@ from tqdm import tqdm
 
 from wrlib.datasets.writer_sets import WriterData
 from wrlib.dense.finder import Finder
+from wrlib.dense.line_pitch import read_by_line_pitch
 from wrlib.dense.training.text_lines import MARKED_RECIPE, read_marked_page
-from wrlib.dense.writing import STROKE, THRESHOLD, binarise, ink_strength, read_writing
+from wrlib.dense.writing import STROKE, THRESHOLD, binarise, ink_strength
 from wrlib.io.files import atomic_write, cache_folder, content_hash
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import read_ink
@@ -267,7 +268,7 @@ class InkPages:
     """`data` has the pages that could be prepared. Each of the others is named in a warning."""
 
     def __init__(self, data: WriterData, find_writing: bool, device: torch.device) -> None:
-        ink_of = (lambda page: read_writing(page).ink) if find_writing else read_ink
+        ink_of = (lambda page: read_by_line_pitch(page).ink) if find_writing else read_ink
         self.data, self._inks = without_blank_pages(data, ink_of)
         self.device = device
 
