@@ -6,7 +6,6 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from itertools import islice
 from pathlib import Path
 
@@ -27,7 +26,6 @@ from wrlib.search.store import Source
 
 BLOCK_ROWS = 256  # few enough to stay in the processor's cache in single precision
 NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"
-NEEDS_FAISS = "is read into memory, at 9 GB for a million pages. To avoid that, install wrlib's extra `large`"
 Eligible = Callable[[Iterable[int]], Iterator[int]]  # keeps the rows that may be matches
 
 
@@ -93,20 +91,18 @@ class Index:
 def open_index(index: Path, model: Path | None = None, *, device: str = "auto") -> Index:
     """Load an index, without writing to it. A `model` that is given must be the index's own.
 
-    From 50,000 pages on it stays on disk, if FAISS is installed: see `wrlib.search.large.on_disk`.
+    From 50,000 pages on it stays on disk: see `wrlib.search.large.on_disk`.
     """
     index, compute = Path(index), choose_compute(device)
     with store.open_database(index) as database:
         database.execute("BEGIN")  # one view of the model and the pages, even during an update or upgrade
         retriever = store.load_retriever(index, store.read_about(database).encoding, model, compute)
         _, coding = read_coding(database)
-        if coding and find_spec("faiss"):
+        if coding:
             from wrlib.search.large.on_disk import LargeIndex
 
             opened: Index = LargeIndex(index, database, retriever, coding)
         else:
-            if coding:
-                warnings.warn(f"{index} {NEEDS_FAISS}", stacklevel=2)
             opened = _in_memory(index, database, retriever)
     if not opened.folder.is_dir():
         warnings.warn(

@@ -2,6 +2,7 @@
 
 import shutil
 import sqlite3
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,6 @@ from PIL import Image
 
 from wrlib import compare_pages, group_pages, search_index
 from wrlib.search import find_matches, open_index, read_query, store, update_index
-from wrlib.search import index as index_module
 from wrlib.search.large import codes, on_disk, shards
 
 
@@ -106,11 +106,17 @@ def test_an_index_that_shrinks_is_exact_again(built, folder, monkeypatch):
     assert table(folder / "index", "adaptation") == table(built / "index", "adaptation")
 
 
-def test_without_faiss_it_is_read_into_memory(built, folder, monkeypatch):
-    monkeypatch.setattr(index_module, "find_spec", lambda _: None)
-    with pytest.warns(UserWarning, match="extra `large`"):
-        opened = open_index(folder / "index")
-    assert opened.adapted.lengths == pytest.approx(open_index(built / "index").adapted.lengths, abs=1e-4)
+def test_pages_are_shortlisted_by_hamming_distance_without_a_second_openmp_library(folder, monkeypatch):
+    monkeypatch.setitem(sys.modules, "faiss", None)  # importing it would now fail
+    monkeypatch.setattr(codes, "BLOCK_ROWS", 3)
+    rows = open_index(folder / "index").embeddings.float().numpy()
+    with store.open_database(folder / "index") as database:
+        in_memory = codes.read_codes(database, codes.read_coding(database)[1])
+    bits = np.unpackbits(
+        [np.frombuffer(row[3], np.uint8) for row in table(folder / "index", "codes")], axis=1
+    )
+    for row, own in zip(rows, bits, strict=True):
+        assert np.array_equal(in_memory.ranking(row), np.argsort((bits != own).sum(1), kind="stable"))
 
 
 def test_an_unfinished_update_is_named(folder):
@@ -151,12 +157,14 @@ def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeyp
     assert wrlib("index", scans, "--out", shared, "--slurm", "cluster=local", "--device", "gpu") == 2
 
 
-def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index, on_read):
+def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index):
     store.create(resumed := index.with_name("resumed"), scans.resolve(), None)
     shutil.copytree(index, resumed / shards.SHARDS / "one")
     (resumed / shards.SHARDS / "two").mkdir()
     (resumed / shards.SHARDS / "two" / store.DATABASE).write_text("damaged")
     (resumed / shards.SHARDS / ".DS_Store").touch()
     Image.open(scans / "w0/0.png").rotate(1).save(scans / "w0/0.png")
-    on_read((read := []).append)
-    assert update_index(scans, resumed).pages == 6 and [page.name for page in read] == ["w0/0.png"]
+    update = update_index(scans, resumed)
+    assert (update.pages, update.encoded) == (6, 1)
+    before, after = table(index, "pages"), table(resumed, "pages")
+    assert after[0][-1] != before[0][-1] and after[1:] == before[1:]

@@ -6,6 +6,7 @@ shortlist. So the whitening need not follow each change of the adaptation, and n
 
 import sqlite3
 import zlib
+from dataclasses import dataclass
 
 import numpy as np
 import safetensors.torch
@@ -13,6 +14,7 @@ import torch
 from tqdm import tqdm
 
 from wrlib.dense.adaptation import sample_key
+from wrlib.io.parallel import parallel_map
 from wrlib.retrieval.whitening import Whitening
 
 LEAST_PAGES = 50_000
@@ -37,6 +39,40 @@ def encode(whitening: Whitening, embeddings: np.ndarray) -> np.ndarray:
     """Plain rows (N, D) -> uint8 (N, ⌈D / 8⌉)."""
     centred = torch.from_numpy(embeddings).float() - whitening.mean
     return np.packbits(whitening.rescale(centred).numpy() > 0, axis=1)
+
+
+@dataclass(frozen=True)
+class PageCodes:
+    """The codes of all searchable pages, in memory.
+
+    NumPy compares them about as fast as FAISS would. FAISS is avoided because on macOS its OpenMP library
+    crashes beside PyTorch's.
+    """
+
+    whitening: Whitening
+    places: list[tuple[bytes, int]]  # each page's file and frame, sorted
+    blocks: list[np.ndarray]  # uint64 (words, pages): the codes as columns, which NumPy sums faster than rows
+
+    def ranking(self, embedding: np.ndarray) -> np.ndarray:
+        """Return the rows of all pages, ordered by the Hamming distance of their codes to this embedding's."""
+        query = _as_words(encode(self.whitening, embedding[None]))
+        distances = parallel_map(lambda block: np.bitwise_count(block ^ query).sum(0, np.uint16), self.blocks)
+        return np.argsort(np.concatenate(list(distances)), kind="stable")
+
+
+def read_codes(database: sqlite3.Connection, whitening: Whitening) -> PageCodes:
+    places, blocks = [], []
+    cursor = database.execute("SELECT file, frame, code FROM codes WHERE code NOT NULL ORDER BY file, frame")
+    while rows := cursor.fetchmany(4 * BLOCK_ROWS):
+        places += [(file, frame) for file, frame, _ in rows]
+        codes = np.frombuffer(b"".join(code for _, _, code in rows), np.uint8)
+        blocks.append(_as_words(codes.reshape(len(rows), -1)))
+    return PageCodes(whitening, places, blocks)
+
+
+def _as_words(codes: np.ndarray) -> np.ndarray:
+    """Repack codes from uint8 (pages, bytes) to uint64 (words, pages)."""
+    return np.pad(codes, [(0, 0), (0, -codes.shape[1] % 8)]).view(np.uint64).T.copy()
 
 
 def read_coding(database: sqlite3.Connection) -> tuple[int, Whitening | None]:

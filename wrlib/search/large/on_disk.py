@@ -1,4 +1,4 @@
-"""A large index, opened for searching: FAISS makes a shortlist from the codes, and that is ranked exactly."""
+"""A large index, opened for searching: its codes give a shortlist, and that is ranked exactly."""
 
 import os
 import sqlite3
@@ -10,7 +10,6 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
-import faiss
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,7 +21,7 @@ from wrlib.search import store
 from wrlib.search.adapting import AdaptedPages, read_adaptation
 from wrlib.search.destinations import index_inputs
 from wrlib.search.index import Eligible, Index
-from wrlib.search.large.codes import BLOCK_ROWS, encode
+from wrlib.search.large.codes import BLOCK_ROWS, read_codes
 from wrlib.search.store import Source
 
 SHORTLIST, PER_MATCH = 1000, 10  # pages at least, and for each match that is asked for
@@ -73,7 +72,12 @@ class LargeIndex(Index):
     ) -> None:
         encoding, folder, labels = store.read_about(database)
         self._coding, self._adaptation = coding, read_adaptation(database)
-        self._places, self._codes = _read_codes(database, index, len(coding.mean))
+        self._codes = read_codes(database, coding)
+        self._places = self._codes.places
+        count = "SELECT (SELECT count() FROM pages) - (SELECT count() FROM codes)"
+        if waiting := database.execute(count).fetchone()[0]:
+            message = f"{index}: {waiting:,} new pages are not searched until `wrlib index` has ended"
+            warnings.warn(message, stacklevel=3)
         stored = partial(StoredRows, index.absolute(), encoding, self._places)
         self._embeddings = stored("embedding", lambda blob: np.frombuffer(blob, "<f2"))
         vars(self).update(  # the fields of `Index` are frozen
@@ -114,7 +118,7 @@ class LargeIndex(Index):
 
     def nearest(self, embedding: np.ndarray, top: int, eligible: Eligible = iter) -> dict[int, float]:
         count = max(SHORTLIST, PER_MATCH * top)
-        rows = sorted(islice(eligible(self._by_code(embedding, 2 * count)), count))
+        rows = sorted(islice(eligible(map(int, self._codes.ranking(embedding))), count))
         similarities = self._similarities(embedding, rows)
         return {rows[n]: float(similarities[n]) for n in np.argsort(-similarities, kind="stable")[:top]}
 
@@ -129,15 +133,6 @@ class LargeIndex(Index):
         row = bisect_left(self._places, place)
         return row if self._places[row : row + 1] == [place] else None
 
-    def _by_code(self, embedding: np.ndarray, count: int) -> Iterator[int]:
-        """All rows, the closest codes first. FAISS is asked again only if the first `count` do not suffice."""
-        code, seen = encode(self._coding, embedding[None]), set[int]()
-        while len(seen) < len(self._places):
-            _, rows = self._codes.search(code, min(count, len(self._places)))
-            yield from (new := [row for row in rows[0].tolist() if row not in seen])
-            seen.update(new)
-            count *= 8
-
     def _similarities(self, embedding: np.ndarray, rows: Sequence[int]) -> np.ndarray:
         (query, offset), similarities = self.adaptation.probe(embedding), torch.empty(len(rows))
         for block in _blocks(len(rows)):
@@ -145,25 +140,6 @@ class LargeIndex(Index):
             lengths = self.adaptation.lengths(plain)
             similarities[block.start : block.stop] = (plain @ query - offset) / lengths
         return similarities.clamp(-1, 1).numpy()
-
-
-def _read_codes(
-    database: sqlite3.Connection, index: Path, dimensions: int
-) -> tuple[list[tuple[bytes, int]], faiss.IndexBinaryFlat]:
-    places, codes = [], faiss.IndexBinaryFlat(dimensions + -dimensions % 8)
-    (waiting,) = database.execute("SELECT count() FROM pages").fetchone()
-    cursor = database.execute("SELECT file, frame, code FROM codes ORDER BY file, frame")
-    while rows := cursor.fetchmany(BLOCK_ROWS):
-        places += [(file, frame) for file, frame, code in rows if code]
-        codes.add(
-            np.frombuffer(b"".join(row[2] or b"" for row in rows), np.uint8).reshape(-1, codes.code_size)
-        )
-        waiting -= len(rows)
-    if waiting:
-        warnings.warn(
-            f"{index}: {waiting:,} new pages are not searched until `wrlib index` has ended", stacklevel=4
-        )
-    return places, codes
 
 
 def _blocks(count: int) -> Iterator[range]:
