@@ -1,5 +1,4 @@
 import io
-import json
 import os
 import zipfile
 from pathlib import Path
@@ -37,19 +36,8 @@ def zipped():
 
 
 @pytest.fixture
-def zenodo(server):
-    """Serves archives as a record does, under /files, with their checksums under /api."""
-
-    def publish(archives):
-        files = [{"key": n, "checksum": f"md5:{server.serve(f'files/{n}', c)}"} for n, c in archives.items()]
-        server.serve("api", json.dumps({"files": files}).encode())
-
-    return publish
-
-
-@pytest.fixture
 def read_only(root, monkeypatch):
-    """Makes the data root seem read-only, even to a superuser. Nothing in it may have changed at the end."""
+    """Calling it makes the data root seem read-only, even to a superuser. The test fails if files then appear there."""
     before, access = [], os.access
 
     def protect():

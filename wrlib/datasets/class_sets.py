@@ -1,6 +1,8 @@
-"""Classification data sets by name or path, split into training, validation and test images."""
+"""Load a classification data set by name or from a folder, split into training, validation and test images."""
 
 import hashlib
+import re
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -9,31 +11,50 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wrlib.datasets import kmnist
-from wrlib.datasets.clamm import read_clamm
-from wrlib.datasets.class_folders import Labelled, read_class_folder
-from wrlib.datasets.hands import hands_by_century
-from wrlib.datasets.named_sets import Source, find_source
-from wrlib.datasets.synthetic.tasks import script_folder, tasks_fingerprint
-from wrlib.io.download import data_root
+from wrlib.datasets.github_sets import CROP_LIST, read_list
+from wrlib.datasets.official_sets import (
+    CLAMM_COLUMNS,
+    KMNIST_CLASSES,
+    clamm_folders,
+    clamm_label_file,
+    read_kmnist,
+)
+from wrlib.datasets.storage import NamedSet, data_root, find_set
+from wrlib.datasets.synthetic.sets import script_folder, synthetic_fingerprint
 from wrlib.io.files import content_hash
+from wrlib.pages.collections import list_pages, split_by_writer
+from wrlib.pages.label_tables import read_labels
+from wrlib.pages.labels import find_label_file, match_rows
 from wrlib.pages.scans import Page, read_scan
 
-HELD_OUT = 0.2  # the share of each class that becomes a validation or test split, where there is none
-SMALL_SIDE = 128  # pixels: up to here an image is a character or a word, and beyond it a page
+HELD_OUT = 0.2  # the fraction of each class that is held out when a set has no validation or test split
+SMALL_SIDE = (
+    128  # images up to this many pixels long are taken for characters or words, larger ones for pages
+)
+CLASS_COLUMNS = ("class", "label", "category", "script", "script type", "date", "century")
+# The classes for dating `hands`, keyed by their last century. Centuries with few hands share a class.
+CENTURIES = {13: "13th or earlier", 14: "14th", 15: "15th", 17: "16th-17th", 19: "18th-19th", 20: "20th"}
+
+PageClasses = dict[Page, str]  # the name of each page's class
 
 
-class Split(NamedTuple):
-    images: Sequence[Page] | np.ndarray  # files, or grey (N, H, W)
-    labels: np.ndarray
+class LabelledImages(NamedTuple):
+    images: Sequence[Page] | np.ndarray  # files, or grey images of shape (N, H, W)
+    labels: np.ndarray  # indices into the list of class names
 
-    def take(self, chosen: np.ndarray) -> "Split":
+    def take(self, chosen: np.ndarray) -> "LabelledImages":
+        """Return the images at which the boolean mask `chosen` is true."""
         if isinstance(self.images, np.ndarray):
-            return Split(self.images[chosen], self.labels[chosen])
-        return Split([self.images[index] for index in np.flatnonzero(chosen).tolist()], self.labels[chosen])
+            return LabelledImages(self.images[chosen], self.labels[chosen])
+        return LabelledImages(
+            [self.images[index] for index in np.flatnonzero(chosen).tolist()], self.labels[chosen]
+        )
 
-    def divide(self, share: float, seed: int = 42) -> tuple["Split", "Split"]:
-        """(rest, `share` of each class). A smaller share lies within a larger one, and empties no class."""
+    def divide(self, share: float, seed: int = 42) -> tuple["LabelledImages", "LabelledImages"]:
+        """Draw the fraction `share` of each class, but at least one image. Return (the rest, those drawn).
+
+        With the same seed, a smaller share is a subset of a larger one.
+        """
         chosen, rng = np.zeros(len(self.labels), bool), np.random.default_rng(seed)
         for label in np.unique(self.labels):
             members = rng.permutation(np.flatnonzero(self.labels == label))
@@ -41,16 +62,16 @@ class Split(NamedTuple):
         return self.take(~chosen), self.take(chosen)
 
 
-Classes = tuple[list[str], dict[str, Split]]  # the names of the classes, and the images by split
+Classes = tuple[list[str], dict[str, LabelledImages]]  # the class names, and the images of each split
 
 
 @dataclass(frozen=True)
 class ClassData:
     title: str
     classes: list[str]
-    train: Split
-    validation: Split
-    test: Split
+    train: LabelledImages
+    validation: LabelledImages
+    test: LabelledImages
 
     @property
     def description(self) -> str:
@@ -62,13 +83,15 @@ class ClassData:
 
     @property
     def has_small_images(self) -> bool:
+        """Whether the images are characters or words rather than pages, judged by the first five."""
         first = [read_scan(i) if isinstance(i, Page) else i for i in self.train.images[:5]]
         return bool(np.median([max(image.shape) for image in first]) <= SMALL_SIDE)
 
 
 def load_class_set(name: str) -> ClassData:
-    source = find_source(name, _NAMED, _read_folder)
-    classes, splits = source.read()
+    """Load a named set or a folder. A validation or test split that it lacks is drawn from its training images."""
+    found = find_set(name, _NAMED, _read_folder)
+    classes, splits = found.read()
     if len(classes) < 2:
         raise ValueError(f"{name}: classification needs two classes, and there is only {classes}")
     if "all" in splits:
@@ -80,12 +103,13 @@ def load_class_set(name: str) -> ClassData:
             f"{name}: no image of the class {classes[unseen[0]]!r} is left to train on. "
             "Each class needs one to train on, one to validate and one to test"
         )
-    return ClassData(source.title, classes, splits["train"], splits["validation"], splits["test"])
+    return ClassData(found.title, classes, splits["train"], splits["validation"], splits["test"])
 
 
 def class_set_fingerprint(name: str) -> str:
-    if recipe := find_source(name, _NAMED, _read_folder).recipe:
-        return recipe
+    """Hash the images and classes of each split, for the identity of a run."""
+    if fingerprint := find_set(name, _NAMED, _read_folder).fingerprint:
+        return fingerprint
     data, digest = load_class_set(name), hashlib.sha256()
     for images, labels in (data.train, data.validation, data.test):
         in_memory = isinstance(images, np.ndarray)
@@ -100,45 +124,120 @@ def _read_digits() -> Classes:
     from sklearn.datasets import load_digits
 
     digits = load_digits()
-    return list("0123456789"), {"all": Split((digits.images * 255 / 16).astype(np.uint8), digits.target)}
+    return list("0123456789"), {
+        "all": LabelledImages((digits.images * 255 / 16).astype(np.uint8), digits.target)
+    }
 
 
-def _read_kmnist(**official_parts: str) -> Classes:
-    splits = {split: Split(*kmnist.read_kmnist(data_root(), part)) for split, part in official_parts.items()}
-    return kmnist.CLASSES, splits
+def _read_kmnist(**official_splits: str) -> Classes:
+    """Each keyword names one of our splits, and its value the official split that fills it."""
+    splits = {
+        ours: LabelledImages(*read_kmnist(data_root(), theirs)) for ours, theirs in official_splits.items()
+    }
+    return KMNIST_CLASSES, splits
 
 
-def _read_clamm(task: str) -> Classes:
-    train, test = read_clamm(data_root(), task)
-    return _numbered({"train": train, "test": test})
+def read_clamm(task: str) -> dict[str, PageClasses]:
+    """Return the training and test pages of CLaMM, labelled by "script" or "date"."""
+    return {
+        split: _classes_from_file(folder, clamm_label_file(folder), CLAMM_COLUMNS[task])
+        for split, folder in zip(("train", "test"), clamm_folders(data_root()), strict=True)
+    }
+
+
+def hands_by_century() -> dict[str, PageClasses]:
+    """Return the dated grey crops of `hands` by split, labelled by century. No hand is in two splits."""
+    grey = data_root() / "hands" / "grey"
+    if not grey.is_dir():
+        raise FileNotFoundError(f"{grey} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
+    splits: dict[str, PageClasses] = {"train": {}, "validation": {}, "test": {}}
+    for row in read_list(CROP_LIST):
+        if row["century"]:
+            page = Page(grey / row["split"] / f"{row['page']}.jpg", name=row["page"], writer=row["hand"])
+            splits[row["split"]][page] = next(
+                n for last, n in CENTURIES.items() if int(row["century"]) <= last
+            )
+    for name in CENTURIES.values():
+        _, held_out = split_by_writer(
+            [page for page, own in splits["train"].items() if own == name], HELD_OUT
+        )
+        splits["validation"] |= {page: splits["train"].pop(page) for page in held_out}
+    return splits
+
+
+def _splits_in(folder: Path) -> dict[str, PageClasses]:
+    """Read a user's folder by its subfolders `train`, `test` and `validation`, or without them as "all"."""
+    subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
+    splits: dict[str, Path] = {
+        name: subfolders[name] for name in ("train", "validation", "test") if name in subfolders
+    }
+    if splits and not {"train", "test"} <= splits.keys():
+        raise ValueError(
+            f"{folder}: has a subfolder {next(iter(splits))!r}, but needs both 'train' and 'test'"
+        )
+    if splits and (shared := find_label_file(folder)):
+        labelled = _classes_from_file(folder, shared, CLASS_COLUMNS)
+        return {n: {p: c for p, c in labelled.items() if p.path.is_relative_to(f)} for n, f in splits.items()}
+    return {name: _classes_in(part) for name, part in (splits or {"all": folder}).items()}
+
+
+def _classes_from_file(folder: Path, path: Path, columns: Sequence[str]) -> PageClasses:
+    """Read the classes from a label file. Rows without an image and images without a class cause a warning."""
+    pages, labels = list_pages(folder), read_labels(path, columns)
+    rows = match_rows(pages, list(labels), path)
+    labelled = {page: _class_name(labels[row].value) for page, row in rows.items() if labels[row].value}
+    for names, what in (
+        (sorted(labels.keys() - set(rows.values())), "rows name no image"),
+        ([page.name for page in pages if page not in labelled], "images have no label"),
+    ):
+        if names:
+            listed = ", ".join(names[:5]) + ", ..." * (len(names) > 5)
+            warnings.warn(f"{path}: {len(names)} {what} ({listed}); {len(labelled)} are used", stacklevel=2)
+    return labelled
+
+
+def _classes_in(folder: Path) -> PageClasses:
+    """Read the classes from the folder's label file, or else from the names of its subfolders."""
+    if path := find_label_file(folder):
+        return _classes_from_file(folder, path, CLASS_COLUMNS)
+    pages = list_pages(folder)
+    if loose := [page for page in pages if "/" not in page.name]:
+        raise ValueError(f"{loose[0]} has no class: put it in a class's subfolder, or add a labels.csv")
+    return {page: _class_name(page.name.split("/")[0]) for page in pages}
+
+
+def _class_name(label: str) -> str:
+    """Normalise a label, so that "Humanistic_Cursive" and "humanistic cursive " are one class."""
+    return re.sub(r"[\s_]+", " ", label).strip().casefold()
 
 
 def _read_folder(folder: Path) -> Classes:
-    return _numbered(read_class_folder(folder))
+    return _numbered(_splits_in(folder))
 
 
-def _numbered(splits: dict[str, Labelled]) -> Classes:
-    """One order of classes for all splits, with numbers in the order of their values."""
+def _numbered(splits: dict[str, PageClasses]) -> Classes:
+    """Number the classes alike in all splits. Names that are numbers sort by value, so "2" precedes "10"."""
     names = {name for labelled in splits.values() for name in labelled.values()}
     classes = sorted(names, key=lambda name: name.zfill(20) if name.isdecimal() else name)
     numbers = {name: number for number, name in enumerate(classes)}
     return classes, {
-        split: Split(list(labelled), np.array([numbers[name] for name in labelled.values()], np.int64))
+        split: LabelledImages(
+            list(labelled), np.array([numbers[name] for name in labelled.values()], np.int64)
+        )
         for split, labelled in splits.items()
     }
 
 
-_NAMED: dict[str, Source[Classes]] = {
-    "digits": Source("scikit-learn's digits", _read_digits),
-    "kmnist": Source("KMNIST", partial(_read_kmnist, train="train", test="test")),
-    "kmnist-test": Source("KMNIST's official test set alone, split anew", partial(_read_kmnist, all="test")),
-    "clamm-script": Source("CLaMM 2017 by script", partial(_read_clamm, "script")),
-    "clamm-date": Source("CLaMM 2017 by date", partial(_read_clamm, "date")),
-    "hands-century": Source(
-        "hands (real manuscripts) by century", lambda: _numbered(hands_by_century(data_root()))
+_NAMED: dict[str, NamedSet[Classes]] = {
+    "digits": NamedSet("scikit-learn's digits", _read_digits),
+    "kmnist": NamedSet("KMNIST", partial(_read_kmnist, train="train", test="test")),
+    "kmnist-test": NamedSet(
+        "KMNIST's official test set alone, split anew", partial(_read_kmnist, all="test")
     ),
-    "synthetic-scripts": Source(
-        "synthetic scripts", lambda: _read_folder(script_folder()), tasks_fingerprint("synthetic-scripts")
+    "clamm-script": NamedSet("CLaMM 2017 by script", lambda: _numbered(read_clamm("script"))),
+    "clamm-date": NamedSet("CLaMM 2017 by date", lambda: _numbered(read_clamm("date"))),
+    "hands-century": NamedSet("hands (real manuscripts) by century", lambda: _numbered(hands_by_century())),
+    "synthetic-scripts": NamedSet(
+        "synthetic scripts", lambda: _read_folder(script_folder()), synthetic_fingerprint("synthetic-scripts")
     ),
 }
-CLASS_SETS = tuple(_NAMED)

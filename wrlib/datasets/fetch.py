@@ -1,25 +1,21 @@
-"""The data sets that `wrlib fetch` can download."""
+"""Download a data set by name, as `wrlib fetch NAME` does."""
 
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from wrlib.datasets.benchmark_sets import LONGEST_SIDES, fetch_benchmark_set
-from wrlib.datasets.clamm import fetch_clamm
-from wrlib.datasets.hands import fetch_hands
+from wrlib.datasets.github_sets import LONGEST_SIDES, fetch_benchmark_set, fetch_hands, fetch_whole_scans
 from wrlib.datasets.hisdb import fetch_hisdb
-from wrlib.datasets.historical_wi import fetch_historical_wi
-from wrlib.datasets.kmnist import fetch_kmnist
-from wrlib.datasets.whole_scans import fetch_whole_scans
-from wrlib.io.download import data_root
+from wrlib.datasets.official_sets import HISTORICAL_WI, fetch_clamm, fetch_historical_wi, fetch_kmnist
+from wrlib.datasets.storage import data_root
+from wrlib.io.files import user_path
 
-# name -> a function that takes the folder of data sets, and returns the set's own folder
+# Each function takes the folder of all data sets, downloads what is missing, and returns its own set's folder.
 FETCHERS: dict[str, Callable[[Path], Path]] = {
     "hands": fetch_hands,
     "whole-scans": fetch_whole_scans,
     **{name: partial(fetch_benchmark_set, name) for name in LONGEST_SIDES},
-    "historical-wi": fetch_historical_wi,
-    "historical-wi-colour": partial(fetch_historical_wi, colour=True),
+    **{name: partial(fetch_historical_wi, name) for name in HISTORICAL_WI},
     "kmnist": fetch_kmnist,
     "clamm": fetch_clamm,
     "hisdb": fetch_hisdb,
@@ -27,10 +23,10 @@ FETCHERS: dict[str, Callable[[Path], Path]] = {
 
 
 def fetch(name: str, to: Path | None = None) -> Path:
-    """Download what is missing of a data set into `to`, by default the folder that studies read."""
+    """Download what is missing of a data set into the folder `to`, which defaults to the data root."""
     if name not in FETCHERS:
         raise ValueError(f"cannot fetch {name!r}; the data sets are {', '.join(FETCHERS)}")
-    root = Path(to).expanduser() if to else data_root()
+    root = user_path(to) if to else data_root()
     folder = FETCHERS[name](root)
     hint = (
         "" if root.resolve() == data_root().resolve() else f"; set WRLIB_DATA to {root.resolve()} to use it"

@@ -1,4 +1,8 @@
-"""DIVA-HisDB: its official archives, or the folders that they unzip to, become a folder for each manuscript."""
+"""Download DIVA-HisDB, and arrange whatever copy of it the user has as one folder for each manuscript.
+
+There are two outer archives, one public and one with the private test set. Each holds an inner archive for every
+manuscript and kind of file (scans, or label images). Users may have unpacked either level by hand.
+"""
 
 import hashlib
 import itertools
@@ -6,7 +10,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from wrlib.io.download import download, unpack, unpacking_lock, unpacking_place
+from wrlib.datasets.storage import unpack, unpacking_lock, unpacking_place
+from wrlib.io.download import download
 from wrlib.io.files import cache_folder
 
 URL = "https://diuf.unifr.ch/main/hisdoc/sites/diuf.unifr.ch.main.hisdoc/files/uploads/diva-hisdb/hisdoc"
@@ -15,14 +20,16 @@ PUBLIC, PRIVATE = "all.zip", "all-privateTest.zip"
 KINDS = ("img", "pixel-level-gt")
 SPLITS = {PUBLIC: ("training", "validation", "public-test"), PRIVATE: ("private-test",)}
 
-Splits = dict[tuple[str, str], Path]  # folders by their kind and split
+Folders = dict[tuple[str, str], Path]  # the folder for each kind of file and split
 
 
 def fetch_hisdb(root: Path) -> Path:
-    """No checksums are published, so the archives' own are what verifies them."""
+    """No checksums are published, so a download is verified only by the CRCs inside the zip archive."""
     home = root / "hisdb"
     for archive, url in ((PUBLIC, f"{URL}/{PUBLIC}"), (PRIVATE, f"{URL}/private-test/{PRIVATE}")):
-        if not all(_has(_unpacked(home, manuscript), SPLITS[archive]) for manuscript in MANUSCRIPTS):
+        if not all(
+            _has_splits(_find_folders(home, manuscript), SPLITS[archive]) for manuscript in MANUSCRIPTS
+        ):
             download(url, home / archive)
     for manuscript in MANUSCRIPTS:
         hisdb_folder(root, manuscript)
@@ -30,21 +37,23 @@ def fetch_hisdb(root: Path) -> Path:
 
 
 def hisdb_folder(root: Path, manuscript: str) -> Path:
-    """A folder with the manuscript's `img/<split>` and `pixel-level-gt/<split>`, from what `root`/hisdb holds.
+    """Return a folder with the manuscript's `img/<split>` and `pixel-level-gt/<split>`.
 
-    That is `hisdb/<manuscript>`, into which any official archives are unpacked. Where the copy is read-only,
-    or was unzipped by hand into `img-CS18/img` and the like, it is a folder in the cache.
+    Normally that is `root/hisdb/<manuscript>`, into which the archives are unpacked. If the user's copy is read-only,
+    or was unzipped by hand into folders such as `img-CS18/img`, it is a folder in the cache.
     """
     home = root / "hisdb"
     place = unpacking_place(home)
     for archive, splits in SPLITS.items():
-        inner = [path for kind in KINDS for path in _pieces(home, manuscript, kind, archive, ".zip")]
+        inner = [path for kind in KINDS for path in _inner_copies(home, manuscript, kind, archive, ".zip")]
         for source in filter(Path.is_file, [*inner, home / archive]):
-            if not _has(_unpacked(home, manuscript), splits[:1]):
+            if not _has_splits(_find_folders(home, manuscript), splits[:1]):
                 with unpacking_lock(place):
-                    if not _has(_unpacked(home, manuscript), splits[:1]):  # unless another process was faster
+                    if not _has_splits(
+                        _find_folders(home, manuscript), splits[:1]
+                    ):  # unless another process was faster
                         _unpack(source, place)
-    found = _unpacked(home, manuscript)
+    found = _find_folders(home, manuscript)
     for folder in (home / manuscript, place / manuscript):
         if folder.is_dir() and all(path.is_relative_to(folder) for path in found.values()):
             return folder
@@ -52,41 +61,44 @@ def hisdb_folder(root: Path, manuscript: str) -> Path:
         raise FileNotFoundError(
             f"{home / manuscript} is missing: run `wrlib fetch hisdb`, or put {PUBLIC} or its contents in {home}"
         )
-    return _linked(found)
+    return _linked_copy(found)
 
 
-def _has(found: Splits, splits: tuple[str, ...]) -> bool:
+def _has_splits(found: Folders, splits: tuple[str, ...]) -> bool:
     return all((kind, split) in found for kind in KINDS for split in splits)
 
 
-def _names(manuscript: str, kind: str, archive: str) -> list[str]:
-    """Of an inner archive, without its suffix. The private ones spell CS18 as CSG18."""
+def _inner_names(manuscript: str, kind: str, archive: str) -> list[str]:
+    """Return the possible names of an inner archive, without ".zip". The private ones spell CS18 as CSG18."""
     end = "-privateTest" if archive == PRIVATE else ""
     return [f"{kind}-{name}{end}" for name in dict.fromkeys([manuscript, manuscript.replace("CS", "CSG")])]
 
 
-def _pieces(home: Path, manuscript: str, kind: str, archive: str, suffix: str = "") -> list[Path]:
-    """An inner archive or its folder, wherever unzipping the outer one has left it."""
+def _inner_copies(home: Path, manuscript: str, kind: str, archive: str, suffix: str = "") -> list[Path]:
+    """Find an inner archive (with `suffix` ".zip") or its folder, wherever unzipping may have left it."""
     folders = (home, home / Path(archive).stem, home / manuscript, home.parent)
-    paths = (folder / f"{name}{suffix}" for folder in folders for name in _names(manuscript, kind, archive))
+    paths = (
+        folder / f"{name}{suffix}" for folder in folders for name in _inner_names(manuscript, kind, archive)
+    )
     return [path for path in paths if path.exists()]
 
 
-def _unpacked(home: Path, manuscript: str) -> Splits:
-    found: Splits = {}
+def _find_folders(home: Path, manuscript: str) -> Folders:
+    """Find those splits of a manuscript that are already unpacked."""
+    found: Folders = {}
     for kind in KINDS:
         own = [home / manuscript, unpacking_place(home) / manuscript]
-        for folder in [*own, *_pieces(home, manuscript, kind, PUBLIC)]:
+        for folder in [*own, *_inner_copies(home, manuscript, kind, PUBLIC)]:
             for split in (*SPLITS[PUBLIC], *SPLITS[PRIVATE]):
                 if (folder / kind / split).is_dir():
                     found.setdefault((kind, split), folder / kind / split)
-        for folder in _pieces(home, manuscript, kind, PRIVATE):
+        for folder in _inner_copies(home, manuscript, kind, PRIVATE):
             found.setdefault((kind, "private-test"), folder)
     return found
 
 
 def _unpack(archive: Path, place: Path) -> None:
-    """An outer archive, or one of the inner ones that it holds."""
+    """Unpack an outer or an inner archive into the manuscripts' folders under `place`."""
     with tempfile.TemporaryDirectory(dir=place, prefix=".unpacking-") as name:
         temporary, inner = Path(name), [archive]
         if archive.name in SPLITS:
@@ -94,16 +106,19 @@ def _unpack(archive: Path, place: Path) -> None:
             inner = sorted(temporary.rglob("*.zip"))
         for manuscript, kind, path in itertools.product(MANUSCRIPTS, KINDS, inner):
             target = place / manuscript / kind
-            if path.stem in _names(manuscript, kind, PUBLIC):
+            if path.stem in _inner_names(manuscript, kind, PUBLIC):
                 unpack(path, target.parent)
-            elif path.stem in _names(manuscript, kind, PRIVATE) and not (target / "private-test").exists():
+            elif (
+                path.stem in _inner_names(manuscript, kind, PRIVATE)
+                and not (target / "private-test").exists()
+            ):
                 unpack(path, temporary / "private")
                 target.mkdir(parents=True, exist_ok=True)
                 (temporary / "private").rename(target / "private-test")
 
 
-def _linked(found: Splits) -> Path:
-    """The files in the official layout, as links in the cache. Their own folders stay as they are."""
+def _linked_copy(found: Folders) -> Path:
+    """Return a folder in the cache that links to scattered files in the official layout. No file is moved."""
     files = {
         Path(kind, split, path.relative_to(folder)): path.resolve()
         for (kind, split), folder in found.items()

@@ -1,4 +1,7 @@
-"""Pages with pixel labels, by name or path: `img/<split>` beside `pixel-level-gt/<split>`."""
+"""Load pages with pixel labels for layout segmentation, by name or from a folder.
+
+A folder is arranged like a manuscript of DIVA-HisDB, with `img/<split>` beside `pixel-level-gt/<split>`.
+"""
 
 import math
 from collections.abc import Sequence
@@ -11,16 +14,14 @@ import cv2
 import numpy as np
 
 from wrlib.datasets.hisdb import KINDS, MANUSCRIPTS, hisdb_folder
-from wrlib.datasets.named_sets import Source, find_source
-from wrlib.datasets.synthetic.tasks import layout_folder, tasks_fingerprint
-from wrlib.io.download import data_root
+from wrlib.datasets.storage import NamedSet, data_root, find_set
+from wrlib.datasets.synthetic.sets import layout_folder, synthetic_fingerprint
 from wrlib.io.files import folders_hash
 from wrlib.pages.collections import list_pages
 from wrlib.pages.label_images import classes_from_labels, read_label_image
 from wrlib.pages.scans import read_scan, resize
 
 HISDB = {f"hisdb-{manuscript.lower()}": manuscript for manuscript in MANUSCRIPTS}
-LAYOUT_SETS = (*HISDB, "synthetic-layout")
 
 
 class LabelledPage(NamedTuple):
@@ -28,7 +29,7 @@ class LabelledPage(NamedTuple):
     labels: Path
 
     def read(self) -> tuple[np.ndarray, np.ndarray]:
-        """The page and its label image, both RGB."""
+        """Return the page and its label image, both in RGB."""
         picture, labels = read_scan(self.image, colour=True), read_label_image(self.labels)
         if picture.shape != labels.shape:
             raise ValueError(
@@ -46,24 +47,26 @@ class LayoutData:
 
 
 def load_layout_set(name: str, test_split: str = "public-test") -> LayoutData:
-    source = _source(name)
-    title, folder = source.title, source.read()
+    found = _find(name)
+    title, folder = found.title, found.read()
     train, validation, test = (_pairs(folder, split) for split in ("training", "validation", test_split))
     counts = f"{len(train)} training, {len(validation)} validation and {len(test)} {test_split} pages"
     return LayoutData(f"{title}: {counts}", train, validation, test)
 
 
 def layout_set_fingerprint(name: str) -> str:
-    source = _source(name)
-    return source.recipe or folders_hash(*(source.read() / kind for kind in KINDS))
+    """Hash the pages and their label images, for the identity of a run."""
+    found = _find(name)
+    return found.fingerprint or folders_hash(*(found.read() / kind for kind in KINDS))
 
 
 def training_sheets(
     pages: Sequence[LabelledPage], scale: float, boundary_as_background: bool, share: float = 1.0
 ) -> list[np.ndarray]:
-    """uint8 (H, W, 4): each page at `scale`, with its classes as a fourth channel.
+    """Return each page resized by `scale`, as a uint8 (H, W, 4) array whose fourth channel holds the classes.
 
-    `share` of the pages are used. Of the last of them, that may be a band across its middle.
+    Only the fraction `share` of the pages is used. Where that is not a whole number of pages, the last page is cut
+    down to a horizontal band across its middle.
     """
     sheets, wanted = [], round(share * len(pages), 6)
     for number, page in enumerate(pages[: math.ceil(wanted)]):
@@ -75,15 +78,16 @@ def training_sheets(
     return sheets
 
 
-def _source(name: str) -> Source[Path]:
-    named = {n: Source(f"DIVA-HisDB {m}", partial(hisdb_folder, data_root(), m)) for n, m in HISDB.items()}
-    named["synthetic-layout"] = Source(
-        "synthetic pages", layout_folder, tasks_fingerprint("synthetic-layout")
+def _find(name: str) -> NamedSet[Path]:
+    named = {n: NamedSet(f"DIVA-HisDB {m}", partial(hisdb_folder, data_root(), m)) for n, m in HISDB.items()}
+    named["synthetic-layout"] = NamedSet(
+        "synthetic pages", layout_folder, synthetic_fingerprint("synthetic-layout")
     )
-    return find_source(name.lower() if name.lower() in HISDB else name, named, Path)
+    return find_set(name.lower() if name.lower() in HISDB else name, named, Path)
 
 
 def _pairs(folder: Path, split: str) -> list[LabelledPage]:
+    """Pair each image of a split with the label image of the same name, which may end in "_gt"."""
     images, labels = (
         {page.path.stem.removesuffix("_gt"): page.path for page in list_pages(folder / kind / split)}
         for kind in KINDS

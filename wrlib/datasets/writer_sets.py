@@ -1,4 +1,4 @@
-"""Writer data sets by name or path, split into training, validation and test writers."""
+"""Load a writer-retrieval data set by name or from a folder, split into training, validation and test writers."""
 
 import hashlib
 from collections.abc import Sequence
@@ -6,48 +6,51 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from wrlib.datasets.historical_wi import PARTS, historical_wi_folders
-from wrlib.datasets.named_sets import Source, find_source
-from wrlib.datasets.synthetic.scans import SCANS_RECIPE, synthetic_scans_folder
-from wrlib.datasets.synthetic.sets import SYNTHETIC_SETS, synthetic_fingerprint, synthetic_folder
-from wrlib.io.download import DataMissing, data_root, find_folder
+from wrlib.datasets.official_sets import HISTORICAL_WI, historical_wi_folders
+from wrlib.datasets.storage import DataMissing, NamedSet, data_root, find_folder, find_set
+from wrlib.datasets.synthetic.sets import (
+    SYNTHETIC_SETS,
+    synthetic_fingerprint,
+    synthetic_folder,
+    synthetic_scans_folder,
+)
 from wrlib.io.files import content_hash
 from wrlib.pages.collections import find_label_file, read_collection, split_by_writer, writers_of
 from wrlib.pages.layout_files import with_layout_file
 from wrlib.pages.scans import Page
 
-HANDS = {  # name -> score prefix -> folder; the first is the one to train on
+# The variants of `hands`. Each maps the prefix of a score's name to the subfolder on which that score is measured.
+# Training uses the subfolder with the prefix "".
+HANDS = {
     "hands": {"": "binary", "fragments_": "fragments"},
     "hands-fragments": {"": "fragments"},
     "hands-grey": {"": "grey"},
 }
-HISTORICAL_WI = {"historical-wi": False, "historical-wi-colour": True}
 WRITER_SETS = (*SYNTHETIC_SETS, *HANDS, *HISTORICAL_WI, "whole-scans", "synthetic-scans")
-TEST_SHARE = 0.5  # of the writers, in a folder without `train` and `test`
+TEST_SHARE = 0.5  # the fraction of writers used for testing, in a folder without `train` and `test`
 
-Splits = dict[str, tuple[list[Page], list[Page]]]  # score prefix -> (training pages, test pages)
+Splits = dict[str, tuple[list[Page], list[Page]]]  # the training and test pages for each score prefix
 
 
 @dataclass(frozen=True)
 class WriterData:
     description: str
     train: list[Page]
-    validation: dict[str, list[Page]]  # by the prefix of their scores: "val_", "val_fragments_"
-    tests: dict[str, list[Page]]  # likewise: "", "fragments_"
+    validation: dict[str, list[Page]]  # keyed by the prefix of their score names: "val_", "val_fragments_"
+    tests: dict[str, list[Page]]  # keyed in the same way: "", "fragments_"
 
 
 def load_writer_set(
     name: str, validation_share: float = 0.2, fold: int = 0, keep_unreadable: bool = False
 ) -> WriterData:
-    """`validation_share` of the training writers are held out; each `fold` holds out others.
+    """Load a named set or a folder, and hold out the fraction `validation_share` of its training writers.
 
-    With `keep_unreadable`, a broken file in a user's folder is a page that fails only when it is read.
+    Each `fold` holds out different writers. With `keep_unreadable`, a broken file in a user's folder stays in the
+    set, and raises only when its pixels are read.
     """
-    source = _source(name, keep_unreadable)
-    title, splits = source.title, source.read()
-    if name in HISTORICAL_WI and [*map(len, splits[""])] != [
-        part.pages for part in PARTS[HISTORICAL_WI[name]]
-    ]:
+    found = _find(name, keep_unreadable)
+    title, splits = found.title, found.read()
+    if name in HISTORICAL_WI and [*map(len, splits[""])] != [part.pages for part in HISTORICAL_WI[name]]:
         title += " (not the official number of pages)"
     train, held_out = split_by_writer(splits[""][0], validation_share, fold)
     if validation_share and not _has_queries(held_out):
@@ -68,22 +71,25 @@ def load_writer_set(
 
 
 def writer_set_fingerprint(name: str) -> str:
-    """A hash of the pages that the set uses and of their writers, wherever they lie."""
-    source = _source(name)
-    return source.recipe or collections_fingerprint(
-        [pages for pair in source.read().values() for pages in pair]
+    """Hash a set's pages and writers, for the identity of a run. Moving the set does not change the hash."""
+    found = _find(name)
+    return found.fingerprint or collections_fingerprint(
+        [pages for pair in found.read().values() for pages in pair]
     )
 
 
 def first_writers(pages: Sequence[Page], count: int) -> list[Page]:
-    """The pages of `count` writers (0 for all), so chosen that a smaller set lies within every larger one."""
+    """Return the pages of `count` writers, or of all for 0. A smaller count gives a subset of a larger one."""
     order = sorted(set(writers_of(pages)), key=lambda writer: hashlib.sha256(ascii(writer).encode()).digest())
     chosen = set(order[: count or None])
     return [page for page in pages if page.writer in chosen]
 
 
 def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> list[Page]:
-    """A named set's training pages or all of a folder's, less any that is `taken` or held out in `beside`."""
+    """Return the pages of `page_set(name)` that may be added to training without their labels.
+
+    Pages are left out if their file is a copy of one in `taken`, or of a validation or test page of `beside`.
+    """
     if not name:
         return []
     used = [*taken, *(page for pages in (beside.validation | beside.tests).values() for page in pages)]
@@ -95,6 +101,7 @@ def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> li
 
 
 def page_set_fingerprint(name: str) -> str:
+    """Hash the data that `page_set` reads, for the identity of a run."""
     return (
         writer_set_fingerprint(name)
         if name in WRITER_SETS
@@ -103,7 +110,7 @@ def page_set_fingerprint(name: str) -> str:
 
 
 def page_set(name: str, keep_unreadable: bool = False) -> list[Page]:
-    """Pages that need no writers: a named set's training pages, or all of a folder's."""
+    """Return a named set's training pages, or all pages of a folder, whose writers need not be known."""
     if name in WRITER_SETS:
         return load_writer_set(name).train
     return read_collection(
@@ -112,52 +119,54 @@ def page_set(name: str, keep_unreadable: bool = False) -> list[Page]:
 
 
 def collections_fingerprint(collections: Sequence[Sequence[Page]]) -> str:
-    """A hash of the pages' names, writers, scans and layout files."""
+    """Hash the pages' names, writers, scans and layout files."""
     paths = {page.path for pages in collections for page in pages}
     hashes = {path: "".join(map(content_hash, with_layout_file(path))) for path in paths}
     content = [[(page.name, page.writer, hashes[page.path]) for page in pages] for pages in collections]
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 
 
-def _source(name: str, keep_unreadable: bool = False) -> Source[Splits]:
+def _find(name: str, keep_unreadable: bool = False) -> NamedSet[Splits]:
     named = {
-        n: Source("synthetic handwriting", partial(_read_synthetic, n), synthetic_fingerprint(n))
+        n: NamedSet("synthetic handwriting", partial(_read_synthetic, n), synthetic_fingerprint(n))
         for n in SYNTHETIC_SETS
     }
-    named |= {n: Source(f"{n} (real manuscripts)", partial(_read_hands, HANDS[n])) for n in HANDS}
-    named |= {n: Source(n, partial(_read_historical_wi, HISTORICAL_WI[n])) for n in HISTORICAL_WI}
-    named["whole-scans"] = Source("whole-scans (real manuscripts)", _read_whole_scans)
-    named["synthetic-scans"] = Source(
-        "synthetic scans", lambda: {"": _read_own(synthetic_scans_folder())}, SCANS_RECIPE
+    named |= {
+        n: NamedSet(f"{n} (real manuscripts)", partial(_read_fetched, "hands", HANDS[n])) for n in HANDS
+    }
+    named |= {n: NamedSet(n, partial(_read_historical_wi, n)) for n in HISTORICAL_WI}
+    named["whole-scans"] = NamedSet(
+        "whole-scans (real manuscripts)", partial(_read_fetched, "whole-scans", {"": ""})
     )
-    return find_source(name, named, lambda folder: {"": _read_own(folder, keep_unreadable)})
+    named["synthetic-scans"] = NamedSet(
+        "synthetic scans",
+        lambda: {"": _read_folder(synthetic_scans_folder())},
+        synthetic_fingerprint("synthetic-scans"),
+    )
+    return find_set(name, named, lambda folder: {"": _read_folder(folder, keep_unreadable)})
 
 
 def _read_synthetic(name: str) -> Splits:
-    return {"": _read_own(synthetic_folder(name))}
+    return {"": _read_folder(synthetic_folder(name))}
 
 
-def _read_hands(subfolders: dict[str, str]) -> Splits:
-    folders = {prefix: data_root() / "hands" / folder for prefix, folder in subfolders.items()}
+def _read_fetched(name: str, subfolders: dict[str, str]) -> Splits:
+    """Read what `wrlib fetch name` has downloaded. `subfolders` names the folder for each score prefix."""
+    folders = {prefix: data_root() / name / folder for prefix, folder in subfolders.items()}
     for folder in folders.values():
         if not folder.is_dir():
-            raise DataMissing(f"{folder} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
-    return {prefix: _read_own(folder) for prefix, folder in folders.items()}
+            raise DataMissing(f"{folder} is missing: run `wrlib fetch {name}`, or set WRLIB_DATA")
+    return {prefix: _read_folder(folder) for prefix, folder in folders.items()}
 
 
-def _read_whole_scans() -> Splits:
-    if not (folder := data_root() / "whole-scans").is_dir():
-        raise DataMissing(f"{folder} is missing: run `wrlib fetch whole-scans`, or set WRLIB_DATA")
-    return {"": _read_own(folder)}
-
-
-def _read_historical_wi(colour: bool) -> Splits:
-    # Its two parts number their writers separately, so an id in both is not a shared writer.
-    train, test = map(read_collection, historical_wi_folders(data_root(), colour))
+def _read_historical_wi(name: str) -> Splits:
+    # The training and test sets number their writers separately, so an id in both is not a shared writer.
+    train, test = map(read_collection, historical_wi_folders(name, data_root()))
     return {"": (train, test)}
 
 
-def _read_own(folder: Path, keep_unreadable: bool = False) -> tuple[list[Page], list[Page]]:
+def _read_folder(folder: Path, keep_unreadable: bool = False) -> tuple[list[Page], list[Page]]:
+    """Return a folder's training and test pages: its subfolders `train` and `test`, or else a split by writer."""
     subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
     present = sorted(subfolders.keys() & {"train", "test"})
     if len(present) == 1:
@@ -185,4 +194,5 @@ def _read_own(folder: Path, keep_unreadable: bool = False) -> tuple[list[Page], 
 
 
 def _has_queries(pages: list[Page]) -> bool:
+    """Whether retrieval can be scored, which takes two writers, one of them with a second page."""
     return 1 < len(set(writers_of(pages))) < len(pages)

@@ -1,54 +1,36 @@
-"""Where data sets live, and downloads that resume after a break and are verified before use.
+"""Download files, resuming after a break and waiting for busy servers.
 
-Official archives that a user may hold as they came, or already unpacked.
+`requests` is imported inside the functions, because loading a data set imports this module and needs no network.
 """
 
 import hashlib
-import os
-import shutil
 import sys
-import tempfile
 import time
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
-import platformdirs
-from filelock import BaseFileLock, FileLock
+from filelock import FileLock
 from tqdm import tqdm
 
-from wrlib.io.files import cache_folder
-from wrlib.io.plugins import not_among
-
 TIMEOUT_SECONDS = 30
-ATTEMPTS = 3  # that bring nothing new
-BUSY = (429, 503)  # the statuses with which a server asks for a pause
-MOST_PAUSES = 6
-LONGEST_PAUSE_SECONDS = 120
+ATTEMPTS = 3  # a download is given up after this many broken connections in a row that bring no new bytes
+BUSY = (429, 503)  # the HTTP statuses with which a server asks for a pause
+MOST_PAUSES = 6  # for one request
+LONGEST_PAUSE_SECONDS = 120  # a download is given up if the server asks for a longer pause
 
 Result = TypeVar("Result")
 
 
-class DataMissing(FileNotFoundError):
-    """A named data set has not been fetched. An `optional` run that needs it is skipped."""
-
-
 def data_root() -> Path:
-    return Path(os.environ.get("WRLIB_DATA") or platformdirs.user_data_path("wrlib")).expanduser()
+    """This has moved to `wrlib.datasets.storage`."""
+    import importlib
 
-
-def find_folder(name: str, known: Iterable[str]) -> Path:
-    """The data set `name`, which is none of the `known` ones: a path, or a folder under the data root."""
-    for folder in (Path(name).expanduser(), data_root() / name):
-        if name and folder.is_dir():
-            return folder
-    raise ValueError(f"there is no folder of that name, and the data set {not_among(name, known)}")
+    return importlib.import_module("wrlib.datasets.storage").data_root()
 
 
 def download(url: str, target: Path, md5: str | None = None, progress: bool = True) -> Path:
-    """Fetch `url` unless `target` exists. It appears only when whole; until then it is `target`.part."""
+    """Save `url` as `target`, unless that exists. The file is named `target`.part until it is whole and checked."""
     if target.exists():
         if md5 and md5_of(target) != md5:
             raise ValueError(f"{target}: its md5 is not {md5}; delete it to download it again")
@@ -71,12 +53,25 @@ def download(url: str, target: Path, md5: str | None = None, progress: bool = Tr
     return target
 
 
+def download_json(url: str, advice: str) -> Any:
+    """Return the JSON document at `url`. `advice` ends the error message if the download fails."""
+    import requests
+
+    def request() -> Any:
+        response = requests.get(url, timeout=TIMEOUT_SECONDS)
+        response.raise_for_status()
+        return response.json()
+
+    return with_retries(url, request, advice)
+
+
 def with_retries(
     url: str, request: Callable[[], Result], advice: str, received: Callable[[], int] = int
 ) -> Result:
-    """Calls `request` again after a dropped connection, and after the pause that a busy server asks for.
+    """Call `request`, and repeat it after a broken connection or after the pause that a busy server asks for.
 
-    A try after which `received` counts more bytes than ever before is not held against the limits.
+    `received` returns the number of bytes saved so far. A try that raises this number does not count as a failure.
+    The final error is an OSError that ends with `advice`, and has the error of the last try as its cause.
     """
     import requests
     import urllib3
@@ -105,24 +100,8 @@ def with_retries(
             raise kind(f"could not download {url} ({cause}). {advice}") from error
 
 
-def unpack(archive: Path, folder: Path) -> None:
-    """Add the contents of a zip archive to `folder`. Each top entry appears whole, or not at all."""
-    folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder, prefix=".unpacking-") as temporary:
-        try:
-            with zipfile.ZipFile(archive) as contents:
-                contents.extractall(temporary)  # checks each file's CRC, and keeps paths inside the folder
-        except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-            raise ValueError(f"{archive}: damaged archive ({error}); delete it and fetch it again") from None
-        for entry in Path(temporary).iterdir():
-            if entry.is_dir() and (folder / entry.name).is_dir():
-                shutil.copytree(entry, folder / entry.name, dirs_exist_ok=True, copy_function=os.replace)
-            else:
-                entry.replace(folder / entry.name)
-
-
 def _pause(retry_after: str, default: float) -> float:
-    """The header Retry-After holds seconds or a date."""
+    """Return the seconds to wait according to a Retry-After header, which holds either seconds or a date."""
     import urllib3
 
     try:
@@ -132,12 +111,13 @@ def _pause(retry_after: str, default: float) -> float:
 
 
 def _append_rest(url: str, part: Path, progress: bool) -> None:
+    """Request the bytes that the file `part` still lacks, and append them."""
     import requests
 
     have = part.stat().st_size if part.exists() else 0
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
-        if response.status_code == 416 and have:  # nothing lies beyond what we have
+        if response.status_code == 416 and have:  # the partial file is either complete or too long
             if response.headers.get("Content-Range") != f"bytes */{have}":
                 part.unlink()
                 _append_rest(url, part, progress)
@@ -146,7 +126,7 @@ def _append_rest(url: str, part: Path, progress: bool) -> None:
         if response.status_code != 206:  # the server ignored the range, and starts again
             have = 0
         total = have + int(response.headers.get("Content-Length", 0))
-        quiet = None if progress else True  # None: shown in a terminal only
+        quiet = None if progress else True  # with None, tqdm shows its bar only in a terminal
         with (
             part.open("ab" if have else "wb") as file,
             tqdm(desc=part.stem, total=total, initial=have, unit="B", unit_scale=True, disable=quiet) as bar,
@@ -159,42 +139,3 @@ def _append_rest(url: str, part: Path, progress: bool) -> None:
 def md5_of(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
-
-
-def find_copy(home: Path, archive: str, folder: str) -> Path | None:
-    """The archive's `folder`, or else the archive, in a data set's `home` or beside it."""
-    # Unzipping by double click adds a folder that is named after the archive.
-    names = (f"{Path(archive).stem}/{folder}", folder, archive)
-    places = (place / name for name in names for place in (home, home.parent))
-    return next((place for place in places if place.exists()), None)
-
-
-def unpacked_folder(home: Path, archive: str, folder: str, fetch_name: str) -> Path:
-    """The archive's `folder`, which is unpacked first if need be."""
-    copy = find_copy(home, archive, folder)
-    if copy is None:
-        raise FileNotFoundError(
-            f"{archive} is not in {home}: run `wrlib fetch {fetch_name}`, or put it or its folder {folder} there"
-        )
-    if copy.is_dir():
-        return copy
-    place = unpacking_place(home)
-    if not (place / folder).is_dir():
-        with unpacking_lock(place):
-            if not (place / folder).is_dir():
-                unpack(copy, place)
-    if not (place / folder).is_dir():
-        raise ValueError(f"{copy}: the archive has no folder {folder}")
-    return place / folder
-
-
-def unpacking_place(home: Path) -> Path:
-    """A data set's `home` or, if that is read-only, a folder in the cache."""
-    if os.access(home if home.exists() else home.parent, os.W_OK):
-        return home
-    return cache_folder() / "unpacked" / hashlib.sha256(os.fsencode(home.resolve())).hexdigest()[:16]
-
-
-def unpacking_lock(place: Path) -> BaseFileLock:
-    place.mkdir(parents=True, exist_ok=True)
-    return FileLock(place / ".unpack.lock")

@@ -1,1 +1,1 @@
-"""Synthetic pages, for demonstrations and tests."""
+"""Synthetic handwriting for demonstrations and tests: `handwriting` renders a page, and `sets` whole data sets."""
