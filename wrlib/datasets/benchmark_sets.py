@@ -8,8 +8,14 @@ from typing import NamedTuple
 from wrlib.datasets.github_sets import BENCHMARK_LISTS, CROP_LIST, LONGEST_SIDES, STRICT_LABELS, read_list
 from wrlib.datasets.storage import DataMissing, data_root, find_folder
 from wrlib.datasets.synthetic.sets import SYNTHETIC_SETS
-from wrlib.datasets.writer_sets import HANDS, collections_fingerprint, load_writer_set, writer_set_fingerprint
-from wrlib.pages.collections import read_collection, writers_of
+from wrlib.datasets.writer_sets import (
+    HANDS,
+    collections_fingerprint,
+    known_writers,
+    load_writer_set,
+    writer_set_fingerprint,
+)
+from wrlib.pages.collections import read_collection
 from wrlib.pages.scans import Page
 
 WHOLE_PAGE_SETS = ("arabic", "iam", *LONGEST_SIDES)  # the first two must be obtained from their owners
@@ -46,7 +52,7 @@ def load_benchmark_set(name: str) -> BenchmarkData:
         wills = {row["hand"] for row in read_list(CROP_LIST) if row["source_repo"] == WILLS}
         protocols["wills_"] = Protocol([page for page in pages if page.writer in wills], [])
     title = f"{name} (synthetic)" if name in SYNTHETIC_SETS else Path(name).name
-    description = f"{title}: {len(pages)} pages by {len(set(writers_of(pages)))} writers"
+    description = f"{title}: {len(pages)} pages by {len(known_writers(pages))} writers"
     return BenchmarkData(description, pages, {prefix: p for prefix, p in protocols.items() if p.gallery})
 
 

@@ -58,7 +58,7 @@ def load_writer_set(
             f"{name}: validation needs four training writers with two or more pages, so eight in a folder "
             "without `train` and `test`. The dense retriever can do without: set labels to false"
         )
-    writers = set(writers_of(held_out))
+    writers = known_writers(held_out)
     validation = {
         f"val_{prefix}": [page for page in pages if page.writer in writers]
         for prefix, (pages, _) in splits.items()
@@ -66,7 +66,7 @@ def load_writer_set(
     }
     tests = {prefix: pages for prefix, (_, pages) in splits.items()}
     parts = {"training": train, "validation": held_out, "test": tests[""]}
-    counts = [f"{len(p)} {part} pages by {len(set(writers_of(p)))} writers" for part, p in parts.items() if p]
+    counts = [f"{len(p)} {part} pages by {len(known_writers(p))} writers" for part, p in parts.items() if p]
     return WriterData(f"{title}: {', '.join(counts)}", train, validation, tests)
 
 
@@ -78,9 +78,14 @@ def writer_set_fingerprint(name: str) -> str:
     )
 
 
+def known_writers(pages: Sequence[Page]) -> set[str]:
+    """Return the writers of the pages. A page whose writer is unknown adds none."""
+    return {page.writer for page in pages if page.writer}
+
+
 def first_writers(pages: Sequence[Page], count: int) -> list[Page]:
     """Return the pages of `count` writers, or of all for 0. A smaller count gives a subset of a larger one."""
-    order = sorted(set(writers_of(pages)), key=lambda writer: hashlib.sha256(ascii(writer).encode()).digest())
+    order = sorted(known_writers(pages), key=lambda writer: hashlib.sha256(ascii(writer).encode()).digest())
     chosen = set(order[: count or None])
     return [page for page in pages if page.writer in chosen]
 
@@ -180,7 +185,7 @@ def _read_folder(folder: Path, keep_unreadable: bool = False) -> tuple[list[Page
         )
     else:
         train, test = split_by_writer(read_collection(folder, keep_unreadable=keep_unreadable), TEST_SHARE)
-    if shared := sorted(set(writers_of(train)) & set(writers_of(test))):
+    if shared := sorted(known_writers(train) & known_writers(test)):
         listed = ", ".join(shared[:10]) + (f" and {len(shared) - 10} more" if len(shared) > 10 else "")
         raise ValueError(
             f"{folder}: these writers are in both train and test, which inflates scores: {listed}"
