@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 from sklearn.preprocessing import normalize
 
-from wrlib.dense.retriever import load_dense
-from wrlib.dense.writing import read_writing
-from wrlib.io.compute import choose_compute
 from wrlib.pages.collections import read_collection
-from wrlib.retrieval.evaluate import embed_pages, evaluate_folder
-from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
+from wrlib.retrieval.evaluate import evaluate_folder
+from wrlib.retrieval.methods import load_retriever
+from wrlib.retrieval.retriever import embed_collection, fit_retriever
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import find_matches, query_pages, read_query
 from wrlib.study.grids import identify_runs, plan_runs
 from wrlib.study.results import open_study
 from wrlib.study.study_files import read_study_file
@@ -33,23 +34,23 @@ def least_cosine(rows, pinned):
     return (normalize(rows) * normalize(np.atleast_2d(EMBEDDINGS[pinned]).astype(float))).sum(1).min()
 
 
-@pytest.mark.parametrize(("precision", "least"), [("fp32", 0.999), ("bf16", 0.99)])
-def test_the_released_dense_model_embeds_a_page_as_it_did(precision, least):
-    model, page = load_dense(compute=choose_compute("cpu", precision)), read_collection(TEST)[0]
-    for embedding in (model.embed_page(page), model.embed([read_writing(page).ink])[0]):
-        assert least_cosine([embedding], "shipped") > least
+def embed_test_pages(method, training=()):
+    retriever = load_retriever(method)
+    if training:
+        fit_retriever(retriever, training)
+    return embed_collection(retriever, read_collection(TEST), strict=True).embeddings
 
 
 @pytest.mark.parametrize("kind", ANSWERS["methods"])
 def test_a_model_embeds_and_scores_as_it_did(kind):
     method, expected = ANSWERS["methods"][kind], ANSWERS["scores"][kind]
-    assert least_cosine(embed_pages(read_collection(TEST), method), kind) > 0.999
+    assert least_cosine(embed_test_pages(method), kind) > 0.999
     scores = evaluate_folder(TEST, method)
     assert {name: scores[name] for name in expected} == pytest.approx(expected)
 
 
 def test_a_patch_model_fits_its_whitening_again_as_it_did():
-    rows = embed_pages(read_collection(TEST), "models/patch", read_collection(TRAIN)[:4])
+    rows = embed_test_pages("models/patch", read_collection(TRAIN)[:4])
     pinned = EMBEDDINGS["patch-refitted"].astype(float)
     assert rows @ rows.T == pytest.approx(pinned @ pinned.T, abs=0.01)  # a principal direction has no sign
 

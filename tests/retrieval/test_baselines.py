@@ -7,15 +7,16 @@ from sklearn.svm import LinearSVC
 from wrlib.io.compute import choose_compute
 from wrlib.models.aggregators import Transformer
 from wrlib.models.patch_model import PatchModel
+from wrlib.retrieval.exemplar_svms import ExemplarSvms
 from wrlib.retrieval.patch_retriever import PatchRetriever, load_patch_retriever
-from wrlib.retrieval.sift_vlad import exemplar_svms, vlad
+from wrlib.retrieval.sift_vlad import vlad
 from wrlib.sampling.patches import PatchBank
 
 
 @pytest.mark.parametrize("dimensions", [20, 300])
 def test_exemplar_svms_are_scikit_learns(dimensions):
     rows = normalize(np.random.default_rng(0).normal(0.3, 1, (64, dimensions)))
-    for page, ours in zip(rows[:4], exemplar_svms(rows[:4], rows[4:]), strict=True):
+    for page, ours in zip(rows[:4], ExemplarSvms(rows[4:])(rows[:4]), strict=True):
         svm = LinearSVC(C=1000, class_weight="balanced", tol=1e-8, max_iter=10**5)
         theirs = svm.fit(np.vstack([page, rows[4:]]), [1] + [0] * 60).coef_
         assert ours == pytest.approx(normalize(theirs)[0], abs=1e-3)

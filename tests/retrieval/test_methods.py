@@ -41,7 +41,9 @@ def test_sift_vlad_takes_settings_and_is_fitted_without_bad_pages(bad_pages):
     centres = sift_vlad.fit_centres(
         sift_vlad.sample_descriptors(PAGES[:2], sift_vlad.VOCABULARY_SAMPLE, 0), 3
     )
-    expected = sift_vlad.encode_pages(PAGES[2:4], centres, "sum")
+    expected = np.stack(
+        [sift_vlad.vlad(found, centres, "sum") for _, found in sift_vlad.root_sift(PAGES[2:4])]
+    )
     assert embed_collection(retriever, PAGES[2:4]).embeddings == pytest.approx(expected)
 
 

@@ -2,12 +2,13 @@
 
 import os
 import platform
-import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
+
+from wrlib.io.plugins import check_device_name
 
 
 @dataclass(frozen=True)
@@ -58,13 +59,8 @@ def as_float64(tensor: torch.Tensor) -> torch.Tensor:
     return tensor.double()
 
 
-def check_device_name(name: str) -> None:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name):
-        raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
-
-
 def find_device(name: str) -> torch.device:
-    check_device_name(name)
+    name = check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
     if name == "cpu":

@@ -10,7 +10,7 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
-from wrlib.io.files import atomic_write
+from wrlib.io.files import atomic_write, user_path
 
 MODEL_FILE = "model.safetensors"
 FORMAT_VERSION = 1
@@ -23,8 +23,9 @@ def save_model(path: Path, tensors: Mapping[str, Tensor], description: Mapping[s
         temporary.write_bytes(save(plain, {"wrlib": header}))
 
 
-def find_model(place: Path) -> Path:
-    """The path of a model file, given the file itself or the folder of its run."""
+def find_model(place: Path | str) -> Path:
+    """Return the path of a model file, given the file itself or the folder of its run."""
+    place = user_path(place)
     path = place / MODEL_FILE if place.is_dir() else place
     if not path.is_file():
         raise FileNotFoundError(
@@ -34,7 +35,7 @@ def find_model(place: Path) -> Path:
 
 
 def is_own_model(path: Path) -> bool:
-    """Whether wrlib wrote this file or run folder, unlike the weights of another library."""
+    """Whether this is a model file or run folder from wrlib, as opposed to another library's weights."""
     if path.suffix != ".safetensors" or not path.is_file():
         return (path / MODEL_FILE).is_file()
     with safe_open(path, "pt") as file:
@@ -42,19 +43,20 @@ def is_own_model(path: Path) -> bool:
 
 
 def load_description(path: Path) -> dict[str, Any]:
-    """The description alone: the tensors stay unread."""
+    """Return a model file's description without reading its tensors."""
     with _opened(path) as (_, description):
         return description
 
 
 def load_model(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """Return a model file's tensors, on the CPU, and its description."""
     with _opened(path) as (file, description):
         return {name: file.get_tensor(name) for name in file.keys()}, description  # noqa: SIM118 (not a dict)
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[tuple[safe_open, dict[str, Any]]]:
-    """The open file and its description, if this release can read its format."""
+    """Yield the open file and its description. Raise `ValueError` if it is damaged or of a newer format."""
     try:
         with safe_open(path, "pt") as file:
             header = json.loads((file.metadata() or {})["wrlib"])
@@ -66,10 +68,11 @@ def _opened(path: Path) -> Iterator[tuple[safe_open, dict[str, Any]]]:
 
 
 def prefixed(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """Put `prefix` before each tensor's name, so that several parts of a model can share one file."""
     return {f"{prefix}.{name}": tensor for name, tensor in tensors.items()}
 
 
 def under(prefix: str, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors whose names start with `prefix`, without it: the inverse of `prefixed`."""
+    """Return the tensors whose names start with `prefix`, with that prefix removed. This undoes `prefixed`."""
     start = f"{prefix}."
     return {name.removeprefix(start): tensor for name, tensor in tensors.items() if name.startswith(start)}

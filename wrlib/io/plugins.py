@@ -1,6 +1,6 @@
-"""The message for a name that is not among the valid ones.
+"""Interpret the names that users type: built-in choices, plug-ins (`my_module:MyThing`) and devices.
 
-Plug-ins: a method given by name, as `my_module:MyThing`, or as the object itself.
+This module does not import PyTorch, so a misspelt name is reported without the wait for that import.
 """
 
 import difflib
@@ -12,20 +12,28 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-LISTED = 40  # more choices than this would bury the hint
+MOST_LISTED = 40  # an error message lists the valid choices only if there are at most this many
 
 
 def not_among(word: object, choices: Iterable[object]) -> str:
+    """Return the error message for a word that is not among the choices, with the nearest one as a hint."""
     names = [str(choice) for choice in choices]
     nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
     return f"{word!r} is unknown.{hint}" + (
-        f" Choose from: {', '.join(names)}." if len(names) <= LISTED else ""
+        f" Choose from: {', '.join(names)}." if len(names) <= MOST_LISTED else ""
     )
 
 
+def check_device_name(name: str) -> str:
+    """Return a device's name in lower case, or raise if it is not one that wrlib knows."""
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name.lower()):
+        raise ValueError(f"device must be auto, cpu, cuda, cuda:N or mps, not {name!r}")
+    return name.lower()
+
+
 def resolve(choice: Any, table: Mapping[str, Any]) -> Any:
-    """The entry of `table`, or what `my_module:MyThing` names. Anything but a string is returned as it is."""
+    """Return the entry of `table`, or import `my_module:MyThing`. Anything but a string is returned as it is."""
     if not isinstance(choice, str):
         return choice
     if choice in table:
@@ -49,13 +57,13 @@ def is_plugin(name: str) -> bool:
 
 
 def search_working_folder() -> None:
-    """Make the user's modules importable, as `python -m` does and an installed command does not."""
+    """Make modules in the working folder importable. `python -m` does so, but an installed command does not."""
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
 
 
 def name_of(choice: Any, table: Mapping[str, Any]) -> str:
-    """The inverse of `resolve`. An instance goes by the name of its class."""
+    """Return the name that `resolve` would turn into `choice`. An instance is given the name of its class."""
     if isinstance(choice, str):
         return choice
     kind = choice if hasattr(choice, "__qualname__") else type(choice)

@@ -6,21 +6,38 @@ import numpy as np
 
 from wrlib.pages.ink import read_ink
 from wrlib.pages.scans import Page
+from wrlib.retrieval.retriever import Retriever
 from wrlib.sampling.pictures import Pictures
 
 
-def size_and_density(pages: Sequence[Page]) -> np.ndarray:
-    """The logarithms of each page's height, width and share of ink: (N, 3)."""
-    return np.log([[*ink.shape, ink.mean()] for ink in map(read_ink, pages)])
+class Chance(Retriever):
+    """Give every page the same embedding.
 
-
-def nearness_embeddings(features: np.ndarray, training: np.ndarray) -> np.ndarray:
-    """Features (N, D) -> embeddings (N, D + 1) whose cosine ranking is the Euclidean one of the z-scores.
-
-    A large constant coordinate makes all angles small, and a small angle is proportional to the distance.
+    Tied pages score their mean over all orders, so this gives the exact expected score of a random ranking.
     """
-    standardised = (features - training.mean(0)) / training.std(0).clip(min=0.01)
-    return np.column_stack([standardised, np.full(len(features), 1000.0)])
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        return np.ones(1)
+
+
+class SizeAndDensity(Retriever):
+    """Rank pages by the Euclidean distance of their height, width and share of ink, as z-scores of logarithms."""
+
+    thread_safe = needs_fit = True
+
+    def fit(self, pages: Sequence[Page]) -> None:
+        features = np.stack([_size_and_density(page) for page in pages])
+        self.mean, self.deviation, self.needs_fit = features.mean(0), features.std(0).clip(min=0.01), False
+
+    def embed_page(self, page: Page) -> np.ndarray:
+        # Pages are ranked by cosine. A large constant coordinate makes all angles small, and a small angle is
+        # proportional to the Euclidean distance.
+        return np.append((_size_and_density(page) - self.mean) / self.deviation, 1000.0)
+
+
+def _size_and_density(page: Page) -> np.ndarray:
+    ink = read_ink(page)
+    return np.log([*ink.shape, ink.mean()])
 
 
 def classify_by_background(training: Pictures, labels: np.ndarray, test: Pictures) -> np.ndarray:
@@ -33,8 +50,8 @@ def classify_by_background(training: Pictures, labels: np.ndarray, test: Picture
 
 
 def _background_tones(picture: np.ndarray) -> np.ndarray:
-    """Colour quantiles and standard deviations (12,) of a picture's lighter half: the paper, not the ink."""
+    """Return 12 colour statistics of the lighter half of a picture's pixels, which are paper and not ink."""
     pixels = picture[::4, ::4].reshape(-1, 3).astype(np.float32)
     lightness = pixels.mean(1)
-    support = pixels[lightness >= np.median(lightness)]
-    return np.concatenate([np.quantile(support, [0.1, 0.5, 0.9], axis=0).ravel(), support.std(0)])
+    paper = pixels[lightness >= np.median(lightness)]
+    return np.concatenate([np.quantile(paper, [0.1, 0.5, 0.9], axis=0).ravel(), paper.std(0)])

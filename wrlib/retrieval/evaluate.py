@@ -4,8 +4,6 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from wrlib.io.plugins import name_of
 from wrlib.metrics.retrieval import RetrievalScores, check_protocol, compare_scores
 from wrlib.pages.collections import find_label_file, read_collection
@@ -81,14 +79,6 @@ def evaluate_folder(
         names = "map_difference", "map_difference_low", "map_difference_high", "p"
         values |= dict(zip(names, compare_scores(scores, other_scores), strict=True))
     return values
-
-
-def embed_pages(pages: Sequence[Page], method: str = "dense", training: Sequence[Page] = ()) -> np.ndarray:
-    """A row for each page, not adapted to the collection. Unlike in `embed_collection`, a bad page is an error."""
-    retriever = load_retriever(method)
-    if training:
-        _fit(method, retriever, training)
-    return embed_collection(retriever, pages, strict=True).embeddings
 
 
 def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tuple[list[Page], list[Page]]:

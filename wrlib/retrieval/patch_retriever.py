@@ -1,6 +1,6 @@
-"""Page descriptors from a patch model: draw patches, encode, aggregate, whiten.
+"""Turn a trained `PatchModel` into a retriever: sample a page's patches, encode and aggregate them, and whiten.
 
-What `PatchRetriever` gives at each of several numbers of patches, with every patch encoded only once.
+The notebooks that train on patches score their models with `PatchRetriever`, and save them through it.
 """
 
 import sys
@@ -28,10 +28,11 @@ from wrlib.sampling.patches import PatchBank
 
 @dataclass
 class PatchRetriever(Retriever):
-    """A page is the mean over `ensemble` subsets of up to `patches` patches, whitened once that is fitted.
+    """Embed a page from a random subset of at most `patches` of its patches.
 
-    A page's subsets depend on that page alone, never on its neighbours or its place in the collection.
-    With `cache`, embeddings are kept on disk, for networks that many runs share.
+    With `ensemble` above 1, the embeddings of that many subsets are averaged. The result is whitened if a
+    whitening has been fitted. The subsets depend only on the page itself, so its embedding is the same in any
+    collection. With `cache`, embeddings are stored on disk, which pays off when many runs share a network.
     """
 
     model: PatchModel
@@ -50,7 +51,7 @@ class PatchRetriever(Retriever):
         return self.whitening is not None
 
     def fit(self, pages: Sequence[Page]) -> None:
-        """Fit the whitening again, if there is one. The network stays as it is."""
+        """Refit the whitening on these pages, if the retriever has one. The network is not trained."""
         if self.whitening:
             self.fit_whitening(PatchBank(pages, self.compute.device), len(self.whitening.scales))
 
@@ -61,11 +62,15 @@ class PatchRetriever(Retriever):
         return self.embed(PatchBank(pages, self.compute.device))
 
     def embed(self, bank: PatchBank) -> np.ndarray:
+        """Return the embeddings (pages, D) of the bank's pages."""
         embeddings = np.mean([self._aggregate(bank, draw) for draw in range(self.ensemble)], axis=0)
         return self.whitening(embeddings) if self.whitening else embeddings
 
     def fit_whitening(self, training: PatchBank, dimensions: int) -> "PatchRetriever":
-        """Fit PCA whitening on four overlapping halves of each page, as pages may be fewer than dimensions."""
+        """Fit a PCA whitening to `dimensions` on the training pages, and return this retriever.
+
+        There may be fewer pages than dimensions, so each page gives four samples, each from half of its patches.
+        """
         self.whitening = fit_pca_whitening(self._aggregate(training, 0, halves=True), dimensions)
         return self
 
@@ -78,13 +83,14 @@ class PatchRetriever(Retriever):
         save_model(path, tensors, description | {"patches": self.patches, "ensemble": self.ensemble})
 
     def _aggregate(self, bank: PatchBank, draw: int, halves: bool = False) -> np.ndarray:
+        """Return every page's embedding from its subset number `draw`, before whitening."""
         batches = self._batches(bank, draw, halves)
         first = next(batches)
 
         def finish() -> dict[str, np.ndarray]:
             return {"embeddings": np.concatenate([first, *batches])}
 
-        # The first batch's embeddings identify the network: its weights, its code and its precision.
+        # The first batch's embeddings serve as a fingerprint of the network's weights, code and precision.
         key = (bank.keys, self.patches, draw, halves, first.tobytes())
         return (cached_arrays("embeddings", key, finish) if self.cache else finish())["embeddings"]
 
@@ -99,6 +105,7 @@ class PatchRetriever(Retriever):
             yield embeddings
 
     def _encode(self, bank: PatchBank, pages: np.ndarray, draw: int) -> tuple[Tensor, Tensor]:
+        """Return patch features (pages, patches, D), and a mask that is false where a page has too few patches."""
         counts = bank.counts[pages]
         keypoints = [drawn_keypoints(count, draw, self.patches) for count in counts]
         taken = counts.clip(max=self.patches)
@@ -107,17 +114,23 @@ class PatchRetriever(Retriever):
 
 
 def patches_at_once(device: torch.device) -> int:
-    """A CPU is fastest while a batch stays in its cache."""
+    """Return how many patches to encode in one batch. A CPU is fastest when the batch fits in its cache."""
     return 16384 if device.type == "cuda" else 256
 
 
 def drawn_keypoints(keypoints: int, draw: int, patches: int) -> np.ndarray:
-    """Which of a page's keypoints a draw takes. With fewer `patches`, it takes the first of the same ones."""
+    """Return the indices of the keypoints in subset number `draw` of a page that has `keypoints` in all.
+
+    A smaller subset is a prefix of a larger one, which lets `descriptors_by_count` reuse encoded patches.
+    """
     return np.random.default_rng([draw, keypoints]).permutation(keypoints)[:patches]
 
 
 def pooled(model: PatchModel, features: Tensor, mask: Tensor, halves: bool) -> np.ndarray:
-    """Unit-length embeddings of sets of patch features (B, P, D): of each set, or of four halves of each."""
+    """Aggregate patch features (B, P, D) into unit embeddings (B, E).
+
+    With `halves`, return (4 × B, E): each set of patches is split in two in two different ways.
+    """
     slot = torch.arange(mask.shape[1], device=mask.device)
     parts = [slot // run % 2 == side for run in (1, 2) for side in (0, 1)] if halves else [slot >= 0]
     embeddings = [model.aggregator(features[:, part], mask[:, part]) for part in parts if part.any()]
@@ -125,7 +138,7 @@ def pooled(model: PatchModel, features: Tensor, mask: Tensor, halves: bool) -> n
 
 
 def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
-    """What `save` wrote. The module of a user's aggregator or encoder must already be imported."""
+    """Load a file that `PatchRetriever.save` wrote. A user's own aggregator or encoder must be imported first."""
     tensors, description = load_model(path)
     kind = _imported_class(path, "aggregator", description["aggregator"], AGGREGATORS)
     settings = dict(description["model"])
@@ -141,7 +154,7 @@ def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
 
 
 def _imported_class(path: Path, role: str, name: str, built_in: Mapping[str, Any]) -> type[torch.nn.Module]:
-    """The class that a model file names. Anyone may have written the file, so it cannot cause an import."""
+    """Return the class that a model file names. The file may be untrusted, so this never imports a module."""
     module = name.partition(":")[0]
     if name not in built_in and module not in sys.modules:
         raise ValueError(
@@ -170,7 +183,11 @@ def descriptors_by_count(
     ensemble: int,
     whitening: int,
 ) -> dict[int, Descriptors]:
-    """The test pages' descriptors. Each count has its own whitening, fitted on the training pages."""
+    """Return the test pages' descriptors for each number of patches in `counts`.
+
+    The result is that of one `PatchRetriever` for each count, but every patch is encoded only once. Each count
+    has its own whitening to `whitening` dimensions, fitted on the training pages.
+    """
     halves = _embeddings(model, compute, training, counts, 1, halves=True)
     found = {}
     for count, pages in _embeddings(model, compute, test, counts, ensemble).items():
@@ -189,7 +206,7 @@ def _embeddings(
     draws: int,
     halves: bool = False,
 ) -> dict[int, list[np.ndarray]]:
-    """For each count and page, a row for each draw, or for each of its halves."""
+    """Return, for each count, one array per page: a row for each subset, or four rows with `halves`."""
     model.eval()
     found: dict[int, list[np.ndarray]] = {count: [] for count in counts}
     for page, keypoints in enumerate(bank.counts):

@@ -1,6 +1,6 @@
-"""Use, save and load a trained classifier or segmenter.
+"""Apply, save and load the networks of the pre-training study (Studer et al.).
 
-Page embeddings from a network that was trained on random colour crops.
+A `Classifier` predicts classes or, if it was trained on writers' crops, embeds pages. A `Segmenter` labels pixels.
 """
 
 import itertools
@@ -21,12 +21,13 @@ from wrlib.pages.scans import Page, resize
 from wrlib.retrieval.retriever import Retriever
 from wrlib.sampling.pictures import TEST_CROPS, Pictures, padded
 
+# The network's class, by the kind that its model file states.
 KINDS: dict[str, Any] = {"classification": Classifier, "crop": Classifier, "segmentation": Segmenter}
 
 
 @torch.no_grad()
 def mean_outputs(model: Classifier, pictures: Pictures, compute: Compute) -> np.ndarray:
-    """The network's outputs (N, outputs) for each picture: resized whole, or averaged over its ten test crops."""
+    """Return the network's outputs (N, outputs), for each whole picture or as the mean over its ten test crops."""
     size = max(1, _views_at_once(model.side, compute) // (1 if pictures.whole else TEST_CROPS))
     outputs = []
     for start in range(0, len(pictures), size):
@@ -38,7 +39,7 @@ def mean_outputs(model: Classifier, pictures: Pictures, compute: Compute) -> np.
 
 @torch.no_grad()
 def label_page(model: Segmenter, picture: np.ndarray, compute: Compute | None = None) -> np.ndarray:
-    """Sliding-window segmentation: an RGB page (H, W, 3) -> its label image (H, W, 3).
+    """Segment an RGB page (H, W, 3) with a sliding window, and return its label image (H, W, 3).
 
     Windows overlap by half, and a pixel takes the class with the highest score in any of them.
     """
@@ -62,12 +63,13 @@ def label_page(model: Segmenter, picture: np.ndarray, compute: Compute | None = 
 
 
 def save_network(path: Path, model: Classifier | Segmenter, kind: str, **described: Any) -> None:
+    """Write a model file. `kind` is one of `KINDS`, and `described` is added to the file's description."""
     save_model(path, model.state_dict(), {"kind": kind, "model": model.settings, **described})
 
 
 def load_network(place: Path | str, compute: Compute | None = None) -> Any:
-    """The classifier or segmenter in a file, or in the folder of its run."""
-    tensors, description = load_model(find_model(Path(place)))
+    """Load a classifier or segmenter from a model file, or from the folder of its run."""
+    tensors, description = load_model(find_model(place))
     if description.get("kind") not in KINDS:
         raise ValueError(
             f"{place} holds a model of kind {description.get('kind')!r}, not one of {', '.join(KINDS)}"
@@ -78,12 +80,13 @@ def load_network(place: Path | str, compute: Compute | None = None) -> Any:
 
 
 def _views_at_once(side: int, compute: Compute) -> int:
+    """Return how many squares of `side` pixels go into one batch."""
     return max(1, (2**22 if compute.device.type == "cuda" else 2**18) // side**2)
 
 
 @dataclass
 class CropRetriever(Retriever):
-    """A page is the mean of the network's outputs over its ten fixed crops."""
+    """Embed a page as the mean of the network's outputs over ten fixed colour crops."""
 
     model: Classifier
     compute: Compute
@@ -91,3 +94,7 @@ class CropRetriever(Retriever):
 
     def embed_page(self, page: Page) -> np.ndarray:
         return mean_outputs(self.model, Pictures([page], self.model.side), self.compute)[0]
+
+
+def load_crop_retriever(path: Path, compute: Compute) -> CropRetriever:
+    return CropRetriever(load_network(path, compute), compute)

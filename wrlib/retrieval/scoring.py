@@ -13,14 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from wrlib.datasets.historical_wi import PARTS
+from wrlib.datasets.official_sets import HISTORICAL_WI
 from wrlib.io.files import content_hash
-from wrlib.metrics.ranking import blocks, distinct_rows, unit_rows
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.pages.label_tables import writer_key
 from wrlib.pages.scans import Page
+from wrlib.retrieval.reranking import rerank_by_graph
 from wrlib.retrieval.retriever import Embedded, as_retriever
 
 
@@ -50,7 +49,7 @@ def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
 def _historical_wi_part(pages: Sequence[Page]) -> str:
     """The part that an official folder name shows, "renamed" if only the file names are official, or else ""."""
     folders = {name for page in pages[:1] for name in page.path.absolute().parts}
-    for training, test in PARTS.values():
+    for training, test in HISTORICAL_WI.values():
         if folders & {training.folder, test.folder}:
             return "training" if training.folder in folders else "test"
     return "renamed" if all("-IMG_MAX_" in page.path.name for page in pages) else ""
@@ -58,57 +57,6 @@ def _historical_wi_part(pages: Sequence[Page]) -> str:
 
 def _size(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
-
-
-WHOLE_ROWS_UP_TO = 5000  # pages
-TOP_ENTRIES = 64
-
-
-def rerank_by_graph(embeddings: Any, neighbours: int = 2, gamma: float = 0.4, keep: int | None = None) -> Any:
-    """Re-rank by the similarity graph: embeddings (N, D) -> unit rows (N, at most N) for `retrieval_scores`.
-
-    With S the cosine similarities and A = exp(-(1 - S)² / gamma), a page becomes its row of A plus the rows
-    of its nearest neighbours, each weighted by S. All rows are read before any is changed, and equal pages
-    are one node of the graph, so the order of the files has no effect.
-
-    With `keep`, or with more than 5,000 pages, only the top entries of each row of A are kept, and the
-    result is a sparse array: memory then grows with the pages and not with their square.
-    """
-    rows, index = distinct_rows(unit_rows(embeddings))
-    count = len(rows)
-    if keep is None and count > WHOLE_ROWS_UP_TO:
-        keep = TOP_ENTRIES
-    affinity_blocks, link_blocks = [], []
-    for block in blocks(count):
-        similarities = rows[block] @ rows.T
-        own = np.arange(len(similarities)), np.arange(block.start, block.stop)
-        similarities[own] = 2  # first in its own row, however near another page is
-        columns, values = _top(similarities, max(keep or 0, neighbours + 1))
-        link_blocks.append(
-            _sparse(columns[:, : neighbours + 1], values[:, : neighbours + 1].clip(max=1), count)
-        )
-        affinity = np.exp(-np.square(1 - (values if keep else similarities).clip(max=1)) / gamma)
-        affinity_blocks.append(_sparse(columns, affinity, count) if keep else affinity)
-    links = sparse.vstack(link_blocks, format="csr")
-    if not keep:
-        return unit_rows(links @ np.vstack(affinity_blocks))[index]
-    summed = links @ sparse.vstack(affinity_blocks, format="csr")
-    unit = sparse.diags_array(1 / np.sqrt(summed.power(2).sum(axis=1))) @ summed
-    return unit.tocsr()[index].sorted_indices()
-
-
-def _top(similarities: np.ndarray, entries: int) -> tuple[np.ndarray, np.ndarray]:
-    """The columns and values of each row's largest entries, largest first."""
-    entries = min(entries, similarities.shape[1])
-    columns = np.argpartition(similarities, -entries, axis=1)[:, -entries:]
-    order = np.argsort(-np.take_along_axis(similarities, columns, axis=1), axis=1)
-    columns = np.take_along_axis(columns, order, axis=1)
-    return columns, np.take_along_axis(similarities, columns, axis=1)
-
-
-def _sparse(columns: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
-    starts = np.arange(len(columns) + 1, dtype=np.int32) * columns.shape[1]
-    return sparse.csr_array((values.ravel(), columns.ravel().astype(np.int32), starts), (len(columns), width))
 
 
 DOCUMENT_COLUMN = "document"

@@ -1,11 +1,16 @@
-"""Embeddings that any program has saved in a NumPy .npz file, as `names` and `embeddings`."""
+"""A retriever that computes nothing, and looks pages up in an .npz file of `names` and `embeddings`.
+
+It lets `wrlib evaluate` and studies score embeddings from any other program.
+"""
 
 import os
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
 
 import numpy as np
 
@@ -14,13 +19,17 @@ from wrlib.pages.scans import Page
 from wrlib.retrieval.retriever import Retriever
 
 HOW_TO_SAVE = "save it with np.savez(FILE, names=list_of_strings, embeddings=array)"
+LINE_PITCH_READER = "wrlib.dense.line_pitch:read_by_line_pitch"  # how an index of format 1 reads a page
 
 
 class StoredEmbeddings(Retriever):
-    """Looks each page up by its name, which may be spelt in any way that a label file accepts."""
+    """Look each page up by its name, which may be spelt in any way that a label file accepts.
 
-    def __init__(self, path: Path, device: str = "auto") -> None:
-        self.path, self._device = path, device
+    `load_shipped` returns the shipped retriever. It is called only if the file lacks a page.
+    """
+
+    def __init__(self, path: Path, load_shipped: Callable[[], Any]) -> None:
+        self.path, self._load_shipped = path, load_shipped
         names, self._embeddings = read_embeddings(path)
         self._row_of_name = {name: row for row, name in enumerate(names)}
         self._rows: dict[Page, int | None] = {}  # None for a bad page that the file leaves out
@@ -32,10 +41,11 @@ class StoredEmbeddings(Retriever):
         return self._embeddings[row]
 
     def check_collection(self, pages: Sequence[Page]) -> None:
+        """Find each page's row. Raise if one name fits two pages, or if a usable page has no row."""
         if all(page in self._rows for page in pages):
             return
         own_names = {page.name for page in pages}
-        # A query may have the name of a gallery page. Then only rows with folders can tell the two apart.
+        # A query may have the name of a gallery page. Only a stored name that includes the folder tells them apart.
         told_apart = len(own_names) < len(pages) and self._row_of_name.keys() - own_names
         if own_names <= self._row_of_name.keys() and not told_apart:
             names = {page: page.name for page in pages}
@@ -53,17 +63,14 @@ class StoredEmbeddings(Retriever):
         self._rows |= {page: self._row_of_name[names[page]] if page in names else None for page in pages}
 
     def _refuse_missing(self, missing: Sequence[Page]) -> None:
-        """Only the pages that `wrlib index --export` leaves out, with either shipped model, may be missing."""
+        """Raise unless each missing page is one that `wrlib index --export` leaves out as blank or unreadable."""
         if not missing:
             return
-        from wrlib.dense.retriever import LINE_PITCH_MODEL, SHIPPED, load_dense
-        from wrlib.io.compute import choose_compute
-
-        models = [load_dense(path, choose_compute(self._device)) for path in (SHIPPED, LINE_PITCH_MODEL)]
+        readers = self._load_shipped().read, resolve_name(LINE_PITCH_READER)
         for page in missing:
             try:
-                for model in models:
-                    model.read(page)
+                for read in readers:
+                    read(page)
             except (ValueError, OSError):
                 continue
             raise ValueError(
@@ -73,7 +80,7 @@ class StoredEmbeddings(Retriever):
 
 
 def read_embeddings(path: Path) -> tuple[list[str], np.ndarray]:
-    """The file's distinct names, and their finite embeddings (N, D). Nothing is ever unpickled."""
+    """Return the file's names and embeddings (N, D), checked for duplicates and NaN. Nothing is unpickled."""
     if not path.is_file():
         raise FileNotFoundError(f"{path}: no such file")
     if not zipfile.is_zipfile(path):

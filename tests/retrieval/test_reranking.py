@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics.pairwise import cosine_similarity
 
 from wrlib.metrics import ranking, retrieval_scores
-from wrlib.retrieval import scoring as reranking
-from wrlib.retrieval.scoring import rerank_by_graph
+from wrlib.retrieval import reranking
+from wrlib.retrieval.reranking import rerank_by_graph
 
 WRITERS = np.arange(120) // 4
 EMBEDDINGS = np.random.default_rng(0).normal(size=(30, 32))[WRITERS]
