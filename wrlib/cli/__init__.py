@@ -1,4 +1,7 @@
-"""The `wrlib` command: flags to calls. Each command imports what it needs, so that --help is instant."""
+"""The `wrlib` command, which turns flags into calls of the library.
+
+Each subcommand imports the library only when it runs, so that --help does not wait for PyTorch.
+"""
 
 import argparse
 import io
@@ -25,6 +28,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def main(argv: list[str] | None = None) -> int:
+    """Run a command and return its exit status. Bad input gives a one-line message and the status 2."""
     arguments = build_parser().parse_args(argv)
     warnings.formatwarning = lambda message, *_, **__: f"wrlib: warning: {message}\n"
     if isinstance(sys.stdout, io.TextIOWrapper):  # a file's name may be one that the terminal cannot spell

@@ -1,4 +1,4 @@
-"""`wrlib evaluate`."""
+"""The flags and the printed output of `wrlib evaluate`. `wrlib.retrieval.evaluate` does the work."""
 
 import argparse
 import json
@@ -59,13 +59,13 @@ def declare(command: NewCommand) -> None:
         "--method",
         default="dense",
         metavar="METHOD",
-        help="dense (default), sift-vlad, a run's folder, my_module:MyClass or FILE.npz",
+        help="dense (default), sift-vlad, chance, size-and-density, a run's folder, my_module:MyClass or FILE.npz",
     )
     add("--against", metavar="METHOD", help="also give the paired difference in mAP from this method")
     add(
         "--other-documents",
         action="store_true",
-        help="no match from the query's own `document` (a label column)",
+        help="a query ranks no page of its own `document` (a column of the label file)",
     )
     add("--queries", type=Path, metavar="FOLDER", help="these pages query the gallery, and not each other")
     add("--train", type=Path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
@@ -77,7 +77,7 @@ def declare(command: NewCommand) -> None:
         action="append",
         default=[],
         metavar="MODULE",
-        help="import this module, which a run needs",
+        help="import your module, if the run's model uses an aggregator or encoder from it",
     )
     add("--json", action="store_true", help="print the scores as one JSON object")
     add_device(add)

@@ -1,1 +1,1 @@
-"""Plumbing: files, downloads, model files, tables, threads, plug-ins and the device."""
+"""What the other packages need of the machine: files, downloads, threads, plug-ins, the device and SLURM."""

@@ -1,4 +1,4 @@
-"""Run jobs on a SLURM cluster, through submitit."""
+"""Run jobs on a SLURM cluster, through submitit. `wrlib run --slurm` and `wrlib index --slurm` use this."""
 
 import subprocess
 import time
@@ -19,6 +19,7 @@ except ImportError:
 Job = TypeVar("Job")
 Done = TypeVar("Done")
 DEFAULTS = {"timeout_min": 240, "cpus_per_task": 2}
+# The settings that --slurm accepts. submitit takes the first as they are, and the second with the prefix "slurm_".
 OWN_SETTINGS = ("timeout_min", "mem_gb", "cpus_per_task", "gpus_per_node", "name")
 SBATCH_SETTINGS = (
     "partition",
@@ -30,7 +31,7 @@ SBATCH_SETTINGS = (
     "array_parallelism",
     "signal_delay_s",
 )
-# In any other state, such as SUSPENDED or CONFIGURING, a job may yet run. submitit takes those two for ends.
+# A job in any other state may yet run. That includes SUSPENDED and CONFIGURING, which submitit treats as ended.
 END_STATES = (
     "BOOT_FAIL",
     "CANCELLED",
@@ -41,29 +42,25 @@ END_STATES = (
     "OUT_OF_MEMORY",
     "TIMEOUT",
 )
-QUEUE_SECONDS = 15  # between two questions to SLURM
-MAX_TIMEOUTS = 100
+QUEUE_SECONDS = 15  # the time between two calls of squeue
+MAX_TIMEOUTS = 100  # how often a job that runs out of time is queued again
 WHOLE_NUMBERS = ("timeout_min", "cpus_per_task", "gpus_per_node", "array_parallelism", "signal_delay_s")
+NUMBER_TYPES = dict.fromkeys(WHOLE_NUMBERS, pydantic.NonNegativeInt) | {"mem_gb": pydantic.PositiveFloat}
 
 
-def check_names(settings: Iterable[str]) -> None:
+def _check_names(settings: Iterable[str]) -> None:
     for name in settings:
         if name not in (*OWN_SETTINGS, *SBATCH_SETTINGS, "cluster"):
             raise ValueError(f"--slurm: the setting {not_among(name, (*OWN_SETTINGS, *SBATCH_SETTINGS))}")
 
 
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
-    check_names(settings)
+    """Return the --slurm settings as numbers or text, or raise if a name or a value is wrong."""
+    _check_names(settings)
     checked = {}
     for name, value in settings.items():
         try:
-            kind = (
-                pydantic.NonNegativeInt
-                if name in WHOLE_NUMBERS
-                else pydantic.PositiveFloat
-                if name == "mem_gb"
-                else None
-            )
+            kind = NUMBER_TYPES.get(name)
             checked[name] = converted(value, kind) if kind else plain(value, as_text=True)
         except ValueError as error:
             raise ValueError(f"--slurm: {name} = {value!r}: {error}") from None
@@ -73,11 +70,12 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 def map_on_slurm(
     work: Callable[[Job], Done], jobs: Sequence[Job], settings: Mapping[str, Any], logs: Path
 ) -> Iterator[tuple[Job, Done | ChildProcessError]]:
-    """Yield each job as it ends, with its result or why it has none. `cluster=local` does without SLURM.
+    """Submit `work(job)` for each job, and yield each job as it ends, with its result or an error.
 
-    If `work` has submitit's method `checkpoint`, a job that is preempted or times out is queued again.
+    If `work` has submitit's method `checkpoint`, a job that is preempted or times out is queued again. With the
+    setting `cluster=local`, the jobs run as processes on this machine, without SLURM.
     """
-    check_names(settings := dict(settings))
+    _check_names(settings := dict(settings))
     cluster = settings.pop("cluster", "slurm")
     named = {name if name in OWN_SETTINGS else f"slurm_{name}": value for name, value in settings.items()}
     try:
@@ -92,7 +90,8 @@ def map_on_slurm(
             time.sleep(1)
             gone: set[str] = set()
             if time.monotonic() - asked >= QUEUE_SECONDS:
-                # It must be so twice: a job may be just about to be queued again, or its result on its way.
+                # Give a job up only if it is seen as ended twice in a row. It may be about to be queued again,
+                # or its result file may not yet be visible on this node.
                 ended = _ended([submitted for _, submitted in running])
                 asked, suspects, gone = time.monotonic(), ended, ended & suspects
             for job, submitted in list(running):
@@ -105,7 +104,7 @@ def map_on_slurm(
 
 
 def _ended(jobs: Sequence[Any]) -> set[str]:
-    """The ids of the jobs that will not run again. The queue is asked first, since accounting is optional."""
+    """Return the ids of the jobs that have ended. squeue is asked first, since not every cluster has sacct."""
     if not isinstance(jobs[0], submitit.SlurmJob):
         return {job.job_id for job in jobs if job.done()}
     states = _queue_states(jobs[0].job_id.partition("_")[0])
@@ -115,21 +114,21 @@ def _ended(jobs: Sequence[Any]) -> set[str]:
 
 
 def _queue_states(array: str) -> dict[str, str] | None:
-    """The state of each job of the array that SLURM still knows, or None if it does not answer."""
+    """Return the state of each job of the array that squeue still lists, or None if squeue does not answer."""
     command = ["squeue", "--noheader", "--array", "--states=all", "--format=%i %T", f"--jobs={array}"]
     try:
         answer = subprocess.run(command, capture_output=True, text=True, timeout=120)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    if (
-        answer.returncode and "Invalid job id" not in answer.stderr
-    ):  # which it says of a job that it has forgotten
+    # "Invalid job id" is a valid answer: the whole array has ended and left the queue.
+    if answer.returncode and "Invalid job id" not in answer.stderr:
         return None
     return {words[0]: words[-1] for words in map(str.split, answer.stdout.splitlines()) if words}
 
 
 def _result(submitted: Any, logs: Path) -> Any:
-    submitted.done()  # which refreshes a network disk's listing
+    """Return an ended job's result, or a `ChildProcessError` that says why it has none."""
+    submitted.done()  # as a side effect, this refreshes the folder listing on a network disk
     if not submitted.paths.result_pickle.exists():  # `exception` would wait for accounting to report the end
         state = "" if submitted.state == "UNKNOWN" else f" ({submitted.state})"
         return ChildProcessError(f"the job {submitted.job_id} ended without a result{state}. See {logs}.")

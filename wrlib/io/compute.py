@@ -1,4 +1,4 @@
-"""Which device computes, and at which precision."""
+"""Choose the device on which networks run, and their numerical precision."""
 
 import os
 import platform
@@ -13,9 +13,11 @@ from wrlib.io.plugins import check_device_name
 
 @dataclass(frozen=True)
 class Compute:
+    """A device with the precision to use on it. `choose_compute` makes one."""
+
     device: torch.device
     bf16: bool
-    int8: bool = False  # whether the whole-page retriever may describe pages in 8-bit integers
+    int8: bool = False  # whether the shipped retriever may run its network in 8-bit integers
 
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, dtype=torch.bfloat16, enabled=self.bf16)
@@ -60,6 +62,7 @@ def as_float64(tensor: torch.Tensor) -> torch.Tensor:
 
 
 def find_device(name: str) -> torch.device:
+    """Return the device of this name, or raise if the machine lacks it. This allocates nothing on a GPU."""
     name = check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
@@ -95,7 +98,10 @@ def _has_int8_kernels() -> bool:
 
 
 def _try_operations(compute: Compute) -> None:
-    """PyTorch calls a GPU available even if it has no kernels for it. This draws no random numbers."""
+    """Run a small computation, since PyTorch calls a GPU available even if it has no kernels for it.
+
+    The computation draws no random numbers, so it does not change a seeded run.
+    """
     dtype = torch.bfloat16 if compute.bf16 else torch.float32
     ones = torch.ones(8, 8, 3, 3, device=compute.device, dtype=dtype)
     rows = torch.nn.functional.conv2d(ones, ones).relu().flatten(1)

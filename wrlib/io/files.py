@@ -1,4 +1,4 @@
-"""Content hashes, atomic writes, and the cache of arrays that is built on the two."""
+"""Paths, content hashes, atomic writes, and a disk cache for arrays that are slow to compute."""
 
 import hashlib
 import os
@@ -20,13 +20,13 @@ def user_path(path: str | os.PathLike[str]) -> Path:
 
 
 def content_hash(path: Path) -> str:
-    """The SHA-256 of a file's bytes."""
+    """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def folders_hash(*folders: Path) -> str:
-    """Hash the visible files under the folders: their bytes and relative names, not where they lie."""
+    """Hash the bytes and relative names of all visible files under the folders. Moving a folder keeps its hash."""
     digest = hashlib.sha256()
     for folder in folders:
         for name in sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*")):
@@ -37,7 +37,7 @@ def folders_hash(*folders: Path) -> str:
 
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
-    """Yield a temporary path, with the same suffix, that replaces `path` only once it is whole."""
+    """Yield a temporary path with the same suffix. It replaces `path` only if the block ends without an error."""
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: give the name of a file to write")
     path.parent.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def atomic_write(path: Path) -> Iterator[Path]:
     except OSError as error:
         if error.errno is None:
             raise
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        raise OSError(error.errno, error.strerror, str(path)) from error  # name the user's file
     finally:
         temporary.unlink(missing_ok=True)
 
@@ -66,14 +66,17 @@ def cache_folder() -> Path:
 
 
 def cached_arrays(kind: str, key: object, compute: Callable[[], dict[str, Any]]) -> dict[str, np.ndarray]:
-    """The arrays that `compute` returns, kept under `key`: the inputs' content hashes and the settings."""
+    """Return the arrays that are cached under `key`, or call `compute` and cache its result.
+
+    `key` must hold everything that the result depends on: the inputs' content hashes and the settings.
+    """
     path = cache_folder() / kind / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:32]}.npz"
     # An entry that is missing, or damaged (the archive has checksums), is computed again.
     damage = (OSError, ValueError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
     with suppress(*damage), np.load(path) as stored:
         return dict(stored)
     arrays = compute()
-    # A full or read-only cache costs time, not the result.
+    # If the cache is full or read-only, the result is returned all the same.
     with suppress(OSError), atomic_write(path) as temporary:
         np.savez(temporary, **arrays)
     return arrays

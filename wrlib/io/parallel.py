@@ -1,4 +1,4 @@
-"""Work on several pages at once. A page for each core is faster than all cores on one page."""
+"""Process several pages at once in threads. One page on each core is faster than all cores on one page."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -9,15 +9,15 @@ import torch
 
 Item = TypeVar("Item")
 Done = TypeVar("Done")
-MOST_WORKERS = 4  # for work that holds a whole scan and a network's maps of it in memory
+MOST_WORKERS = 4  # the default limit, since each worker may hold a whole scan and its feature maps in memory
 
 
 def parallel_map(
     work: Callable[[Item], Done], items: Iterable[Item], most_workers: int | None = MOST_WORKERS
 ) -> Iterator[Done]:
-    """Like `map`, in a thread pool. It takes only a few items ahead, which bounds the memory.
+    """Like `map`, in a thread pool. It reads only a few items ahead, which bounds the memory.
 
-    The workers share PyTorch's number of threads. With `most_workers=None` there is one for each.
+    PyTorch's threads are divided among the workers. With `most_workers=None`, each thread becomes a worker.
     """
     threads = torch.get_num_threads()
     workers = min(threads, most_workers or threads)

@@ -1,4 +1,4 @@
-"""Settings of the whole process that save time."""
+"""Process-wide settings of the memory allocator and the garbage collector that make wrlib faster."""
 
 import ctypes
 import gc
@@ -10,7 +10,7 @@ M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands freed tensors back to the system, and the next batch faults their pages in again."""
+    """Make glibc keep freed memory. By default it returns it, and each batch then pays for page faults again."""
     if platform.libc_ver()[0] == "glibc":
         for setting, megabytes in ((M_MMAP_THRESHOLD, 32), (M_TRIM_THRESHOLD, 256), (M_TOP_PAD, 64)):
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)
@@ -18,7 +18,7 @@ def keep_freed_memory() -> None:
 
 @contextmanager
 def quick_imports() -> Iterator[None]:
-    """Keep the garbage collector off the objects that PyTorch's import makes, meanwhile and at the exit."""
+    """Pause the garbage collector while PyTorch is imported, and exempt the imported objects from later passes."""
     gc.disable()
     try:
         yield

@@ -1,1 +1,6 @@
-"""The `Retriever` interface and its methods; whitening, re-ranking and evaluation."""
+"""From pages to embeddings, and from embeddings to scores.
+
+`retriever` defines the interface, `methods` builds a retriever from its name, `scoring` ranks and scores the pages, and
+`evaluate` joins these steps. The other modules are the baselines, and steps that several methods share. The shipped
+retriever has a package of its own, `wrlib.dense`.
+"""

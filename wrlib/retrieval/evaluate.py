@@ -37,9 +37,10 @@ def evaluate_folder(
     adapt: bool = True,
     device: str = "auto",
 ) -> dict[str, Any]:
-    """What `wrlib evaluate --json` prints. `method` and `against` are whatever `load_retriever` takes.
+    """Score a method on the pages in `folder`, and return what `wrlib evaluate --json` prints.
 
-    With `rerank`, `top1` and `map` are the re-ranked scores, and the plain ones start with `plain_`.
+    `method` and `against` are whatever `load_retriever` takes. With `rerank`, `top1` and `map` are the
+    re-ranked scores, and `plain_top1` and `plain_map` are those before re-ranking.
     """
     if rerank and queries:
         raise ValueError(NO_RERANKING_OF_QUERIES)
@@ -47,7 +48,7 @@ def evaluate_folder(
     gallery, query_pages = _read_pages(Path(folder), queries and Path(queries), labels)
     _check_scorable(folder, gallery, query_pages, other_documents)
     training = _read_training(train, folder, gallery + query_pages) if train else []
-    for name, retriever in methods:  # refuse the second method before the first is run
+    for name, retriever in methods:  # check both methods before either starts its work
         retriever.check_collection(gallery + query_pages)
         if retriever.needs_fit and not training and not adapt:
             raise ValueError(
@@ -82,6 +83,7 @@ def evaluate_folder(
 
 
 def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tuple[list[Page], list[Page]]:
+    """Return the gallery's pages and the separate queries, if there are any."""
     gallery = read_collection(folder, labels, keep_unreadable=True, report=say)
     if not queries:
         return gallery, []
@@ -110,6 +112,7 @@ def _check_scorable(folder: Path, gallery: list[Page], queries: list[Page], othe
 
 
 def _read_training(train: Path, folder: Path, scored: list[Page]) -> list[Page]:
+    """Return the training pages, with a note if they share scans or writers with the scored pages."""
     training = read_collection(train, writers_required=False, keep_unreadable=True)
     if copies_in(training, scored):
         say(f"{train} holds pages of the gallery itself, or queries, which flatters the scores")
@@ -132,6 +135,7 @@ def _name_of(method: Any) -> str:
 
 
 def _failures(failed: Mapping[Page, str], queries: Sequence[Page]) -> dict[str, Any]:
-    # A query may have the name of a gallery page, so it goes by its path.
+    """Return the keys `failed` and `failed_pages` of the result."""
+    # A query may have the same name as a gallery page, so a query is listed by its path.
     named = {str(page) if page in queries else page.name: cause for page, cause in failed.items()}
     return {"failed": len(failed)} | ({"failed_pages": named} if failed else {})

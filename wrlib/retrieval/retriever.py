@@ -24,25 +24,25 @@ class Retriever:
     """
 
     thread_safe = False  # whether `embed_page` may work on several pages at once
-    most_workers: int | None = MOST_WORKERS  # if so, on how many; None is one for each core
-    needs_fit = False  # whether `embed_page` cannot work until `fit` has been called
+    most_workers: int | None = MOST_WORKERS  # the most pages at once; None allows one for each core
+    needs_fit = False  # whether `fit` must be called before `embed_page`; `fit` sets it to False
 
     def embed_page(self, page: Page) -> np.ndarray:
-        """One vector (D,). Raises `BlankPage`, or another `ValueError`, for a page that it cannot describe."""
+        """Return one vector (D,). Raise `ValueError`, such as `BlankPage`, for a page that cannot be embedded."""
         raise NotImplementedError
 
     def fit(self, pages: Sequence[Page]) -> None:
         """Optional: learn from training pages, before any page is embedded."""
 
     def adapt(self, pages: Sequence[Page], embeddings: np.ndarray) -> Transform:
-        """Optional: a transform for queries and gallery alike, fitted on the gallery without its labels."""
+        """Optional: fit a transform on the gallery, without its labels. It is applied to gallery and queries."""
         return lambda rows: rows
 
     def check_collection(self, pages: Sequence[Page]) -> None:
-        """Optional: raise `ValueError`, before any work, if these pages as a whole cannot be described."""
+        """Optional: raise `ValueError`, before any work, if the method cannot handle this collection."""
 
     def check_training_page(self, page: Page) -> None:
-        """Raise `ValueError` for a page that `fit` should not be given: by default a blank or unreadable one."""
+        """Raise `ValueError` for a page that `fit` cannot use. By default that is a blank or unreadable one."""
         read_ink(page)
 
     @property
@@ -53,7 +53,7 @@ class Retriever:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Embedded:
-    """A collection with the embeddings of its good pages, and the reason why each other page has none."""
+    """The embeddings of a collection. `failed` lists the pages that have none, each with the reason."""
 
     collection: Sequence[Page]
     embeddings: np.ndarray  # (len(pages), D)
@@ -61,11 +61,11 @@ class Embedded:
 
     @property
     def pages(self) -> list[Page]:
-        """The good pages: one for each row of `embeddings`."""
+        """The pages that were embedded, in the order of the rows of `embeddings`."""
         return [page for page in self.collection if page not in self.failed]
 
     def select(self, pages: Sequence[Page]) -> "Embedded":
-        """Some pages of the collection, as if only they had been embedded."""
+        """Return the result for some of the collection's pages, as if only they had been embedded."""
         rows = {page: row for row, page in enumerate(self.pages)}
         failed = {page: self.failed[page] for page in pages if page in self.failed}
         return Embedded(pages, self.embeddings[[rows[page] for page in pages if page not in failed]], failed)
@@ -77,7 +77,7 @@ class Embedded:
 def embed_collection(retriever: Any, pages: Sequence[Page], strict: bool = False) -> Embedded:
     """Embed each page, without gradients and with the retriever's PyTorch modules in evaluation mode.
 
-    A page that cannot be described is listed in `failed`, or with `strict` raises its error. A retriever that
+    A page that cannot be embedded is listed in `failed`; with `strict`, its error is raised. A retriever that
     still `needs_fit` is first fitted on these pages.
     """
     method, pages = as_retriever(retriever), list(pages)
@@ -88,7 +88,7 @@ def embed_collection(retriever: Any, pages: Sequence[Page], strict: bool = False
         say("the method is fitted on the gallery itself; give other pages with --train")
         fit_retriever(method, pages)
 
-    @torch.no_grad()  # here, since each thread has its own setting
+    @torch.no_grad()  # must be set inside each worker thread
     def embed(page: Page) -> np.ndarray:
         return _as_vector(method.embed_page(page))
 
@@ -102,7 +102,7 @@ def embed_collection(retriever: Any, pages: Sequence[Page], strict: bool = False
 
 
 def fit_retriever(retriever: Any, pages: Sequence[Page]) -> dict[Page, str]:
-    """Call `fit` with the usable pages. Returns the others, each with its cause."""
+    """Call the retriever's `fit` with the usable pages. Return the other pages, each with the reason."""
     method = as_retriever(retriever)
     if not method.can_fit:
         return {}
@@ -112,17 +112,20 @@ def fit_retriever(retriever: Any, pages: Sequence[Page]) -> dict[Page, str]:
 
 
 def as_retriever(thing: Any) -> Retriever:
-    """Any object with `embed_page` as a `Retriever`, with the defaults for whatever it lacks."""
+    """Wrap any object that has `embed_page` as a `Retriever`, with the defaults for the members that it lacks."""
     if isinstance(thing, type) or not callable(getattr(thing, "embed_page", None)):
         raise ValueError(f"{thing!r} is not a retriever, which is an object with a method embed_page(page)")
     return thing if isinstance(thing, Retriever) else _DuckTyped(thing)
 
 
 def say(message: object) -> None:
+    """Print a note for the user on standard error."""
     print(f"wrlib: {message}", file=sys.stderr)
 
 
 class _DuckTyped(Retriever):
+    """Adapts a user's object that does not inherit from `Retriever`."""
+
     def __init__(self, wrapped: Any) -> None:
         self.wrapped, self.thread_safe = wrapped, getattr(wrapped, "thread_safe", False)
         for name in ("embed_page", "fit", "adapt"):
@@ -141,7 +144,7 @@ class _DuckTyped(Retriever):
 def _try_each(
     work: Callable[[Page], Any], pages: Sequence[Page], method: Retriever, title: str, strict: bool
 ) -> tuple[list, dict[Page, str]]:
-    """What `work` returns for each good page, and the cause for each bad one. One at least must be good."""
+    """Run `work` on each page, and return its results and the failed pages. Raise if every page fails."""
 
     def attempt(page: Page) -> tuple[Any, str]:
         try:
@@ -163,7 +166,7 @@ def _try_each(
 
 
 def _cause(page: Page, error: Exception) -> str:
-    """What is wrong with the page, or "" if the fault is the retriever's."""
+    """Return what is wrong with the page, or "" if the page is sound and the error is a bug in the retriever."""
     if not isinstance(error, ValueError | OSError):
         try:  # a user's code can fail in any way on a bad file, so look at the file itself
             read_ink(page)
@@ -174,6 +177,7 @@ def _cause(page: Page, error: Exception) -> str:
 
 
 def _as_vector(embedding: Any) -> np.ndarray:
+    """Convert the array, tensor or list that `embed_page` returned into one finite NumPy vector."""
     if isinstance(embedding, torch.Tensor):
         embedding = embedding.detach().cpu().float()
     vector = np.asarray(embedding)
@@ -189,7 +193,7 @@ def _as_vector(embedding: Any) -> np.ndarray:
 
 @contextmanager
 def _evaluation_mode(retriever: Any) -> Iterator[None]:
-    """Dropout and batch statistics would make scores random. Modules that were training go on doing so after."""
+    """Keep the retriever's PyTorch modules in evaluation mode for a while, since dropout would make scores random."""
     parts = [retriever, *getattr(retriever, "__dict__", {}).values()]
     training = [
         m for part in parts if isinstance(part, torch.nn.Module) for m in part.modules() if m.training

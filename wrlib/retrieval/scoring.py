@@ -1,8 +1,6 @@
-"""Leakage between two collections: the same scan in both, or the same writer.
+"""Score embedded pages under a protocol: leave-one-out, other documents only, or separate queries.
 
-Similarity-graph re-ranking (Peer et al. 2023): a page is described by whom it and its neighbours resemble.
-
-Score embedded collections under a protocol: leave-one-out, other documents only, or separate queries.
+This module works out from the pages which of them a query may rank. `wrlib.metrics` then computes the scores.
 """
 
 from collections.abc import Sequence
@@ -21,43 +19,6 @@ from wrlib.pages.label_tables import writer_key
 from wrlib.pages.scans import Page
 from wrlib.retrieval.reranking import rerank_by_graph
 from wrlib.retrieval.retriever import Embedded, as_retriever
-
-
-def copies_in(first: Sequence[Page], second: Sequence[Page]) -> dict[Page, tuple[str, int]]:
-    """The pages of either whose file the other has too, byte for byte, each with a key that its copies share."""
-    sizes = [{page: _size(page.path) for page in pages} for pages in (first, second)]
-    # Only files of one size can be equal, so most are never read.
-    shared_sizes, hashed = set(sizes[0].values()) & set(sizes[1].values()) - {0}, cache(content_hash)
-    keys: list[dict[Page, tuple[str, int]]] = [{}, {}]
-    for found, side in zip(keys, sizes, strict=True):
-        for page in (page for page, size in side.items() if size in shared_sizes):
-            with suppress(OSError):  # an unreadable page is named when it is embedded
-                found[page] = hashed(page.path), page.frame
-    shared = set(keys[0].values()) & set(keys[1].values())
-    return {page: key for page, key in (keys[0] | keys[1]).items() if key in shared}
-
-
-def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
-    """The writers of both. Historical-WI's training and test parts share none: each numbers its own from 1."""
-    parts = _historical_wi_part(training), _historical_wi_part(test)
-    if all(parts) and parts not in (("training", "training"), ("test", "test")):
-        return []
-    known = {writer_key(page.writer) for page in training}
-    return sorted({page.writer for page in test if writer_key(page.writer) in known})
-
-
-def _historical_wi_part(pages: Sequence[Page]) -> str:
-    """The part that an official folder name shows, "renamed" if only the file names are official, or else ""."""
-    folders = {name for page in pages[:1] for name in page.path.absolute().parts}
-    for training, test in HISTORICAL_WI.values():
-        if folders & {training.folder, test.folder}:
-            return "training" if training.folder in folders else "test"
-    return "renamed" if all("-IMG_MAX_" in page.path.name for page in pages) else ""
-
-
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
-
 
 DOCUMENT_COLUMN = "document"
 NO_RERANKING_OF_QUERIES = (
@@ -80,7 +41,7 @@ def score_collection(
     """Each gallery page queries all the others, or each of `queries` ranks the gallery.
 
     With `other_documents`, a query ranks no page of its own document. A failed page scores 0 as a query, and is
-    a match that the others never find. `query_pages` of the result counts through the gallery, then the queries.
+    a match that the others never find. The result's `query_pages` numbers the gallery's pages first.
     """
     if rerank and queries:
         raise ValueError(NO_RERANKING_OF_QUERIES)
@@ -97,7 +58,7 @@ def score_collection(
 def protocol_labels(
     gallery: Sequence[Page], queries: Sequence[Page], other_documents: bool
 ) -> dict[str, Any]:
-    """The arguments of `retrieval_scores` that state a protocol, for the gallery's pages and then the queries."""
+    """Return the labels that `retrieval_scores` takes, for the gallery's pages followed by the queries."""
     writers = [page.writer for page in gallery]
     # Two label files, or two disks, may spell one name in another case or Unicode form.
     spelling = {writer_key(writer): writer for writer in writers} | {writer: writer for writer in writers}
@@ -113,7 +74,7 @@ def protocol_labels(
 
 
 def documents_of(pages: Sequence[Page]) -> list[str]:
-    """Each page's cell in the label column `document`, or "" if it has none."""
+    """Return each page's cell in the label column `document`, or "" if it has none."""
     documents = [
         next(
             (
@@ -132,3 +93,45 @@ def documents_of(pages: Sequence[Page]) -> list[str]:
             f"any page beside it has a document (their other columns: {columns})"
         )
     return documents
+
+
+def copies_in(first: Sequence[Page], second: Sequence[Page]) -> dict[Page, tuple[str, int]]:
+    """Find the pages that are in both lists, byte for byte. Map each to a key that it shares with its copies."""
+    sizes = [{page: _size(page.path) for page in pages} for pages in (first, second)]
+    # Only files of one size can be equal, so most are never read.
+    shared_sizes, hashed = set(sizes[0].values()) & set(sizes[1].values()) - {0}, cache(content_hash)
+    keys: list[dict[Page, tuple[str, int]]] = [{}, {}]
+    for found, side in zip(keys, sizes, strict=True):
+        for page in (page for page, size in side.items() if size in shared_sizes):
+            with suppress(OSError):  # an unreadable page is named when it is embedded
+                found[page] = hashed(page.path), page.frame
+    shared = set(keys[0].values()) & set(keys[1].values())
+    return {page: key for page, key in (keys[0] | keys[1]).items() if key in shared}
+
+
+def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
+    """Return the writers who are in both lists.
+
+    Historical-WI's training and test parts share no writer, although each numbers its writers from 1.
+    """
+    parts = _historical_wi_part(training), _historical_wi_part(test)
+    if all(parts) and parts not in (("training", "training"), ("test", "test")):
+        return []
+    known = {writer_key(page.writer) for page in training}
+    return sorted({page.writer for page in test if writer_key(page.writer) in known})
+
+
+def _historical_wi_part(pages: Sequence[Page]) -> str:
+    """Tell from their folder whether these pages are Historical-WI's "training" or "test" part.
+
+    Return "renamed" if only their file names are that data set's, and "" for any other collection.
+    """
+    folders = {name for page in pages[:1] for name in page.path.absolute().parts}
+    for training, test in HISTORICAL_WI.values():
+        if folders & {training.folder, test.folder}:
+            return "training" if training.folder in folders else "test"
+    return "renamed" if all("-IMG_MAX_" in page.path.name for page in pages) else ""
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0

@@ -1,4 +1,7 @@
-"""Low-rank whitening of descriptors: PCA whitening, and within-class covariance normalisation (WCCN)."""
+"""Low-rank whitening of descriptors: PCA whitening, and within-class covariance normalisation (WCCN).
+
+Whitening is the last step of an embedding. It keeps a few directions of high variance from dominating the cosine.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -10,12 +13,12 @@ from torch.nn.functional import normalize
 
 from wrlib.io.compute import as_float64
 
-NEGLIGIBLE_VARIANCE = 1e-10  # as a share of the largest: below it a direction is rounding error
+NEGLIGIBLE_VARIANCE = 1e-10  # a direction with less than this share of the largest variance is rounding error
 
 
 @dataclass(frozen=True)
 class Whitening:
-    """Centre, rescale along a few orthonormal directions, and normalise."""
+    """A fitted transform: subtract a mean, rescale along K orthonormal directions, and normalise to length 1."""
 
     mean: Tensor  # (D,)
     directions: Tensor  # (K, D)
@@ -23,15 +26,15 @@ class Whitening:
     keeps_rest: bool  # whether the other D - K directions pass unchanged, or are dropped
 
     def __call__(self, descriptors: np.ndarray | Tensor) -> np.ndarray:
-        """(N, D) -> unit rows in float32: (N, D) if the rest is kept, else (N, K)."""
-        return self.apply(torch.as_tensor(descriptors).to(self.mean)).cpu().numpy()
+        """Whiten descriptors (N, D) into a float32 array: (N, D) with `keeps_rest`, else (N, K)."""
+        return self.apply(torch.as_tensor(descriptors).to(self.mean.dtype).to(self.mean.device)).cpu().numpy()
 
     def apply(self, descriptors: Tensor) -> Tensor:
-        """The same for a tensor (..., D) that is, and stays, on the whitening's device."""
+        """Whiten a tensor (..., D) that is on the whitening's device, and leave the result there."""
         return normalize(self.rescale(descriptors - self.mean), dim=-1)
 
     def rescale(self, centred: Tensor) -> Tensor:
-        """The linear step alone. If the rest is kept, it is a symmetric matrix."""
+        """Apply only the linear step. With `keeps_rest`, this multiplies by a symmetric matrix."""
         along = centred @ self.directions.T
         return (
             centred + (along * (self.scales - 1)) @ self.directions
@@ -39,14 +42,13 @@ class Whitening:
             else along * self.scales
         )
 
-    def beside(self, descriptors: np.ndarray | Tensor) -> "Whitening":
-        """A copy on the device of these descriptors."""
-        device = torch.as_tensor(descriptors).device
+    def to(self, device: torch.device) -> "Whitening":
         return Whitening(
             self.mean.to(device), self.directions.to(device), self.scales.to(device), self.keeps_rest
         )
 
     def tensors(self) -> dict[str, Tensor]:
+        """Return the tensors to store in a model file, from which `from_tensors` rebuilds the whitening."""
         return {name: torch.as_tensor(value).cpu() for name, value in vars(self).items()}
 
     @classmethod
@@ -56,19 +58,20 @@ class Whitening:
 
 
 def fit_pca_whitening(descriptors: np.ndarray | Tensor, dimensions: int) -> Whitening:
-    """Give unit variance to the strongest `dimensions` directions, or to as many as the rows span."""
+    """Fit a PCA whitening that keeps the `dimensions` strongest directions, or as many as the descriptors span."""
     rows = _checked(descriptors)
     mean = rows.mean(0)
     directions, variances = principal_directions(rows - mean, dimensions)
-    return Whitening(mean.float(), directions, variances.rsqrt(), keeps_rest=False).beside(descriptors)
+    whitening = Whitening(mean.float(), directions, variances.rsqrt(), keeps_rest=False)
+    return whitening.to(torch.as_tensor(descriptors).device)
 
 
 def fit_within_writer_whitening(
     descriptors: np.ndarray | Tensor, writers: Sequence[object] | np.ndarray, rank: int, ridge: float
 ) -> Whitening:
-    """Low-rank WCCN (Hatch et al. 2006): shrink the `rank` directions of most variance within a writer.
+    """Fit a low-rank WCCN (Hatch et al. 2006), which shrinks the `rank` directions that vary most within a writer.
 
-    `ridge`, a multiple of the mean variance, is added to each variance: the larger, the gentler.
+    `ridge` times the mean variance is added to each variance, so a larger `ridge` shrinks them less.
     """
     rows = _checked(descriptors)
     labels = torch.as_tensor(np.unique(np.asarray(writers), return_inverse=True)[1], device=rows.device)
@@ -78,11 +81,15 @@ def fit_within_writer_whitening(
     directions, variances = principal_directions(residuals, rank)
     floor = ridge * residuals.square().mean().float()
     scales = (floor / (floor + variances)).sqrt()
-    return Whitening(rows.mean(0).float(), directions, scales, keeps_rest=True).beside(descriptors)
+    whitening = Whitening(rows.mean(0).float(), directions, scales, keeps_rest=True)
+    return whitening.to(torch.as_tensor(descriptors).device)
 
 
 def principal_directions(centred: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """(N, D) -> at most `count` orthonormal directions (K, D) and their variances (K,), strongest first."""
+    """Return at most `count` principal directions (K, D) of centred rows (N, D), and their variances (K,).
+
+    The strongest comes first. For rows on Apple's GPU, the result is on the CPU (see `as_float64`).
+    """
     centred = as_float64(centred)
     wide = centred.shape[0] < centred.shape[1]  # then the N x N Gram matrix is the smaller problem
     squares, vectors = torch.linalg.eigh(centred @ centred.T if wide else centred.T @ centred)
