@@ -1,6 +1,6 @@
-"""The dense retriever from files to embeddings, beside OpenCV's SIFT alone; and pages indexed a second.
+"""Time the dense retriever from files to embeddings against OpenCV's SIFT, and measure the speed of indexing.
 
-Neither keeps a cache. A further argument names a folder of whole scans to index.
+Neither method uses a cache. Any arguments are further folders of whole scans to index.
 """
 
 import sys
@@ -10,14 +10,15 @@ from pathlib import Path
 import cv2
 from timing import in_turns, seconds
 
+from wrlib.datasets.storage import data_root
+from wrlib.dense import load_dense
 from wrlib.io.compute import choose_compute
-from wrlib.io.download import data_root
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.collections import list_pages
 from wrlib.pages.scans import Page
-from wrlib.retrieval.evaluate import embed_pages
+from wrlib.retrieval.retriever import embed_collection
 from wrlib.sampling.patches import create_sift
-from wrlib.search import update_index
+from wrlib.search.indexing import update_index
 
 
 def sift(page: Page) -> int:
@@ -27,7 +28,7 @@ def sift(page: Page) -> int:
 def main() -> None:
     pages = list_pages(data_root() / "hands/binary/test")
     rivals = {
-        "dense": lambda: embed_pages(pages),
+        "dense": lambda: embed_collection(load_dense(), pages, strict=True),
         "SIFT, with OpenCV's own threads": lambda: list(map(sift, pages)),
         "SIFT, a page for each core": lambda: list(parallel_map(sift, pages, most_workers=None)),
     }

@@ -9,16 +9,13 @@ grids:
     notebook: dense
     data: synthetic
     labels: true
-    find_writing: true
     weights: shipped
     steps: 300
     batch_size: 32
     learning_rate: 0.0005
-    mirrored: false
-    train_pooling: mean
     passes: 10
     whitening_windows: 1024
     ridge: 3
     refit: true
 
-summaries: [summary_dense]
+summaries: [summary_retriever]

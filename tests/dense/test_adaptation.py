@@ -1,19 +1,21 @@
-"""Adaptation and the impostor estimate, on synthetic embeddings whose writers and nuisances are known."""
+"""Adaptation and expected strangers, on synthetic embeddings whose writers are known."""
 
 import numpy as np
 import pytest
 import torch
+from scipy.special import stdtr
 from sklearn.preprocessing import normalize
 
 from wrlib.dense import adaptation
 from wrlib.dense.adaptation import Adaptation, fit_adaptation, sample_key
+from wrlib.dense.strangers import TOO_ALIKE, TOO_SMALL, stranger_margin, tabulate_strangers
 from wrlib.metrics.retrieval import retrieval_scores
 
 SIZE = 256
 
 
 def collection(writers, nuisance=1.0):
-    """All pages share a script. Their parts vary strongly in eight directions, as with the text."""
+    """Return embeddings and parts. All share a script, and the parts vary in eight directions, as text does."""
     rng = np.random.default_rng(0)
     script, hands = rng.normal(size=SIZE), rng.normal(size=(max(writers) + 1, SIZE))
     shape = len(writers), 3, 2
@@ -44,7 +46,7 @@ def test_it_does_not_harm_a_collection_that_is_mostly_by_one_hand():
     assert (
         retrieval_scores(adapted(embeddings), writers).map > retrieval_scores(embeddings, writers).map - 0.005
     )
-    assert adapted.cohort.caveat == adaptation.TOO_ALIKE
+    assert adapted.cohort.caveat == TOO_ALIKE
     assert np.isnan(adapted.expected_strangers(embeddings[:1], embeddings, 56)).all()
 
 
@@ -58,7 +60,7 @@ def test_neither_the_order_nor_copies_matter(sample, monkeypatch):
 
 def test_few_pages_are_left_alone_and_a_small_cohort_gives_no_estimate():
     assert fitted(*collection(np.arange(10) // 2)) is None
-    assert fitted(*collection(np.arange(29) // 2)).cohort.caveat == adaptation.TOO_SMALL
+    assert fitted(*collection(np.arange(29) // 2)).cohort.caveat == TOO_SMALL
 
 
 def test_a_probe_gives_the_cosines_of_the_adapted_rows_also_after_storing():
@@ -83,4 +85,21 @@ def test_about_as_many_strangers_come_as_close_as_are_expected():
 def test_a_hand_with_a_quarter_of_the_pages_still_stands_out():
     embeddings, parts = collection(np.array([0] * 10 + list(range(1, 31))))
     expected = fitted(embeddings, parts).expected_strangers(embeddings[:10], embeddings, 40)
-    assert (expected[:, :10] < 1).mean() > 0.9 and np.median(expected[:, 10:]) > 10
+    pairs_by_that_hand = expected[:, :10][~np.eye(10, dtype=bool)]
+    assert pairs_by_that_hand.max() < 1 and np.median(expected[:, 10:]) > 10
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.01])
+def test_the_margin_is_where_the_cohort_gives_that_chance(chance):
+    cohort = fitted(*collection(np.arange(100))).cohort
+    page = cohort.rows[:1]
+    median, decile = torch.from_numpy(np.quantile(cohort.rows[1:] @ page[0], [0.5, 0.9]))
+    bar = float(median + stranger_margin(median, decile, chance))
+    assert stdtr(30, -cohort._standardised(np.array([[bar]]), page)) == pytest.approx(chance, rel=1e-3)
+
+
+def test_the_chance_of_a_stranger_follows_the_sample_and_the_amount_of_writing():
+    rng = np.random.default_rng(0)
+    strangers = tabulate_strangers([(100, rng.normal(0, 0.1, 10**5)), (10_000, rng.normal(0, 0.2, 10**5))])
+    assert strangers.chance(0.2, 100) == pytest.approx(0.0228, rel=0.1)
+    assert strangers.chance(0.2, 10_000) == pytest.approx(0.1587, rel=0.1)

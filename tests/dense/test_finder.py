@@ -1,19 +1,22 @@
 """The shipped finder, on pages made here from synthetic handwriting and on real scans."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import cv2
+import nbformat
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from wrlib.dense import SHIPPED, load_dense
 from wrlib.dense.finder import load_finder
-from wrlib.dense.retriever import SHIPPED, load_dense
 from wrlib.dense.writing import Placement
 from wrlib.io.compute import choose_compute
 from wrlib.pages.collections import list_pages
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.study.steps.finder import measure_page
 
 
 @pytest.fixture(scope="module")
@@ -88,7 +91,17 @@ def test_a_placement_leads_back_to_the_pixel_of_the_scan(turns, x, y):
     assert placement.to_scan(centre) == pytest.approx((100.5 + x, 200.5 + y))
 
 
-def test_real_scans_keep_their_lines_and_are_put_right(finder, real_data):
+@pytest.fixture
+def measure_page():
+    """The function with which the notebook `finder` measures a scan."""
+    names = {}
+    for cell in nbformat.read(Path(__file__).parents[2] / "notebooks/finder.ipynb", 4).cells:
+        if cell.source.startswith("import") or "def measure_page" in cell.source:
+            exec(cell.source, names)
+    return names["measure_page"]
+
+
+def test_real_scans_keep_their_lines_and_are_put_right(finder, real_data, measure_page):
     for number, page in enumerate(list_pages(real_data / "scans")[::3]):
         measured = measure_page(finder, number, page)
         assert measured["kept"] > 0.95 and measured["upright"] and measured["put_right"], page
@@ -104,8 +117,7 @@ def test_a_close_up_of_a_few_lines_is_measured(finder, real_data, factor):
 
 def test_writing_compared_both_ways_up_matches_either_way(block):
     retriever = load_dense(SHIPPED)
-    writing = retriever.finder.find(block)
-    writing.both_ways = True
+    writing = replace(retriever.finder.find(block), both_ways=True)
     both, upright, turned = retriever.embed([writing.compared_ink, writing.ink, np.rot90(writing.ink, 2)])
     assert min(both @ upright, both @ turned) > upright @ turned + 0.1
 

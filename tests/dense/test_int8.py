@@ -7,9 +7,9 @@ from torch import nn
 from torch.nn import functional as F
 
 from wrlib.datasets.writer_sets import load_writer_set
+from wrlib.dense import SHIPPED, load_dense
 from wrlib.dense.int8 import Int8Convolution, Int8DenseNetwork, Levels, rounded_weights
 from wrlib.dense.network import DenseNetwork
-from wrlib.dense.retriever import SHIPPED, load_dense
 from wrlib.io.compute import choose_compute
 
 pytestmark = pytest.mark.skipif(not choose_compute("cpu").int8, reason="int8 needs an x86 processor")

@@ -1,7 +1,9 @@
-"""Unsupervised adaptation to a collection: WCCN, first between the parts of a page, then between close pages.
+"""Adapt embeddings to a collection, without labels.
 
-What all pages share, such as their script and scanner, is subtracted. What varies within a hand, such as the
-text and the size, is shrunk. No step depends on the pages' order or names.
+What all pages share, such as their script and scanner, is subtracted with their mean. What varies within a
+hand, such as the text and its size, is shrunk by within-class covariance normalisation (WCCN). WCCN is fitted
+twice: first on the parts of each page (its two halves at three sizes), and then on links between mutual nearest
+neighbours, which are mostly by one hand. No step depends on the order or the names of the pages.
 """
 
 import hashlib
@@ -25,41 +27,42 @@ from wrlib.dense.strangers import (  # noqa: F401 TRANSITION
 from wrlib.io.model_files import prefixed, under
 from wrlib.retrieval.whitening import Whitening, fit_within_writer_whitening, principal_directions
 
-LEAST_PAGES = 20  # fewer are left as they are
-SAMPLE_PAGES = 400  # whose parts are used
-KEY_VALUES = 64  # of an embedding, which make its key
-PARTS_RANK, PARTS_RIDGE = 512, 1.0
-# Close pages are sought among all, or not at all: within a sample, a page's nearest would be another hand.
+LEAST_PAGES = 20  # a smaller collection is not adapted
+SAMPLE_PAGES = 400  # the size of the sample whose parts are used, and which becomes the cohort
+KEY_VALUES = 64  # the number of leading values of an embedding that `sample_key` hashes
+SUBTRACTED = 0.85  # this share of the mean is subtracted. All of it would erase a hand that wrote most pages.
+PARTS_RANK, PARTS_RIDGE = 512, 1.0  # the number of directions that the first WCCN shrinks, and its ridge
+LINKS_RANK = 1024  # the number of directions that the second WCCN shrinks
+# Larger collections get no links. A sample would not do, since it rarely holds two pages of one hand.
 MOST_LINKED_PAGES = 2000
-# Two pages are linked if each is among the other's nearest, and this share as close as the other's very nearest.
+# Two pages are linked if each is among the other's nearest NEIGHBOURS, and at least CLOSENESS times as similar
+# to it as its very nearest.
 NEIGHBOURS, CLOSENESS = 15, 0.65
-LINKS_RANK = 1024
-SUBTRACTED = 0.85  # of the mean: all of it would also remove a hand that wrote most of the pages
 
 
 def sample_key(embedding: np.ndarray) -> bytes:
-    """A hash of an embedding as an index stores it. The sample is the pages with the lowest keys."""
+    """Hash an embedding, rounded as an index stores it. The pages with the lowest keys are the sample."""
     return hashlib.blake2b(embedding[:KEY_VALUES].astype("<f2").tobytes(), digest_size=8).digest()
 
 
 @dataclass(frozen=True)
 class Adaptation:
-    """Called with embeddings (N, D), it gives adapted unit rows (N, D)."""
+    """The adaptation to one collection. Call it with embeddings (N, D) to get adapted unit rows (N, D)."""
 
-    by_parts: Whitening
-    by_links: Whitening | None
-    cohort: Cohort
+    by_parts: Whitening  # the mean and the first WCCN
+    by_links: Whitening | None  # the second WCCN
+    cohort: Cohort  # the sample, adapted by `by_parts` alone
 
     def __call__(self, embeddings: np.ndarray) -> np.ndarray:
         return normalize(self.linear(torch.as_tensor(embeddings).float()), dim=-1).numpy()
 
     def linear(self, embeddings: Tensor) -> Tensor:
-        """The same before normalisation."""
+        """Adapt embeddings without normalising them."""
         rows = self.by_parts.rescale(embeddings - self.by_parts.mean)
         return self.by_links.rescale(rows) if self.by_links else rows
 
     def lengths(self, embeddings: Tensor) -> Tensor:
-        """Those of `linear`, at half its cost where there are no links."""
+        """Return the length of each row of `linear(embeddings)`. Without links, this takes half the work."""
         if self.by_links:
             return self.linear(embeddings).norm(dim=1)
         centred, step = embeddings - self.by_parts.mean, self.by_parts
@@ -67,17 +70,20 @@ class Adaptation:
         return (centred.norm(dim=1).square() - shrunk).sqrt()
 
     def probe(self, query: np.ndarray) -> tuple[Tensor, Tensor]:
-        """A vector v and a number c such that x · v − c is `linear(x)` times the adapted query, for any x.
+        """Return v and c such that x · v − c is the dot product of `linear(x)` and the adapted query, for any x.
 
-        A search thus needs only the length of each page's `linear`, and no adapted copy of the index.
+        With these and the pages' `lengths`, a search gets adapted cosines without an adapted copy of the index.
         """
         vector = torch.from_numpy(self(query))
         vector = self.by_parts.rescale(self.by_links.rescale(vector) if self.by_links else vector)
         return vector, self.by_parts.mean @ vector
 
     def expected_strangers(self, queries: np.ndarray, matches: np.ndarray, pages: int) -> np.ndarray:
-        """(queries, matches): how many of `pages` by other hands would come as close; NaN if there is a `caveat`."""
-        # Without the links, which draw any two close pages together and would confirm themselves.
+        """Return how many of `pages` pages by other hands would be as close as each match is to each query.
+
+        The result is (queries, matches). It is NaN if the cohort has a `caveat`.
+        """
+        # The links are not used: they draw any two close pages together, and so would confirm themselves.
         return pages * self.cohort.chances(self.by_parts(queries), self.by_parts(matches))
 
     def tensors(self) -> dict[str, Tensor]:
@@ -92,7 +98,7 @@ class Adaptation:
 
 
 def pages_used(keys: Iterable[bytes]) -> list[bytes]:
-    """The keys of the pages on which the adaptation depends, the sample first. Exact copies count once."""
+    """Return the keys of the pages on which the adaptation depends, the sample first. Copies count once."""
     ordered = sorted(set(keys))
     return ordered if len(ordered) <= MOST_LINKED_PAGES else ordered[:SAMPLE_PAGES]
 
@@ -102,7 +108,11 @@ def fit_adaptation(
     embedding_of: Callable[[bytes], np.ndarray],
     parts_of: Callable[[bytes], np.ndarray | None],
 ) -> Adaptation | None:
-    """`keys` has the `sample_key` of every page. `parts_of` gives (sizes, 2, D), or None if they cannot be had."""
+    """Fit the adaptation to the pages with these `sample_key`s, or return None if they are too few.
+
+    Given a key, `embedding_of` returns that page's embedding, and `parts_of` returns its parts (sizes, 2, D), or
+    None if the page cannot be read.
+    """
     every = set(keys)
     used = pages_used(every)
     known = [own for own in map(parts_of, used[:SAMPLE_PAGES]) if own is not None]
@@ -119,12 +129,12 @@ def fit_adaptation(
 
 
 def _as_stored(arrays: Iterable[np.ndarray]) -> Tensor:
-    """Rounded as in an index, so that `evaluate` fits what `index` does."""
+    """Stack arrays and round them as an index does, so that `evaluate` and `index` fit the same adaptation."""
     return torch.from_numpy(np.stack(list(arrays))).half().float()
 
 
 def _fit_links(rows: Tensor) -> Whitening | None:
-    """WCCN on the differences between mutual nearest neighbours, which are mostly by one hand."""
+    """Fit WCCN on the differences between linked pages, or return None if there are no links."""
     similarities = (rows @ rows.T).fill_diagonal_(-1)
     nearest = similarities.topk(NEIGHBOURS).values
     is_near = similarities >= torch.maximum(nearest[:, -1], CLOSENESS * nearest[:, 0])[:, None]

@@ -1,6 +1,8 @@
-"""A small fully convolutional network that says of each 8 × 8 cell of a scan whether and how it is written on.
+"""Find the writing on a scan: the first step of the retriever.
 
-Find the writing on a scan with the finder network, bring it upright and to one size, and binarise it.
+A small fully convolutional network says of each cell of 8 × 8 pixels whether it lies in a line of text, how
+large its script is, which way up it lies, and whether it is a negative. The `Finder` combines these answers for
+the whole scan, and `prepare` cuts out the writing. The network stays in floating point: int8 gained it nothing.
 """
 
 import hashlib
@@ -15,7 +17,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from wrlib.dense.network import folded
+from wrlib.dense.network import STRIDE, folded
 from wrlib.dense.writing import (
     LEAST_INK,
     MOST_PIXELS,
@@ -26,7 +28,6 @@ from wrlib.dense.writing import (
     binarise,
     cut_rectangle,
     ink_strength,
-    local_contrast,
     read_writing,
 )
 from wrlib.io.compute import Compute, choose_compute
@@ -34,18 +35,33 @@ from wrlib.io.model_files import find_model, load_model, prefixed, save_model, u
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
 
-STRIDE = 8
+FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # the most pixels for the first look, and for later ones
+BEST_SIZE = 9  # pixels: the network measures script of this size best
+# The network looks a second and a third time if the logarithm of its scale is further than this from the best.
+SCALE_TOLERANCES = 0.15, 0.35
+# Writing is any connected area of likely cells that has enough sure ones. These are probabilities.
+SURE, LIKELY = 0.85, 0.55
+LEAST_SURE_CELLS = 6
+# A scan is turned only if the mean logit of another orientation beats that of its own by a margin. A little of
+# an unfamiliar script can seem upside down by chance, so that margin grows by MARGIN_OF_ONE_LETTER divided by
+# the square root of the number of letters: to 4.5 for two short lines.
+SIDEWAYS_MARGIN, UPSIDE_DOWN_MARGIN, MARGIN_OF_ONE_LETTER = 1.5, 1.0, 35
+# If the winning orientation beats its opposite by less than this, the page is compared both ways up. The
+# network has seen only Latin script, and takes upright Greek minuscule for upside down by a margin of up to 4.
+SURE_MARGIN = 5.0
 
 
 class CellMaps(NamedTuple):
+    """The output of the network for each cell."""
+
     writing: Tensor  # (N, rows, columns): the logit that a cell lies in a line of text
     log_size: Tensor  # (N, rows, columns): the logarithm of its script's size in pixels
     turns: Tensor  # (N, 4, rows, columns): logits that the page was turned 0 to 3 quarters anticlockwise
-    negative: Tensor  # (N, rows, columns): the logit that the writing is lighter than its ground
+    negative: Tensor  # (N, rows, columns): the logit that the writing is lighter than its background
 
 
 class FinderNetwork(nn.Module):
-    """Takes `local_contrast` (N, 1, H, W). A cell sees some 150 pixels around it."""
+    """Maps `local_contrast` (N, 1, H, W) to `CellMaps`. A cell's receptive field is about 150 pixels wide."""
 
     def __init__(self, width: int = 64) -> None:
         super().__init__()
@@ -66,6 +82,7 @@ class FinderNetwork(nn.Module):
         for layer in self.context:
             maps = maps + layer(maps)
         outputs = self.heads(maps).float()
+        # Adding 2.3, which is log(10), makes an untrained network guess a typical size.
         return CellMaps(outputs[:, 0], outputs[:, 1] + 2.3, outputs[:, 2:6], outputs[:, 6])
 
 
@@ -74,35 +91,26 @@ def _layer(inputs: int, outputs: int, stride: int = 1, dilation: int = 1) -> nn.
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True))
 
 
-FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # at most, for the network's first and second look at a scan
-BEST_SIZE = 9  # pixels: the network measures script of this size best
-SCALE_TOLERANCES = (
-    0.15,
-    0.35,
-)  # of the logarithm: a scale further from the best gets a second and a third look
-SURE, LIKELY = 0.85, 0.55  # probabilities: writing is what is likely, and joined to something sure
-LEAST_SURE_CELLS = 6
-# How far another orientation must lead the scan's own, in the mean logit. An unfamiliar script can seem upside
-# down by chance, the more easily the less of it there is: so that margin grows to 4.5 for two short lines.
-SIDEWAYS_MARGIN, UPSIDE_DOWN_MARGIN, MARGIN_OF_ONE_LETTER = 1.5, 1.0, 35
-# A page that is to be turned, but leads the opposite way up by less, is compared both ways. Upright Greek
-# minuscule seems upside down by up to 4.
-SURE_MARGIN = 5.0
+def local_contrast(grey: np.ndarray) -> np.ndarray:
+    """Return each pixel's difference from its surroundings as float32, compressed so that pale strokes count."""
+    difference = cv2.subtract(grey, cv2.blur(grey, (31, 31)), dtype=cv2.CV_32F)
+    return difference / cv2.sqrt(16 * np.abs(difference) + 160)
 
 
 class Look(NamedTuple):
-    """What the network makes of a scan at one scale."""
+    """The result of running the network over a scan at one scale, summarised over its writing."""
 
     area: np.ndarray  # uint8: 1 on each cell with writing
     script_size: float  # in pixels of the scan; NaN without writing
-    turn_logits: np.ndarray  # (4,)
-    negative: bool
-    scale: float  # at which the network saw the scan
-    turns: int = 0  # quarters by which the writing lies turned anticlockwise
-    both_ways: bool = False  # whether it may as well lie half a turn further
+    turn_logits: np.ndarray  # (4,): the mean logits of 0 to 3 quarter turns
+    negative: bool  # whether the writing is lighter than its background
+    scale: float  # the factor by which the scan was resized for the network
+    turns: int = 0  # the number of quarter turns anticlockwise by which the writing lies in the scan
+    both_ways: bool = False  # whether the opposite orientation is plausible too
 
     @property
     def note(self) -> str:
+        """A remark for the user if the writing is turned or inverted, or else ""."""
         if self.negative and not self.turns:
             return "the writing seems lighter than its ground, and was inverted"
         if self.turns:
@@ -112,29 +120,31 @@ class Look(NamedTuple):
 
 @dataclass
 class Finder:
+    """Finds the writing on scans with a trained `FinderNetwork`."""
+
     network: FinderNetwork
     compute: Compute
 
     def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
-        """The writing of a page or of a rectangle on it. A layout file beside the scan says where it is."""
+        """Return the writing of a page or of a rectangle on it. A layout file beside the scan is used, if any."""
         return read_writing(page, rectangle, self.find)
 
     def find(
         self, grey: np.ndarray, marked: np.ndarray | None = None, rectangle: Rectangle | None = None
     ) -> Writing:
-        """`marked` is a mask of any size, which takes the place of the network's own."""
+        """Find the writing on a grey scan. The mask `marked`, of any size, replaces the area that is found."""
         part = cut_rectangle(grey, rectangle) if rectangle else grey
         look = self.survey(part, None if rectangle else marked)
-        if rectangle and math.isnan(look.script_size):  # one word may be too little to be sure of
+        if rectangle and math.isnan(look.script_size):  # one word can be missed, so take the whole rectangle
             look = self.survey(part, np.ones((1, 1), np.uint8))
         return prepare(part, look, rectangle[:2] if rectangle else (0, 0))
 
     def survey(self, grey: np.ndarray, marked: np.ndarray | None = None) -> Look:
-        """Where the writing is, how large, and which way up."""
+        """Decide where the writing is, how large it is, and which way up it lies."""
         look = self._closer_look(grey, marked)
         if not (likeliest := int(look.turn_logits.argmax())):
             return look
-        # An unfamiliar script can seem upside down either way up, which two opposite views cancel.
+        # An unfamiliar script can seem upside down both ways up. Averaging two opposite views cancels that bias.
         logits = np.zeros(4)
         for turns in (likeliest % 2, likeliest % 2 + 2):
             turned = np.rot90(grey, -turns), look.scale, np.rot90(look.area, -turns)
@@ -169,17 +179,18 @@ class Finder:
 
     @torch.no_grad()
     def look(self, grey: np.ndarray, scale: float, marked: np.ndarray | None = None) -> Look:
-        # Whole cells, so that the map stretches exactly over the scan.
+        """Run the network once, on the scan resized by `scale`."""
+        # Round to whole cells, so that the maps cover the scan exactly.
         size = [STRIDE * max(1, round(side * scale / STRIDE)) for side in grey.shape[::-1]]
         small = cv2.resize(grey, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
         contrast = local_contrast(small)
         batch = torch.from_numpy(contrast)[None, None].to(self.compute.device)
         with self.compute.autocast():
-            writing, log_size, turns, negative = (maps[0].cpu().numpy() for maps in self._ready(batch))
+            writing, log_size, turns, negative = (maps[0].cpu().numpy() for maps in self._folded(batch))
         chances = 1 / (1 + np.exp(-writing.clip(-30, 30)))
         area = _writing_area(chances) if marked is None else marked
         inside = cv2.resize(area, chances.shape[::-1], interpolation=cv2.INTER_NEAREST)
-        # Cells count by their strokes, since the blank ones between words and lines can only guess.
+        # Weight the cells by their strokes, since blank cells between words say little about the script.
         strokes = cv2.resize(np.abs(contrast), chances.shape[::-1], interpolation=cv2.INTER_AREA)
         weights = inside * chances * strokes
         if not weights.any():
@@ -192,12 +203,13 @@ class Finder:
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the weights."""
         weights = (tensor.cpu().numpy().tobytes() for tensor in self.network.state_dict().values())
         return hashlib.sha256(b"".join(weights)).hexdigest()
 
     @property
     def recipe(self) -> tuple:
-        """What a cached page depends on. Raise the number when a page would be prepared otherwise."""
+        """The cache key of the pages that this finder prepares. Raise its number when the preparation changes."""
         return "finder", 1, self.fingerprint
 
     def tensors(self) -> dict[str, Tensor]:
@@ -207,12 +219,12 @@ class Finder:
         save_model(path, self.tensors(), {"kind": "finder", "finder": self.network.settings})
 
     @cached_property
-    def _ready(self) -> torch.nn.Module:
+    def _folded(self) -> torch.nn.Module:
         return folded(self.network).to(self.compute.device)
 
 
 def load_finder(path: Path, compute: Compute | None = None) -> Finder:
-    """The finder in a file or a run's folder: one on its own, or that of a dense retriever."""
+    """Load the finder from a model file or a run's folder, of either a finder or a whole dense retriever."""
     tensors, description = load_model(find_model(Path(path)))
     if "finder" not in description:
         raise ValueError(f"{path} holds no finder: give a run of the notebook `finder`")
@@ -222,7 +234,10 @@ def load_finder(path: Path, compute: Compute | None = None) -> Finder:
 
 
 def prepare(grey: np.ndarray, look: Look, corner: tuple[int, int] = (0, 0)) -> Writing:
-    """Cut out the area that `look` found. `corner` is the x and y of `grey` in its scan."""
+    """Cut out the area that `look` found, and resize, turn and binarise it. Raise `BlankPage` if it has no ink.
+
+    If `grey` is only a part of a scan, `corner` is the x and y at which that part starts.
+    """
     if math.isnan(look.script_size):
         raise BlankPage(BLANK)
     left, top, width, height = cv2.boundingRect(look.area)
@@ -243,13 +258,13 @@ def prepare(grey: np.ndarray, look: Look, corner: tuple[int, int] = (0, 0)) -> W
 
 
 def _writing_area(chances: np.ndarray) -> np.ndarray:
-    """Hysteresis thresholding, and a margin of one cell."""
+    """Threshold the cells' probabilities with hysteresis, and add a margin of one cell."""
     count, blocks = cv2.connectedComponents((chances > LIKELY).astype(np.uint8))
     is_sure = np.bincount(blocks[chances > SURE], minlength=count) >= LEAST_SURE_CELLS
     return cv2.dilate(is_sure[np.asarray(blocks, int)].astype(np.uint8), np.ones((3, 3), np.uint8))
 
 
 def _main_mode(log_sizes: np.ndarray, weights: np.ndarray) -> float:
-    """The mean around the weighted median, so that a heading or a gloss does not shift the main script's size."""
+    """Average the sizes near the weighted median, so that a heading or a gloss does not shift the result."""
     median = np.quantile(log_sizes, 0.5, weights=weights, method="inverted_cdf")
     return float(np.average(log_sizes, weights=weights * (np.abs(log_sizes - median) < 0.3)))

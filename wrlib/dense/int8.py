@@ -1,11 +1,8 @@
-"""A convolution in 8-bit integers.
+"""Run a trained `DenseNetwork` in 8-bit integers on an x86 processor.
 
-Maps are uint8 and channels last. The kernels are oneDNN's, called as `torch.compile` calls them, since
-PyTorch's own quantised tensors are deprecated.
-
-How large a network's maps get, which decides the levels of their integers.
-
-`DenseNetwork` in 8-bit integers.
+That is about three times as fast as fp32, and moves a similarity by up to 0.01. Feature maps are uint8 with
+their channels last. The kernels are oneDNN's, called as `torch.compile` calls them, since PyTorch's own
+quantised tensors are deprecated.
 """
 
 from typing import Any, NamedTuple
@@ -16,23 +13,26 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.dense.network import DenseNetwork
+from wrlib.dense.network import DenseNetwork, folded
+
+HEADROOM = 1.25  # calibrated ranges are widened by this factor, since a real page may exceed them
 
 
 class Levels(NamedTuple):
-    """A map's integer n stands for `step` × (n − `zero`)."""
+    """The quantisation of a feature map: the integer n stands for `step` × (n − `zero`)."""
 
     step: float
     zero: int = 0
 
     @classmethod
     def up_to(cls, largest: float, signed: bool = False) -> "Levels":
+        """Return the levels that cover 0 to `largest`, or if `signed`, −`largest` to `largest`."""
         largest = max(largest, 1e-6)
         return cls(largest / 127, 128) if signed else cls(largest / 255)
 
 
 class Int8Convolution:
-    """`convolution`, from maps at the levels `before` to maps at the levels `after`."""
+    """A quantised copy of `convolution`, whose input has the levels `before` and whose output has `after`."""
 
     def __init__(self, convolution: nn.Conv2d, before: Levels, after: Levels) -> None:
         weight, steps = rounded_weights(convolution.weight.detach().float())
@@ -46,17 +46,18 @@ class Int8Convolution:
         return torch.ops.onednn.qconv2d_pointwise(maps, *self._inputs, *self._rest, activation, [], "")
 
     def add_to(self, shortcut: Tensor, levels: Levels, maps: Tensor) -> Tensor:
-        """ReLU of `shortcut` plus the convolution of `maps`. It overwrites `shortcut`."""
+        """Add the convolution of `maps` to `shortcut`, which has these `levels`, in place, and apply ReLU."""
         return torch.ops.onednn.qconv2d_pointwise.binary(
             maps, *self._inputs, shortcut, *self._rest, *levels, "sum", 1.0, "relu", [], ""
         )
 
     def _arranged(self, weight: Tensor, convolution: nn.Conv2d) -> tuple:
+        """Return the weights, stride, padding, dilation and groups with which the kernel is called."""
         return weight, convolution.stride, convolution.padding, convolution.dilation, convolution.groups
 
 
 def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
-    """The weights as int8, and the step of each output channel.
+    """Return the weights as int8, and the quantisation step of each output channel.
 
     Each weight's rounding error is carried to the next. Neighbouring pixels are alike, so the errors then
     cancel, and a page's embedding moves less than with plain rounding.
@@ -66,13 +67,10 @@ def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
     return sums.diff(prepend=sums.new_zeros(len(sums), 1)).to(torch.int8).view(weight.shape), steps
 
 
-HEADROOM = 1.25  # a real page may excite the network more than the scribble does
-
-
 def scribble() -> np.ndarray:
-    """bool (128, 256): curves of many widths and directions.
+    """Return synthetic ink (128, 256) for calibration: curves of many widths and directions.
 
-    Unlike a page it is always at hand, so that any trained network can be calibrated, and always alike.
+    With it, any trained network can be calibrated without data, and always to the same levels.
     """
     rng = np.random.default_rng(0)
     squares = []
@@ -84,7 +82,7 @@ def scribble() -> np.ndarray:
 
 @torch.no_grad()
 def calibrate(network: nn.Module, sample: Tensor) -> tuple[dict[nn.Module, Levels], dict[nn.Module, Levels]]:
-    """The levels of each module's input and of its output, as `network` takes `sample`."""
+    """Run `network` on `sample`, and return the levels that cover each module's input and its output."""
     before, after = {}, {}
 
     def levels(maps: Tensor) -> Levels:
@@ -103,13 +101,13 @@ def calibrate(network: nn.Module, sample: Tensor) -> tuple[dict[nn.Module, Level
 
 
 class Int8DenseNetwork:
-    """Called like the network that it copies, with ink that is exactly 0 or 1."""
+    """A quantised copy of `network`. It is called in the same way, but the ink must be exactly 0 or 1."""
 
     def __init__(self, network: DenseNetwork) -> None:
-        folded: Any = network.folded().cpu()
-        before, after = calibrate(folded, torch.from_numpy(scribble())[None, None].float())
-        blocks = [*folded.layer1, *folded.layer2]
-        self._stem = _Stem(folded.conv1, Levels(1.0), before[blocks[0]])
+        exact: Any = folded(network).cpu()
+        before, after = calibrate(exact, torch.from_numpy(scribble())[None, None].float())
+        blocks = [*exact.layer1, *exact.layer2]
+        self._stem = _Stem(exact.conv1, Levels(1.0), before[blocks[0]])
         self._blocks = [_Block(block, before, after) for block in blocks]
         self._step = after[blocks[-1]].step
 
@@ -121,7 +119,11 @@ class Int8DenseNetwork:
 
 
 class _Stem(Int8Convolution):
-    """7 × 7 at stride 2, computed as 4 × 4 over squares of four pixels: the kernels take four channels at once."""
+    """The first convolution, 7 × 7 at stride 2 on one channel.
+
+    oneDNN processes four channels at once, so it is computed as a 4 × 4 convolution on an image in which each
+    square of 2 × 2 pixels has become four channels.
+    """
 
     def __call__(self, maps: Tensor, relu: bool = True) -> Tensor:
         padded = F.pad(maps[:, 0], (4, 2, 4, 2))
@@ -133,6 +135,8 @@ class _Stem(Int8Convolution):
 
 
 class _Block:
+    """A quantised residual block."""
+
     def __init__(self, block: Any, before: dict[nn.Module, Levels], after: dict[nn.Module, Levels]) -> None:
         self._first = Int8Convolution(block.conv1, before[block], before[block.conv2])
         self._second = Int8Convolution(block.conv2, before[block.conv2], after[block])
@@ -147,7 +151,7 @@ class _Block:
 
 
 def _max_pool(maps: Tensor) -> Tensor:
-    """`F.max_pool2d(maps, 3, 2, 1)` for even sides, without its search for the places of the maxima."""
+    """Compute `F.max_pool2d(maps, 3, 2, 1)` for even sides. This is faster, as it tracks no indices."""
     for _ in range(2):
         pooled = torch.maximum(maps[:, :, ::2], maps[:, :, 1::2])
         pooled[:, :, 1:].clamp_(min=maps[:, :, 1:-1:2])

@@ -1,8 +1,8 @@
-"""Batch normalisation folded into the convolution before it, which saves a pass over each map.
+"""The network that describes each cell of 8 × 8 pixels, and the pooling of its features into one descriptor.
 
-The first two stages of ResNet-18, which run once over a page and describe each 8 × 8 cell of it.
-
-Mean pooling, and second-order (covariance) pooling with a matrix square root: iSQRT-COV (Li et al. 2018).
+The network is the first two stages of ResNet-18. It is fully convolutional, so unlike a patch encoder it
+computes each pixel once. The features of the inked cells are pooled by their mean, or in second order: by the
+matrix square root of their summed outer products (iSQRT-COV, Li et al. 2018).
 """
 
 import copy
@@ -16,30 +16,16 @@ from torch.nn.utils import fuse_conv_bn_eval
 
 from wrlib.models.pretrained import copy_weights, first_channels
 
-
-def folded(network: nn.Module) -> nn.Module:
-    """A copy for inference."""
-    network = copy.deepcopy(network).eval().requires_grad_(False)
-    for module in list(network.modules()):
-        for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(module, name, fuse_conv_bn_eval(convolution, norm))
-                setattr(module, norm_name, nn.Identity())
-    return network
-
-
-STRIDE = 8
-LEAST_INK = 0.02  # the share of a cell that must be ink for the cell to count
-
-
-def inked_cells(ink: Tensor) -> Tensor:
-    """Ink (N, 1, H, W), 1 on strokes -> (N, cells): which cells count, in reading order."""
-    # A cell that reaches beyond the edge has no ink there.
-    return F.avg_pool2d(ink, STRIDE, ceil_mode=True, divisor_override=STRIDE**2).flatten(1) > LEAST_INK
+STRIDE = 8  # the side of a cell in pixels
+LEAST_INK_SHARE = 0.02  # a cell is pooled only if more than this share of it is ink
+ROOT_ITERATIONS = 12  # of the Newton–Schulz iteration
 
 
 class DenseNetwork(nn.Module):
-    """The dense feature extractor. ResNet-18 proper has a `width` of 64, 128 `channels` and 2 `fine_blocks`."""
+    """The first two stages of ResNet-18, whose shape the defaults give.
+
+    The first stage has `fine_blocks` residual blocks of `width` channels. The second has two of `channels`.
+    """
 
     def __init__(self, width: int = 64, channels: int = 128, fine_blocks: int = 2) -> None:
         super().__init__()
@@ -51,16 +37,16 @@ class DenseNetwork(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, ink: Tensor) -> Tensor:
-        """Ink (N, 1, H, W), with sides that are multiples of the stride -> (N, H / 8, W / 8, channels)."""
+        """Map ink (N, 1, H, W), whose sides are multiples of 8, to features (N, H / 8, W / 8, channels)."""
         maps = F.max_pool2d(self.bn1(self.conv1(ink)), 3, 2, 1).relu()
         return self.layer2(self.layer1(maps)).permute(0, 2, 3, 1)
 
     def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
-        """Its three input channels become one. A narrower network takes the first channels of each layer."""
+        """Copy ResNet-18's weights, with its three inputs merged. A narrower network takes the first channels."""
         copy_weights(self, state, f"a ResNet-18 with {self.settings}", cut=first_channels)
 
     def folded(self) -> nn.Module:
-        """A copy for inference, with each batch normalisation folded into its convolution."""
+        # TRANSITION
         return folded(self)
 
 
@@ -79,22 +65,37 @@ def _convolution(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.
     return nn.Conv2d(inputs, outputs, size, stride, size // 2, bias=False), nn.BatchNorm2d(outputs)
 
 
-ROOT_ITERATIONS = 12
+def folded(network: nn.Module) -> nn.Module:
+    """Copy a network for inference, with each batch normalisation folded into the convolution before it."""
+    network = copy.deepcopy(network).eval().requires_grad_(False)
+    for module in list(network.modules()):
+        for (name, convolution), (norm_name, norm) in pairwise(list(module.named_children())):
+            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
+                setattr(module, name, fuse_conv_bn_eval(convolution, norm))
+                setattr(module, norm_name, nn.Identity())
+    return network
+
+
+def inked_cells(ink: Tensor) -> Tensor:
+    """Return a mask (N, cells), in reading order, of the cells of `ink` (N, 1, H, W) that are pooled."""
+    # The part of a cell that lies beyond the edge counts as paper.
+    return F.avg_pool2d(ink, STRIDE, ceil_mode=True, divisor_override=STRIDE**2).flatten(1) > LEAST_INK_SHARE
 
 
 def pooled_sums(cells: Tensor, counted: Tensor, second_order: bool) -> Tensor:
-    """Cells (N, cells, C) and a mask (N, cells) -> their sums (N, C), or those of their outer products (N, C, C).
+    """Sum the features `cells` (N, cells, C) where the mask `counted` (N, cells) is true.
 
-    Sums of the parts of a page add up to the page's.
+    The result is (N, C), or in second order the sum of outer products (N, C, C). The sums of the pieces of a
+    page add up to those of the whole page.
     """
     kept = cells * counted[..., None]
     return kept.mT @ cells if second_order else kept.sum(1)
 
 
 def descriptors(sums: Tensor) -> Tensor:
-    """Pooled sums -> unit rows. A matrix (C, C) becomes the upper triangle of its square root: C (C + 1) / 2.
+    """Turn `pooled_sums` into unit rows. A matrix (C, C) gives the C (C + 1) / 2 entries of its square root.
 
-    The root keeps the commonest strokes, which all hands share, from drowning the rarer ones.
+    The root keeps the commonest strokes, which all hands share, from drowning out the rarer ones.
     """
     if sums.ndim == 3:
         rows, columns = torch.triu_indices(*sums.shape[1:], device=sums.device)
@@ -103,9 +104,9 @@ def descriptors(sums: Tensor) -> Tensor:
 
 
 def matrix_root(matrices: Tensor) -> Tensor:
-    """The square root of each matrix scaled to unit norm, by the Newton–Schulz iteration.
+    """Scale each matrix to unit norm, and return its square root by the Newton–Schulz iteration.
 
-    Unlike an eigendecomposition it is all matrix products, and its gradient is stable.
+    Unlike an eigendecomposition this needs only matrix products, and its gradient is stable.
     """
     identity = torch.eye(matrices.shape[1], device=matrices.device)
     root, inverse = F.normalize(matrices, dim=(1, 2)), identity.expand_as(matrices)  # type: ignore[arg-type]

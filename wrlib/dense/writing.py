@@ -1,4 +1,8 @@
-"""`Writing`, the binary ink that the retriever embeds, and the local binarisation that produces it."""
+"""`Writing` is what the retriever embeds: a page's text as binary ink, upright and at one size.
+
+The binarisation is local. Each pixel is compared with the paper and with the strokes around it, so that a pale
+hand survives beside a dark one.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -9,77 +13,33 @@ import numpy as np
 from wrlib.pages.layout_files import find_layout_file, marked_text
 from wrlib.pages.scans import Page, read_scan
 
-SCRIPT_SIZE = 18  # pixels: the height of the body of a line, once a page is resized for the retriever
-STROKE = 128  # the strength of a typical stroke
-THRESHOLD = 64  # the strength at which a typical stroke is cut
-HAIRLINE = 80  # a paler stroke is cut as if it had this strength
+SCRIPT_SIZE = 18  # pixels: the height of a line's body, about its x-height, once a page is resized
+MOST_PIXELS = 30_000_000  # in a resized page: about 130 lines of 100 words
+LEAST_INK = 100  # pixels: a page with less ink is blank
+
+STROKE = 128  # the ink strength in the middle of a typical stroke
+THRESHOLD = 64  # the ink strength at the edge of a typical stroke
+HAIRLINE = 80  # a stroke with a lower peak is thresholded as if it had this peak
 PAPER_CELL, STROKE_CELL = 4, 16  # pixels: the tones of paper and of strokes are estimated on these grids
-PALEST = 0.4  # of the page's typical stroke: anything paler is not amplified further
-LEAST_DARKNESS = 20  # of 255
-
-
-def ink_strength(grey: np.ndarray, area: np.ndarray) -> np.ndarray:
-    """uint8 (H, W): 0 on paper and outside `area`, and about `STROKE` in the middle of a stroke.
-
-    `grey` has dark writing of about `SCRIPT_SIZE`. `area` is a uint8 mask of any size, 1 on writing.
-    """
-    size = grey.shape[::-1]
-    inside = cv2.resize(area * np.uint8(255), size, interpolation=cv2.INTER_NEAREST)
-    darkness = 255 - cv2.divide(cv2.add(grey, 8), cv2.add(_paper(grey), 8), scale=255)
-    sample = darkness[::3, ::3][inside[::3, ::3] > 0]
-    grain = float(np.quantile(sample, 0.3)) if sample.size else 0
-    darkness = cv2.bitwise_and(cv2.subtract(darkness, grain), inside)  # type: ignore[call-overload]
-    strokes = cv2.resize(_stroke_darkness(darkness), size, interpolation=cv2.INTER_LINEAR)
-    return cv2.divide(darkness, strokes, scale=STROKE)
-
-
-def binarise(strength: np.ndarray) -> np.ndarray:
-    """Ink strength -> bool. Each stroke is cut at half of its own peak, so that hairlines survive."""
-    peaks = cv2.dilate(strength, np.ones((5, 5), np.uint8)).clip(HAIRLINE, STROKE)
-    return strength > peaks // 2
-
-
-def local_contrast(grey: np.ndarray) -> np.ndarray:
-    """float32 (H, W): each pixel's difference from its surroundings, compressed so that pale strokes count."""
-    difference = cv2.subtract(grey, cv2.blur(grey, (31, 31)), dtype=cv2.CV_32F)
-    return difference / cv2.sqrt(16 * np.abs(difference) + 160)
-
-
-def _paper(grey: np.ndarray) -> np.ndarray:
-    """The page without its strokes, by grey-level closing. Stains, shadows and borders are wider, and stay."""
-    small = cv2.resize(
-        grey, [-(-side // PAPER_CELL) for side in grey.shape[::-1]], interpolation=cv2.INTER_AREA
-    )
-    closed = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
-    return cv2.resize(closed, grey.shape[::-1], interpolation=cv2.INTER_LINEAR)
-
-
-def _stroke_darkness(darkness: np.ndarray) -> np.ndarray:
-    """A coarse map of the darkness of nearby strokes: a Lehmer mean, in which pale pixels hardly count."""
-    values = darkness[::2, ::2].astype(np.float32)
-    cells = [-(-side // STROKE_CELL) for side in darkness.shape[::-1]]
-    squares = values * values
-    weights, weighted = (
-        cv2.GaussianBlur(cv2.resize(power, cells, interpolation=cv2.INTER_AREA), (0, 0), 1.5)
-        for power in (squares, squares * values)
-    )
-    least = max(LEAST_DARKNESS, PALEST * weighted.sum() / (weights.sum() + 1e-6))
-    return (weighted / (weights + 1e-6)).clip(least, 255).round().astype(np.uint8)
-
+# So that noise is not amplified into ink, strokes are assumed to be at least this dark:
+PALEST = 0.4  # as a share of the page's typical stroke,
+LEAST_DARKNESS = 20  # and in grey levels
 
 Rectangle = tuple[int, int, int, int]  # left, top, width and height, in pixels of the upright scan
 
 
 @dataclass(frozen=True)
 class Placement:
+    """Records how writing was cut from its scan, resized and turned, so that places in it can be mapped back."""
+
     box: Rectangle  # the part of the scan that was cut out
-    shape: tuple[int, int]  # its height and width once resized and upright
-    turns: int  # quarters by which the writing lay turned anticlockwise in the scan
-    negative: bool  # whether it was lighter than its ground
+    shape: tuple[int, int]  # the height and width of that part, once resized and upright
+    turns: int  # the number of quarter turns anticlockwise by which the writing lies in the scan
+    negative: bool  # whether the writing is lighter than its background
     script_size: float  # in pixels of the scan
 
     def to_scan(self, points: np.ndarray) -> np.ndarray:
-        """Points (..., 2) as x and y in the writing's `ink` -> the same points in the scan."""
+        """Map points (..., 2), given as x and y in the writing's `ink`, to the scan."""
         x, y = np.moveaxis(np.asarray(points) / self.shape[::-1], -1, 0)
         for _ in range(self.turns):
             x, y = y, 1 - x
@@ -87,15 +47,13 @@ class Placement:
         return np.stack([left + width * x, top + height * y], -1)
 
     def box_in_scan(self, box: Rectangle) -> Rectangle:
-        """The same for a rectangle."""
+        """Map a rectangle in the writing's `ink` to the scan."""
         left, top, width, height = box
         corners = np.sort(self.to_scan(np.array([[left, top], [left + width, top + height]])), 0)
         (left, top), (right, bottom) = corners.round().astype(int).tolist()
         return left, top, max(1, right - left), max(1, bottom - top)
 
 
-MOST_PIXELS = 30_000_000  # after resizing: some 130 lines of 100 words
-LEAST_INK = 100  # pixels
 UNMEASURED_SIDE = 2000  # TRANSITION
 
 
@@ -130,7 +88,7 @@ Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]
 def read_writing(page: Page, rectangle: Rectangle | None, find: Find) -> Writing:
     """Read a page and `find` its writing. If it has a usable ALTO or PAGE file, only the main text is taken."""
     grey = read_scan(page)
-    regions, note = marked_text(page, (len(grey), grey.shape[1]))
+    regions, note = marked_text(page, grey)
     try:
         writing = find(grey, regions, rectangle)
     except ValueError as error:
@@ -141,7 +99,7 @@ def read_writing(page: Page, rectangle: Rectangle | None, find: Find) -> Writing
 
 
 def cut_rectangle(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
-    """That part of a scan, as far as it lies on it."""
+    """Return the part of a scan that lies within `rectangle`. Raise if there is none."""
     left, top, width, height = rectangle
     part = grey[top : top + height, left : left + width]
     if min(rectangle) < 0 or not part.size:
@@ -150,3 +108,47 @@ def cut_rectangle(grey: np.ndarray, rectangle: Rectangle) -> np.ndarray:
             f"of the page's {grey.shape[1]} × {grey.shape[0]} pixels"
         )
     return part
+
+
+def ink_strength(grey: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """Return how dark each pixel is, relative to the paper and the strokes near it, as uint8 (H, W).
+
+    It is 0 on paper and outside `area`, and about `STROKE` in the middle of a stroke.
+    `grey` has dark writing of about `SCRIPT_SIZE`. `area` is a uint8 mask of any size, 1 on writing.
+    """
+    size = grey.shape[::-1]
+    inside = cv2.resize(area * np.uint8(255), size, interpolation=cv2.INTER_NEAREST)
+    darkness = 255 - cv2.divide(cv2.add(grey, 8), cv2.add(_paper(grey), 8), scale=255)
+    sample = darkness[::3, ::3][inside[::3, ::3] > 0]
+    grain = float(np.quantile(sample, 0.3)) if sample.size else 0
+    darkness = cv2.bitwise_and(cv2.subtract(darkness, grain), inside)  # type: ignore[call-overload]
+    strokes = cv2.resize(_stroke_darkness(darkness), size, interpolation=cv2.INTER_LINEAR)
+    return cv2.divide(darkness, strokes, scale=STROKE)
+
+
+def binarise(strength: np.ndarray) -> np.ndarray:
+    """Threshold an `ink_strength`. Each stroke is cut at half of its own peak, so that hairlines survive."""
+    peaks = cv2.dilate(strength, np.ones((5, 5), np.uint8)).clip(HAIRLINE, STROKE)
+    return strength > peaks // 2
+
+
+def _paper(grey: np.ndarray) -> np.ndarray:
+    """Remove the strokes by grey-level closing. Stains, shadows and borders are wider, and count as paper."""
+    small = cv2.resize(
+        grey, [-(-side // PAPER_CELL) for side in grey.shape[::-1]], interpolation=cv2.INTER_AREA
+    )
+    closed = cv2.morphologyEx(small, cv2.MORPH_CLOSE, np.ones((9, 9), np.uint8))
+    return cv2.resize(closed, grey.shape[::-1], interpolation=cv2.INTER_LINEAR)
+
+
+def _stroke_darkness(darkness: np.ndarray) -> np.ndarray:
+    """Return a coarse map of how dark the nearby strokes are. It is a Lehmer mean, so paper hardly counts."""
+    values = darkness[::2, ::2].astype(np.float32)
+    cells = [-(-side // STROKE_CELL) for side in darkness.shape[::-1]]
+    squares = values * values
+    weights, weighted = (
+        cv2.GaussianBlur(cv2.resize(power, cells, interpolation=cv2.INTER_AREA), (0, 0), 1.5)
+        for power in (squares, squares * values)
+    )
+    least = max(LEAST_DARKNESS, PALEST * weighted.sum() / (weights.sum() + 1e-6))
+    return (weighted / (weights + 1e-6)).clip(least, 255).round().astype(np.uint8)

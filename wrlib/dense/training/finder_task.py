@@ -1,30 +1,45 @@
-"""Training the finder on windows of scans whose text lines are marked."""
+"""Train the finder on windows of scans whose text lines are marked.
 
+The training scans are upright Latin manuscripts with few pictures. So the windows are augmented heavily: they
+are resized, turned, inverted, mirrored, binarised, partly erased, and covered with drawings or show-through.
+"""
+
+import math
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from wrlib.dense.finder import FinderNetwork
-from wrlib.dense.training.marked_windows import random_window
-from wrlib.dense.training.windows import PageStore
-from wrlib.dense.writing import local_contrast
+from wrlib.dense.finder import FinderNetwork, local_contrast
+from wrlib.dense.training.clutter import draw_pattern, draw_shapes, draw_stamp
+from wrlib.dense.training.page_store import PageStore
+from wrlib.dense.training.text_lines import MAP_STEP
+from wrlib.dense.writing import SCRIPT_SIZE
 from wrlib.losses import Terms
 
-SIZE_WEIGHT = 3.0
+SIDE = 192  # of a window, in pixels
+SCRIPT_SIZES = 3, 9, 45  # pixels: the least, the commonest and the largest size of script in a window
+
+
+class Window(NamedTuple):
+    grey: np.ndarray  # uint8 (SIDE, SIDE)
+    sizes: np.ndarray  # float32 (SIDE / 4, SIDE / 4): the script's size in pixels, or 0 off the writing
+    turns: int  # the number of quarter turns anticlockwise
+    negative: bool  # whether it was inverted
 
 
 class FinderBatch(NamedTuple):
     contrast: Tensor  # (N, 1, side, side)
-    sizes: Tensor  # (N, side / 8, side / 8): of the script in pixels, and 0 where there is none
+    sizes: Tensor  # (N, side / 8, side / 8): the script's size in pixels, or 0 off the writing
     turns: Tensor  # (N,)
     negative: Tensor  # (N,)
 
 
 class FinderTask(nn.Module):
-    """`store` holds marked pages. Size, orientation and polarity are learned on the written cells alone."""
+    """Trains on a `marked_store`. The losses on size, orientation and polarity count only cells with writing."""
 
     def __init__(self, network: FinderNetwork, store: PageStore, batch_size: int) -> None:
         super().__init__()
@@ -57,5 +72,111 @@ class FinderTask(nn.Module):
                 F.binary_cross_entropy_with_logits(maps.negative, negative.float(), reduction="none")
             ),
         }
-        loss = 4 * terms["writing"] + SIZE_WEIGHT * terms["size"] + terms["turns"] + 0.3 * terms["negative"]
+        loss = 4 * terms["writing"] + 3 * terms["size"] + terms["turns"] + 0.3 * terms["negative"]
         return {"loss": loss, **terms}
+
+
+def random_window(store: PageStore, rng: np.random.Generator) -> Window:
+    """Cut a random window from a `marked_store`, and augment it."""
+    scale = math.exp(rng.triangular(*np.log(SCRIPT_SIZES))) / SCRIPT_SIZE
+    grey, sizes = _cut(store, scale, rng, on_writing=rng.random() < 0.6)
+    paper = float(np.quantile(grey[::4, ::4], 0.8))
+    # Mirroring imitates scripts that run from right to left. Mirrored writing is never made faint below, since
+    # it would then look just like show-through.
+    mirrored = rng.random() < 0.2
+    if mirrored:
+        grey, sizes = grey[:, ::-1].copy(), sizes[:, ::-1].copy()
+    if rng.random() < 0.2:
+        _erase_a_part(grey, sizes, paper, rng)
+    if rng.random() < 0.45:
+        covered = rng.choice([draw_shapes, draw_shapes, draw_pattern, draw_stamp])(grey, paper, rng)  # type: ignore[arg-type]
+        sizes[covered[::MAP_STEP, ::MAP_STEP]] = 0
+    if rng.random() < 0.22:
+        grey = _in_black_and_white(grey, sizes, rng)
+    else:
+        grey = paper * rng.uniform(0.7, 1.15) + (grey - paper) * math.exp(
+            rng.uniform(0 if mirrored else -1, 0.4)
+        )
+        if rng.random() < (0.2 if sizes.mean() > 2 else 0.5):
+            grey *= _show_through(_cut(store, scale, rng, on_writing=True)[0], scale, rng)
+        grey = _blurred_and_noisy(grey, rng)
+    turns, negative = int(rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])), rng.random() < 0.12
+    pixels = (255 - grey if negative else grey).clip(0, 255).astype(np.uint8)
+    return Window(np.rot90(pixels, turns).copy(), np.rot90(sizes, turns).copy(), turns, negative)
+
+
+def _cut(
+    store: PageStore, scale: float, rng: np.random.Generator, on_writing: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a grey window of a random page, resized by `scale` and a little distorted, and its map of sizes."""
+    page = int(rng.integers(len(store)))
+    grey, sizes = store.read(page), store.read(page, 1)
+    centre = _centre(grey, sizes, rng, on_writing)
+    reach = int(0.75 * SIDE / scale)
+    top, left = (np.maximum(centre - reach, 0) // MAP_STEP * MAP_STEP).tolist()
+    part = np.array(grey[top : centre[0] + reach, left : centre[1] + reach])
+    marks = np.array(sizes[top // MAP_STEP :, left // MAP_STEP :][: reach // 2 + 1, : reach // 2 + 1])
+    shrunk = min(1.0, scale * 1.3)  # shrink by averaging first, since the warp alone would alias
+    part = cv2.resize(part, None, fx=shrunk, fy=shrunk, interpolation=cv2.INTER_AREA)
+    # The warp maps the window's (x, y) to the part's. It resizes, stretches, slants and slightly rotates.
+    tilt, stretch = rng.normal(0, 0.03), math.exp(rng.normal(0, 0.15))
+    warp = np.array([[stretch, rng.normal(0, 0.12) - tilt], [tilt, 1]]) / scale
+    shift = centre[::-1] - (left, top) - warp @ (SIDE / 2, SIDE / 2)
+    border = float(rng.choice([rng.uniform(0, 255), 255, np.median(part[::8, ::8])]))
+    inverse = cv2.WARP_INVERSE_MAP
+    window = cv2.warpAffine(
+        part,
+        shrunk * np.column_stack([warp, shift]),
+        (SIDE, SIDE),
+        None,
+        inverse | cv2.INTER_LINEAR,
+        borderValue=[border],
+    )
+    cells = (SIDE // MAP_STEP,) * 2
+    drawn = cv2.warpAffine(
+        marks, np.column_stack([warp, shift / MAP_STEP]), cells, None, inverse | cv2.INTER_NEAREST
+    )
+    return window.astype(np.float32), drawn * np.float32(scale)
+
+
+def _centre(grey: np.ndarray, sizes: np.ndarray, rng: np.random.Generator, on_writing: bool) -> np.ndarray:
+    """Draw the y and x of a window's centre.
+
+    Off the writing, take the most textured of 12 places, since pictures and stamps teach more than margins.
+    """
+    wanted = np.argwhere((sizes[::8, ::8] > 0) == on_writing) * 8 * MAP_STEP
+    places = rng.choice(wanted, 1 if on_writing else 12) if len(wanted) else np.zeros((1, 2), int)
+    busy = [np.abs(np.diff(grey[y : y + 32 : 2, x : x + 32 : 2].astype(np.int16))).sum() for y, x in places]
+    return places[np.argmax(busy)] + rng.integers(32, size=2)
+
+
+def _erase_a_part(grey: np.ndarray, sizes: np.ndarray, paper: float, rng: np.random.Generator) -> None:
+    """Erase all but one horizontal band of the window, which imitates a fragment or blank paper."""
+    cut = int(rng.integers(SIDE // MAP_STEP))
+    for start, stop in ((None, cut), (cut + int(rng.integers(6, 30)) * (rng.random() < 0.6), None)):
+        sizes[start:stop] = 0
+        grey[start and start * MAP_STEP : stop and stop * MAP_STEP] = paper
+
+
+def _show_through(other: np.ndarray, scale: float, rng: np.random.Generator) -> np.ndarray:
+    """Return a factor that makes the window `other` show through from the back: mirrored, blurred and faint."""
+    darkness = (1 - other[:, ::-1] / (np.quantile(other[::4, ::4], 0.8) + 1)).clip(0, 0.7)
+    return 1 - rng.uniform(0.08, 0.35) * cv2.GaussianBlur(
+        darkness, (0, 0), 0.3 + scale * rng.uniform(0.5, 2.5)
+    )
+
+
+def _in_black_and_white(grey: np.ndarray, sizes: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    darkness = cv2.morphologyEx(grey, cv2.MORPH_CLOSE, np.ones((21, 21), np.uint8)) - grey
+    written = darkness[::MAP_STEP, ::MAP_STEP][sizes > 0]
+    threshold = max(12, np.quantile(written, 0.98) if written.size > 20 else 100) * rng.uniform(0.3, 0.6)
+    ink = ((darkness > threshold) | (grey < 40 * (rng.random() < 0.5))).astype(np.float32)
+    if rng.random() < 0.3:
+        ink = cv2.dilate(ink, np.ones((2, 2), np.uint8))
+    return 255 - 255 * (cv2.GaussianBlur(ink, (0, 0), 0.6) if rng.random() < 0.5 else ink)
+
+
+def _blurred_and_noisy(grey: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    if rng.random() < 0.3:
+        grey = cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.4, 0.9))
+    return grey + np.float32(rng.uniform(0, 2) ** 2) * rng.standard_normal(grey.shape, np.float32)

@@ -1,6 +1,7 @@
-"""Training the dense network on pairs of windows by one writer.
+"""Train the dense network on pairs of windows by one writer, and then fit what needs no gradients.
 
-What the dense retriever learns without gradients: its two whitenings, and its impostor distribution.
+After training come the whitening of cell features, the whitening of whole descriptors, and the table of
+`Strangers`, in this order.
 """
 
 import itertools
@@ -9,100 +10,82 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from wrlib.dense.network import DenseNetwork, descriptors, inked_cells, pooled_sums
 from wrlib.dense.retriever import DenseRetriever
 from wrlib.dense.strangers import Strangers, tabulate_strangers
-from wrlib.dense.training.windows import InkWindows, StreamedWindows
+from wrlib.dense.training.windows import Windows
 from wrlib.losses import Terms, infonce
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
 from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
 
-WINDOW = 64, 128
-TRAINING_CHANNELS = 64  # of a cell, where training pools in second order
-
-
-def invented_hands(reshaped: bool, mirrored: bool) -> np.ndarray:
-    """Warps (K, 2, 2), the identity first, that each turn a writer into another: new writers for free."""
-    slants, stretches = ((0, -0.3, 0.3), (1, 0.75, 1.33)) if reshaped else ((0,), (1,))
-    flips = (1, -1) if mirrored else (1,)
-    choices = itertools.product(slants, stretches, flips, flips)
-    return np.array(
-        [[[down, 0], [slant, across * stretch]] for slant, stretch, down, across in choices], float
-    )
+WINDOW = 64, 128  # height and width of a training window in pixels
+FITTING_WINDOW = 96, 256  # of a window for the whitenings: two lines of a few words
+LEAST_STRANGERS = 20  # held-out writers: fewer make too few pairs for a table of `Strangers`
+# Slanting and stretching both windows of a pair alike invents a new writer. The first warp is the identity.
+SLANTS, STRETCHES = (0, -0.3, 0.3), (1, 0.75, 1.33)
+WARPS = np.array([[[1, 0], [slant, stretch]] for slant, stretch in itertools.product(SLANTS, STRETCHES)])
 
 
 class DenseTask(nn.Module):
-    """Supervised InfoNCE on pooled windows, through a projection head that retrieval drops.
+    """Supervised InfoNCE on mean-pooled windows, through a projection head that is dropped after training.
 
-    `writers` has one label for each page of `windows`; without labels, give each page its own. Each writer is
-    drawn equally often or, with `by_page`, in proportion to their pages. `flipped` is the share of batches that
-    are mirrored or turned over as a whole, which shows the network new letters and keeps impostors hard.
+    `writers` has a label for each page of `windows`. Each writer is drawn equally often or, with `by_page`, in
+    proportion to their pages. `flipped` is the share of batches that are mirrored or turned over. That shows
+    the network new letter shapes, and since a whole batch is flipped alike, it makes no pair easier to match.
     """
 
     def __init__(
         self,
         network: DenseNetwork,
-        windows: InkWindows | StreamedWindows,
+        windows: Windows,
         writers: Sequence[str],
         pairs: int,
-        warps: np.ndarray,
         jitter: float = 1.0,
-        second_order: bool = True,
         temperature: float = 0.1,
         by_page: bool = False,
         flipped: float = 0.0,
     ) -> None:
         super().__init__()
         self.network, self.windows, self.views = network, windows, Views(writers)
-        self.pairs, self.warps, self.jitter = pairs, warps, jitter
-        self.second_order, self.temperature, self.flipped = second_order, temperature, flipped
+        self.pairs, self.jitter, self.temperature, self.flipped = pairs, jitter, temperature, flipped
         self.labels = np.unique(writers, return_inverse=True)[1] if by_page else None
         if pairs < 2 or self.views.writers < 2:
             raise ValueError("training needs a batch_size of at least 2, and at least two writers or pages")
-        channels = TRAINING_CHANNELS if second_order else network.channels
-        self.reduce = nn.Linear(network.channels, channels) if second_order else nn.Identity()
-        size = channels * (channels + 1) // 2 if second_order else channels
         self.head = nn.Sequential(
-            nn.Linear(size, 512, bias=False), nn.BatchNorm1d(512), nn.ReLU(), nn.Linear(512, 256)
+            nn.Linear(network.channels, 512, bias=False), nn.BatchNorm1d(512), nn.ReLU(), nn.Linear(512, 256)
         )
 
     def batch(self, step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+        """Return windows of ink, each two by one writer, and their labels. Each warp of a writer has its own."""
         pages, writers = self._pairs(rng)
-        # A quarter of the pairs stay as they were written.
-        hands = rng.integers(len(self.warps), size=self.pairs) * (rng.random(self.pairs) > 0.25)
-        ink = self.windows.cut(pages.ravel(), WINDOW, rng, self.jitter, self.warps[hands.repeat(2)])
+        # At least a quarter of the pairs are not warped.
+        warps = rng.integers(len(WARPS), size=self.pairs) * (rng.random(self.pairs) > 0.25)
+        ink = self.windows.cut(pages.ravel(), WINDOW, rng, self.jitter, WARPS[warps.repeat(2)])
         if self.flipped and rng.random() < self.flipped:
             ink = ink.flip([(2,), (3,), (2, 3)][rng.integers(3)])
-        return ink, torch.as_tensor((writers * len(self.warps) + hands).repeat(2), device=ink.device)
+        return ink, torch.as_tensor((writers * len(WARPS) + warps).repeat(2), device=ink.device)
 
     def example(self, count: int) -> Tensor:
-        """The first windows (count, H, W) of a batch, to look at."""
+        """Return the first windows (count, H, W) of a batch, for a figure."""
         return self.batch(0, np.random.default_rng(0))[0][:count, 0]
 
     def forward(self, batch: tuple[Tensor, Tensor]) -> Terms:
         ink, labels = batch
-        cells = self.reduce(self.network(ink).flatten(1, 2)).float()
+        cells = self.network(ink).flatten(1, 2).float()
         with torch.autocast(ink.device.type, enabled=False):
-            cells = F.normalize(cells, dim=2) if self.second_order else cells
-            pooled = descriptors(pooled_sums(cells, inked_cells(ink), self.second_order))
+            pooled = descriptors(pooled_sums(cells, inked_cells(ink), second_order=False))
         return infonce(gather(self.head(pooled).float()), gather(labels), self.temperature)
 
     def _pairs(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Pages (pairs, 2) by one writer each, and those writers."""
+        """Draw page numbers (pairs, 2), each pair by one writer, and return them with those writers."""
         if self.labels is None:
             pages, writers = self.views.writer(self.pairs, rng)
             return pages[..., 0], writers
         writers = rng.choice(self.labels, self.pairs)
         own = (np.flatnonzero(self.labels == writer) for writer in writers)
         return np.array([np.resize(rng.permutation(pages), 2) for pages in own]), writers
-
-
-Windows = InkWindows | StreamedWindows
-FITTING_WINDOW = 96, 256  # two lines of a few words
-LEAST_STRANGERS = 20  # writers: fewer make too few pairs to say how rare a close one is
 
 
 def fit_cell_whitening(retriever: DenseRetriever, windows: Windows, dimensions: int, seed: int) -> None:
@@ -118,21 +101,17 @@ def fit_page_whitening(
     retriever: DenseRetriever,
     windows: Windows,
     writers: Sequence[str],
-    kind: str,
     count: int,
     rank: int,
     ridge: float,
     seed: int,
 ) -> None:
-    """Fit WCCN (`kind` "within") or PCA whitening on the descriptors of `count` augmented windows."""
+    """Fit WCCN on the descriptors of `count` augmented windows."""
     rng = np.random.default_rng([seed, 2])
-    # Without labels a page is a writer, so each page that is used needs several windows to vary at all.
+    # Each page that is used gets at least four windows. Without labels, they are all the variation it has.
     pages = np.resize(rng.permutation(len(windows))[: max(1, count // 4)], count)
     described = _describe(retriever, windows, pages, FITTING_WINDOW, rng, jitter=1.0)
-    if kind == "within":
-        retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
-    else:
-        retriever.whitening = fit_pca_whitening(described, rank)
+    retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
 
 
 def embed_windows(
@@ -145,32 +124,32 @@ def embed_windows(
 
 
 def fit_strangers(
-    retriever: DenseRetriever,
-    inks: Sequence[np.ndarray],
-    writers: Sequence[str],
-    windows: Windows | None = None,
+    retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str], windows: Windows
 ) -> Strangers | None:
-    """Tabulate impostor similarities between held-out writers, for words, lines, pages and several pages.
+    """Tabulate the similarities between different held-out writers, for words, lines, a page and all pages.
 
-    `windows` are those of the same pages, as the retriever's network sees them.
+    `inks`, `writers` and `windows` describe the same pages. Return None if the writers are too few.
     """
     if len(set(writers)) < LEAST_STRANGERS:
         return None
-    windows, labels = windows or InkWindows(inks, retriever.compute.device), np.asarray(writers)
+    labels = np.asarray(writers)
     density, names = np.median([ink.mean() for ink in inks]), sorted(set(writers))
     by_writer = [[ink for ink, writer in zip(inks, writers, strict=True) if writer == name] for name in names]
 
-    def apart(embeddings: np.ndarray, owners: np.ndarray) -> np.ndarray:
+    def between_writers(embeddings: np.ndarray, owners: np.ndarray) -> np.ndarray:
         return (embeddings @ embeddings.T)[owners[:, None] != owners]
 
     samples = [
-        (density * size[0] * size[1], apart(embed_windows(retriever, windows, size, 0), labels))
+        (density * size[0] * size[1], between_writers(embed_windows(retriever, windows, size, 0), labels))
         for size in ((48, 128), FITTING_WINDOW)
     ]
-    samples.append((np.median([ink.sum() for ink in inks]), apart(retriever.embed(inks), labels)))
+    samples.append((np.median([ink.sum() for ink in inks]), between_writers(retriever.embed(inks), labels)))
     together = np.stack([retriever.embed_together(pages) for pages in by_writer])
     samples.append(
-        (np.median([sum(map(np.sum, pages)) for pages in by_writer]), apart(together, np.array(names)))
+        (
+            np.median([sum(map(np.sum, pages)) for pages in by_writer]),
+            between_writers(together, np.array(names)),
+        )
     )
     return tabulate_strangers(samples)
 
@@ -183,6 +162,7 @@ def _describe(
     rng: np.random.Generator,
     jitter: float,
 ) -> Tensor:
+    """Return the unwhitened descriptor of one random window from each of these pages."""
     batches = (pages[start : start + 32] for start in range(0, len(pages), 32))
     cut = (windows.cut(batch, size, rng, jitter) for batch in batches)
     return torch.cat([descriptors(retriever.window_sums(ink)) for ink in cut])

@@ -1,9 +1,11 @@
+"""How the models of early releases read a page. tests/releases pins what a stored one embeds."""
+
 import numpy as np
 import pytest
 from PIL import Image
 
-from wrlib.dense.writing import find_writing, read_writing
-from wrlib.pages.scans import Page, resize
+from wrlib.dense.line_pitch import find_writing, line_pitch, read_by_line_pitch
+from wrlib.pages.scans import Page, read_scan, resize
 
 ALTO = """<alto xmlns="http://www.loc.gov/standards/alto/ns-v4#"><Layout><Page WIDTH="1200" HEIGHT="960">
 <TextBlock><TextLine HPOS="0" VPOS="0" WIDTH="600" HEIGHT="960"/></TextBlock></Page></Layout></alto>"""
@@ -14,8 +16,9 @@ PAGE = """<PcGts xmlns="http://schema.primaresearch.org/PAGE/gts/pagecontent/201
 
 @pytest.mark.parametrize("scale", [0.5, 1, 2])
 def test_the_script_is_brought_to_one_size(handwriting, scale):
-    writing = find_writing(resize(handwriting(size=(480, 600)), scale))
-    assert writing.pitch == pytest.approx(48 * scale, rel=0.03)
+    scan = resize(handwriting(size=(480, 600)), scale)
+    writing = find_writing(scan)
+    assert not writing.size_is_guessed and line_pitch(scan) == pytest.approx(48 * scale, rel=0.03)
     assert writing.ink.shape == pytest.approx((480, 600), rel=0.05)
 
 
@@ -35,9 +38,9 @@ def test_a_border_a_ruler_and_a_picture_are_left_out(handwriting):
 def test_regions_beside_the_scan_are_used(tmp_path, handwriting, layout):
     Image.fromarray(handwriting(size=(480, 600))).save(tmp_path / "a.png")
     (tmp_path / "a.xml").write_text(layout)
-    assert read_writing(Page(tmp_path / "a.png")).ink.shape == pytest.approx((480, 300), abs=5)
+    assert read_by_line_pitch(Page(tmp_path / "a.png")).ink.shape == pytest.approx((480, 300), abs=5)
     (tmp_path / "a.xml").write_text(layout[:-20])
-    writing = read_writing(Page(tmp_path / "a.png"))
+    writing = read_by_line_pitch(Page(tmp_path / "a.png"))
     assert writing.ink.shape[1] > 500 and "a.xml cannot be read" in writing.note
 
 
@@ -49,10 +52,8 @@ def test_a_rectangle_is_taken_at_its_pages_size(handwriting):
 
 
 def test_real_alto_agrees_with_the_writing_that_is_found_without_it(real_data):
-    from wrlib.pages.scans import read_scan
-
     for folder in (real_data / "scans").iterdir():
         page = Page(min(folder.glob("*.jp*g")))
-        marked, found = read_writing(page), find_writing(read_scan(page))
+        marked, found = read_by_line_pitch(page), find_writing(read_scan(page))
         assert not marked.note
         assert marked.ink.sum() == pytest.approx(found.ink.sum(), rel=0.4), page

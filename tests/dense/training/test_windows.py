@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from wrlib.dense.retriever import TILE, page_tiles
-from wrlib.dense.training.windows import InkWindows, PageStore, StreamedWindows, training_arrays
+from wrlib.dense.training.page_store import PageStore
+from wrlib.dense.training.windows import training_arrays
 from wrlib.dense.writing import STROKE
 from wrlib.pages.collections import list_pages
 from wrlib.pages.ink import read_ink
@@ -14,18 +14,6 @@ SLANT = np.array([[[1, 0], [0.5, 1]]])
 
 def prepare(page):
     return training_arrays(read_ink(page) * np.uint8(STROKE))
-
-
-@pytest.fixture(params=["in memory", "streamed"])
-def windows_of(request, tmp_path):
-    def windows_of(*inks):
-        if request.param == "in memory":
-            return InkWindows(inks)
-        for number, ink in enumerate(inks):
-            Image.fromarray(~ink).save(tmp_path / f"{number}.png")
-        return StreamedWindows(PageStore(list_pages(tmp_path), "test", prepare, 2))
-
-    return windows_of
 
 
 def test_a_plain_window_is_a_piece_of_its_own_page(windows_of):
@@ -50,13 +38,6 @@ def test_a_store_names_and_leaves_out_bad_pages_and_prepares_the_others_once(tmp
     (tmp_path / "broken.png").write_bytes(b"no picture")
     pages = list_pages(tmp_path, keep_unreadable=True)
     with pytest.warns(UserWarning, match=r"left out .*(blank|broken)\.png: ") as caught:
-        store = PageStore(pages, "test", prepare, 2)
+        store = PageStore(pages, "test", prepare)
     assert (len(caught), [page.name for page in store.pages]) == (2, ["good.png"])
-    assert np.array_equal(PageStore(store.pages, "test", None, 2).read(0), store.read(0))
-
-
-def test_a_full_page_gets_a_bounded_sample_and_a_word_more_passes():
-    rng = np.random.default_rng(0)
-    page, word = (page_tiles(rng.random(shape) < 0.2, 24, 10) for shape in ((3000, 2000), (60, 200)))
-    assert [tiles.shape for tiles in page] == [(8, *TILE)] * 3
-    assert [len(tiles) for tiles in word] == [1] * 10
+    assert np.array_equal(PageStore(store.pages, "test", None).read(0), store.read(0))

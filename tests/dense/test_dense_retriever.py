@@ -1,0 +1,61 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from wrlib.cli import main
+from wrlib.dense import SHIPPED, load_dense
+from wrlib.dense.tiles import TILE, page_tiles
+from wrlib.io.compute import choose_compute
+from wrlib.pages.ink import find_ink
+
+FINGERPRINT = "a11958e49bbe4a9b4e42c19357d549f1385a0efba2e90f0f7dc4d56f42157cb1"
+
+
+@pytest.fixture(scope="module")
+def retriever():
+    return load_dense(compute=choose_compute("cpu", "fp32"))
+
+
+@pytest.fixture(scope="module")
+def ink(handwriting):
+    return find_ink(handwriting(size=(203, 301)))
+
+
+def test_the_shipped_weights_are_small():
+    assert sum(path.stat().st_size for path in SHIPPED.parent.iterdir()) < 8_000_000
+
+
+def test_the_default_model_has_the_fingerprint_that_released_indexes_hold(retriever, tmp_path):
+    retriever.save(tmp_path / "copy.safetensors")
+    assert retriever.fingerprint == load_dense(tmp_path / "copy.safetensors").fingerprint == FINGERPRINT
+
+
+def test_blocks_leave_no_seams(retriever, ink, monkeypatch):
+    whole = retriever.cell_map(ink)
+    monkeypatch.setattr("wrlib.dense.retriever.BLOCK", 96)
+    torch.testing.assert_close(retriever.cell_map(ink), whole, atol=1e-4, rtol=0)
+
+
+def test_bf16_changes_little(retriever, ink):
+    assert (
+        load_dense(compute=choose_compute("cpu", "bf16")).embed([ink])[0] @ retriever.embed([ink])[0] > 0.99
+    )
+
+
+def test_a_full_page_gets_a_bounded_sample_and_a_word_more_passes():
+    rng = np.random.default_rng(0)
+    page, word = (page_tiles(rng.random(shape) < 0.2, 24, 10) for shape in ((3000, 2000), (60, 200)))
+    assert [tiles.shape for tiles in page] == [(8, *TILE)] * 3
+    assert [len(tiles) for tiles in word] == [1] * 10
+
+
+@pytest.mark.parametrize("flags", [[], ["--rerank"], ["--method", "sift-vlad"]])
+def test_evaluate_prints_one_json_object(tmp_path, handwriting, capsys, flags):
+    for writer, text in [(w, t) for w in range(3) for t in range(3)] + [(3, 0)]:
+        Image.fromarray(handwriting(writer, text)).save(tmp_path / f"{writer}-{text}.png")
+    assert main(["evaluate", str(tmp_path), "--json", *flags]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    assert (scores["pages"], scores["queries"]) == (10, 9) and scores["map"] > 0.8
