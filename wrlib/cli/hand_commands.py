@@ -1,4 +1,4 @@
-"""`wrlib group` and `compare`."""
+"""The commands `wrlib group` and `wrlib compare`. Each checks its output files before it starts to work."""
 
 import argparse
 import sys
@@ -8,10 +8,10 @@ from wrlib.cli.flags import NewCommand, add_device, rectangle
 
 
 def group(arguments: argparse.Namespace) -> None:
-    from wrlib.search import open_index
     from wrlib.search.destinations import GROUPS, check_destination
     from wrlib.search.hands import tables
     from wrlib.search.hands.grouping import group_pages
+    from wrlib.search.index import open_index
     from wrlib.search.viewing.group_page import write_groups
 
     index = open_index(arguments.index, device=arguments.device)
@@ -30,9 +30,9 @@ def group(arguments: argparse.Namespace) -> None:
 
 
 def compare(arguments: argparse.Namespace) -> None:
-    from wrlib.search import open_index
     from wrlib.search.destinations import COMPARISON, check_destination
     from wrlib.search.hands.comparison import compare_pages
+    from wrlib.search.index import open_index
     from wrlib.search.viewing.match_page import write_comparison
 
     index = open_index(arguments.index, device=arguments.device) if arguments.index else None

@@ -1,6 +1,6 @@
-"""Line segmentation by projection profiles, in each column, once its slope and bend are taken out.
+"""Find the lines and the words in a page's ink, once it is upright and scaled to `SCRIPT_SIZE`.
 
-Word segmentation: join the strokes in the body of each line, across all but the widest gaps.
+Retrieval needs neither. Lines serve to locate a change of hand, and words are shown as evidence.
 """
 
 from typing import NamedTuple
@@ -12,13 +12,26 @@ from scipy.signal import find_peaks
 
 from wrlib.dense.writing import SCRIPT_SIZE, Rectangle
 
-STRIP, MOST_STEP = 96, 10  # pixels: lines count as level within a strip, and may rise so far to the next
-GUTTER = 0.15  # of the usual ink at a place across the page: less is the space between columns
-MAIN_COLUMN = 0.4  # of the widest: a narrower column is a margin
-LEAST_PEAK = 0.25  # of the usual line's ink: less is a gloss, or a row of ascenders
+# For finding lines:
+STRIP = 96  # pixels; lines are taken to be level within a vertical strip of this width
+MOST_STEP = 10  # pixels by which lines may rise or fall from one strip to the next
+GUTTER = 0.15  # columns are parted where the ink falls below this fraction of its typical density
+MAIN_COLUMN = 0.4  # a column narrower than this fraction of the widest is taken for a marginal note
+LEAST_PEAK = (
+    0.25  # a peak with less than this fraction of a typical line's ink is a gloss or a row of ascenders
+)
+
+# For finding words:
+GAPS = 15, 11, 9, 7, 5, 3  # pixels; the widths of gap to try bridging within a word
+LONG_SHARE = 0.25  # the fraction of the writing that may end up in runs too long to be words
+WIDTHS = 2.5, 14  # of the shortest and the longest word worth showing, in units of `SCRIPT_SIZE`
+REACH = 1.4  # of ascenders and descenders from the middle of their line, in units of `SCRIPT_SIZE`
+MARGIN = 4  # pixels added before and after a word
 
 
 class Line(NamedTuple):
+    """A line of text, which may slope or bend."""
+
     left: int
     middles: np.ndarray  # (width,): the y of the line's middle, for each x from `left` on
 
@@ -29,7 +42,7 @@ class Line(NamedTuple):
 
 
 def find_lines(ink: np.ndarray) -> list[Line]:
-    """bool (H, W) -> the lines of the main text: columns from left to right, each from the top down."""
+    """Return the lines of the main text in a boolean image: columns from left to right, each from the top down."""
     across = gaussian_filter1d(ink.sum(0, float), SCRIPT_SIZE / 2)
     runs, count = label(across > GUTTER * np.average(across, weights=across))
     columns = [np.flatnonzero(runs == number + 1) for number in range(count)]
@@ -42,6 +55,11 @@ def find_lines(ink: np.ndarray) -> list[Line]:
 
 
 def _line_middles(ink: np.ndarray) -> list[np.ndarray]:
+    """Return the middle of each line in one column, as a y for every x.
+
+    The projection profiles of vertical strips are shifted until they match, which removes slope and bend.
+    The peaks of their sum are the lines.
+    """
     strips = np.array_split(ink, max(1, ink.shape[1] // STRIP), axis=1)
     room = MOST_STEP * len(strips)
     profiles = [gaussian_filter1d(np.pad(strip.sum(1, float), room), SCRIPT_SIZE / 4) for strip in strips]
@@ -59,19 +77,14 @@ def _line_middles(ink: np.ndarray) -> list[np.ndarray]:
     return [peak - room + bend for peak in lines]
 
 
-# Hands space their words differently, so a page gets the widest gap that leaves little in very long runs.
-GAPS, LONG_SHARE = (15, 11, 9, 7, 5, 3), 0.25  # pixels
-REACH = 1.4  # of the script's size: how far ascenders and descenders go from the middle of their line
-WIDTHS = 2.5, 14  # of the script's size: a word worth showing
-MARGIN = 4  # pixels
-
-
 def find_words(ink: np.ndarray) -> list[Rectangle]:
-    """bool (H, W) -> a box for each word, or run of words without a clear gap, the best set apart first.
+    """Return a box for each word in a boolean image, those with the clearest gaps around them first.
 
+    Strokes along each line are joined into runs by bridging small gaps. Hands space their words differently,
+    so each page gets the widest gap that makes few overlong runs. A run may still hold several words.
     Single letters and very long runs are left out, unless the page has nothing else.
     """
-    middles = line_middles(ink)
+    middles = _ridges(ink)
     bodies = cv2.dilate(middles, np.ones((SCRIPT_SIZE + 3, 1), np.uint8))
     # A stroke anywhere in the body of the line fills the gap at that place.
     under = cv2.dilate(ink * bodies, np.ones((SCRIPT_SIZE + 3, 1), np.uint8))
@@ -88,8 +101,8 @@ def find_words(ink: np.ndarray) -> list[Rectangle]:
     return [_with_extenders(run, ink.shape) for run in chosen] or [(0, 0, ink.shape[1], len(ink))]
 
 
-def line_middles(ink: np.ndarray) -> np.ndarray:
-    """uint8 (H, W): 1 along the ridge of each line, once the ink is smeared along it."""
+def _ridges(ink: np.ndarray) -> np.ndarray:
+    """Return a uint8 image that is 1 along the middle of each line: the ridges of the ink, blurred sideways."""
     small = cv2.resize(
         ink.astype(np.float32), (max(1, ink.shape[1] // 4), len(ink)), interpolation=cv2.INTER_AREA
     )
@@ -100,7 +113,7 @@ def line_middles(ink: np.ndarray) -> np.ndarray:
 
 
 def _clearance(run: list[int], under: np.ndarray) -> int:
-    """The narrower of the gaps before and after a run, up to the script's size."""
+    """Return the narrower of the gaps before and after a run, in pixels, up to `SCRIPT_SIZE`."""
     left, top, width, height = run
     row = np.pad(under[top + height // 2], SCRIPT_SIZE)
     sides = row[left : left + SCRIPT_SIZE][::-1] | row[left + width + SCRIPT_SIZE :][:SCRIPT_SIZE]
@@ -108,6 +121,7 @@ def _clearance(run: list[int], under: np.ndarray) -> int:
 
 
 def _with_extenders(run: list[int], shape: tuple[int, ...]) -> Rectangle:
+    """Enlarge the box of a run to include its ascenders and descenders."""
     left, top, width, height = run
     reach = round(REACH * SCRIPT_SIZE)
     x, y = max(0, left - MARGIN), max(0, top - reach)

@@ -11,14 +11,25 @@ from scipy.spatial.distance import squareform
 from sklearn.metrics import adjusted_rand_score
 from torch.nn import functional as F
 
+from wrlib.pages.collections import natural_key
 from wrlib.pages.scans import Page
-from wrlib.search.hands import affinities as affinities_module
-from wrlib.search.hands.affinities import affinities, similarities
-from wrlib.search.hands.book_order import CHANGE_COST, books, natural_key, smoothest_hands
-from wrlib.search.hands.changes_of_hand import best_split
-from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, renumbered
+from wrlib.search.hands import clustering
+from wrlib.search.hands.books import (
+    CHANGE_COST,
+    LineEmbeddings,
+    find_books,
+    find_change_line,
+    smoothest_hands,
+)
+from wrlib.search.hands.clustering import (
+    ALONE,
+    affinities,
+    average_linkage,
+    hand_fits,
+    renumbered,
+    similarities,
+)
 from wrlib.search.hands.decisions import Decisions, follow_decisions
-from wrlib.search.hands.line_embeddings import Lines
 
 seeds = st.integers(0, 10_000)
 
@@ -31,7 +42,7 @@ def test_average_linkage_is_scipys_cut_at_zero(seed, pages):
 
 
 def test_similarities_in_blocks_are_those_of_one_product(monkeypatch):
-    monkeypatch.setattr(affinities_module, "BLOCK_ROWS", 4)
+    monkeypatch.setattr(clustering, "BLOCK_ROWS", 4)
     rows = F.normalize(torch.randn(11, 8, generator=torch.Generator().manual_seed(0)))
     found = similarities(rows, None)
     assert torch.equal(found, found.T)
@@ -73,7 +84,7 @@ def test_pages_follow_the_book(names):
 def test_each_folder_and_each_long_file_is_a_book():
     named = [("a/10.png", 0), ("b/1.png", 0), ("a/2.png", 0), *(("a/x.pdf", frame) for frame in range(3))]
     pages = [Page(Path(file), frame, f"{file}#{frame + 1}") for file, frame in named]
-    assert sorted(books(pages)) == [[1], [2, 0], [3, 4, 5]]
+    assert sorted(find_books(pages)) == [[1], [2, 0], [3, 4, 5]]
 
 
 @given(seeds, st.booleans())
@@ -96,9 +107,9 @@ def test_a_page_is_split_where_its_lines_change_and_not_if_they_stay(seed, first
     rng, centres = np.random.default_rng(seed), np.eye(2)
 
     def page(hands):
-        return Lines([None] * 20, centres[hands] + rng.normal(0, 0.05, (20, 2)), np.full(20, 100))
+        return LineEmbeddings([None] * 20, centres[hands] + rng.normal(0, 0.05, (20, 2)), np.full(20, 100))
 
-    split = best_split(
+    split = find_change_line(
         page([0] * first_lines + [1] * (20 - first_lines)), centres, [page([0] * 20), page([1] * 20)]
     )
     assert (split and split.line) == (first_lines if 0 < first_lines < 20 else None)

@@ -8,10 +8,10 @@ import pytest
 from PIL import Image
 
 from wrlib import compare_pages, group_pages, open_index, update_index
-from wrlib.datasets.synthetic.book import CHANGE_AT_LINE, FOLIOS, HANDS, MARGIN
+from wrlib.datasets.synthetic.sets import BOOK_FOLIOS, BOOK_HANDS, BOOK_MARGIN, CHANGE_AT_LINE
 from wrlib.dense.line_pitch import LINE_PITCH
 from wrlib.pages.label_tables import read_labels
-from wrlib.search.hands import affinities, tables
+from wrlib.search.hands import clustering, tables
 from wrlib.search.hands import grouping as grouping_module
 from wrlib.search.viewing import reading_page
 
@@ -23,7 +23,7 @@ def opened(book):
 
 @pytest.fixture
 def hands(opened, tmp_path):
-    """The hand of each folio, given the text of a label file."""
+    """A function that groups the book with a label file of the given text, and returns each folio's hand."""
 
     def hands(text):
         (tmp_path / "mine.csv").write_text(text)
@@ -37,25 +37,25 @@ def test_a_hand_returns_and_a_change_within_a_page_gets_its_line(opened, tmp_pat
     grouping = group_pages(opened, in_order=True)
     tables.write_table(tmp_path / "hands.csv", grouping)
     table = pd.read_csv(tmp_path / "hands.csv")
-    assert list(table)[:2] == ["file", "hand"] and table["file"].tolist() == [f"{f}.png" for f in FOLIOS]
-    assert table["hand"].tolist() == [f"hand {'ABC'.index(hand) + 1}" for hand in HANDS]
+    assert list(table)[:2] == ["file", "hand"] and table["file"].tolist() == [f"{f}.png" for f in BOOK_FOLIOS]
+    assert table["hand"].tolist() == [f"hand {'ABC'.index(hand) + 1}" for hand in BOOK_HANDS]
     changes = table.dropna(subset="change_at_line").set_index("file")["change_at_line"].to_dict()
     assert changes == {"3r.png": CHANGE_AT_LINE, "5v.png": 1, "8r.png": 1}
     _, top, _, height = grouping.changes[0].box
-    assert (top + height / 2 - MARGIN) // LINE_PITCH == CHANGE_AT_LINE - 1
+    assert (top + height / 2 - BOOK_MARGIN) // LINE_PITCH == CHANGE_AT_LINE - 1
     assert read_labels(tmp_path / "hands.csv")["8v.png"].value == "hand 1"
 
 
-def test_a_confirmation_leaves_a_book_as_she_saw_it(opened, tmp_path, monkeypatch):
-    """Unsmoothed, 1v and 6v are a hand of their own."""
-    blocks = np.array(["ABC".index(hand) for hand in HANDS])
+def test_confirming_a_page_does_not_change_the_grouping_of_a_book(opened, tmp_path, monkeypatch):
+    """The affinities make 1v and 6v a hand of their own, until the order of the book is taken into account."""
+    blocks = np.array(["ABC".index(hand) for hand in BOOK_HANDS])
     matrix = np.where(blocks[:, None] == blocks, 0.1, -0.1)
     for row in (1, 11):
         matrix[row] = matrix[:, row] = np.where(blocks == blocks[row], 0.02, -0.1)
     matrix[1, 11] = matrix[11, 1] = 0.03
     np.fill_diagonal(matrix, 0)
     monkeypatch.setattr(grouping_module, "affinities", lambda *_: matrix.astype(np.float16))
-    monkeypatch.setattr(grouping_module, "find_changes", lambda *_: [])
+    monkeypatch.setattr(grouping_module, "find_changes_of_hand", lambda *_: [])
     (tmp_path / "mine.csv").write_text("file,hand\n1v.png,hand 1\n")
     loose, seen = (group_pages(opened, in_order).hands for in_order in (False, True))
     assert loose[1] == loose[11] and seen == [f"hand {block + 1}" for block in blocks]
@@ -72,7 +72,7 @@ def test_the_indexs_own_writers_are_not_read_or_passed_on(opened):
 
 def test_a_name_spreads_over_its_group_and_one_name_joins_two(hands):
     named = hands("file,hand\n1r.png,Anna\n")
-    assert [folio for folio in FOLIOS if named[folio] == "Anna"] == ["1r", "1v", "2r", "2v", "8r", "8v"]
+    assert [folio for folio in BOOK_FOLIOS if named[folio] == "Anna"] == ["1r", "1v", "2r", "2v", "8r", "8v"]
     joined = hands("File;Hand\n1r.png;Anna\n\n6r.png;anna\n")
     assert joined["7v"] == joined["2v"] != joined["4r"]
 
@@ -106,12 +106,12 @@ def test_a_corrected_table_and_other_files_are_not_written_over(book, wrlib, tmp
 
 
 def test_too_many_pages_are_refused(opened, monkeypatch):
-    monkeypatch.setattr(affinities, "MOST_PAGES", 15)
+    monkeypatch.setattr(clustering, "MOST_PAGES", 15)
     with pytest.raises(ValueError, match="at most 15 pages, not 16"):
         group_pages(opened)
 
 
-def test_an_index_of_one_page_whose_scan_is_gone_still_gets_its_page(scans, tiny, wrlib, tmp_path):
+def test_an_index_of_one_page_whose_scan_is_gone_still_gets_its_page(scans, wrlib, tmp_path):
     (scans / "w0/1.png").unlink()
     update_index(scans / "w0", tmp_path / "one")
     (scans / "w0/0.png").unlink()
@@ -133,7 +133,7 @@ def test_a_comparison_says_how_unusual_and_among_what(opened):
 def test_a_copy_is_no_evidence_but_two_regions_of_a_page_are_compared(opened, tmp_path):
     copy = shutil.copy(mixed := opened.folder / "3r.png", tmp_path)
     assert "says nothing" in str(compare_pages(mixed, copy))
-    upper, lower, lowest = ((0, MARGIN + line * LINE_PITCH, 480, 4 * LINE_PITCH) for line in (0, 4, 8))
+    upper, lower, lowest = ((0, BOOK_MARGIN + line * LINE_PITCH, 480, 4 * LINE_PITCH) for line in (0, 4, 8))
     two, one = (compare_pages(mixed, mixed, regions=[own, lowest]).similarity for own in (upper, lower))
     assert two < one < 0.95
     for regions in ([upper], [upper, (5, upper[1] + 5, 400, 100)]):
@@ -149,7 +149,7 @@ def test_doubtful_scans_come_first(opened, tmp_path, monkeypatch):
     for name, picture in made.items():
         picture.save(scans / f"{name}.png", compress_level=1)
     left_out = update_index(scans, tmp_path / "index").left_out
-    monkeypatch.setattr(reading_page, "MOST_LEAVES", 5)
+    monkeypatch.setattr(reading_page, "MOST_PREVIEWS", 5)
     readings = reading_page.write_reading(tmp_path / "read.html", open_index(tmp_path / "index"), left_out)
     assert re.findall(r"<p><b>(\w+)", (tmp_path / "read.html").read_text())[-1] == "Copy"
     assert [(one.page.path.stem, next(iter(one.doubts), "")) for one in readings] == [

@@ -4,8 +4,8 @@ import shutil
 import pytest
 from playwright.sync_api import expect
 
-from wrlib.search.hands.book_order import natural_key
-from wrlib.search.viewing import leaves
+from wrlib.pages.collections import natural_key
+from wrlib.search.viewing import embedded
 
 MARKUP = "=<img src=x onerror=fail()></script>\"'"
 
@@ -106,7 +106,7 @@ def test_matches_show_users_text_as_text_and_can_be_confirmed(
 
 @pytest.fixture
 def compared(book, wrlib, visit, tmp_path, monkeypatch):
-    monkeypatch.setattr(leaves, "MOST_BYTES", 8000)  # so that the previews are smaller than the scans
+    monkeypatch.setattr(embedded, "MOST_BYTES", 8000)  # so that the previews are smaller than the scans
     first, second = (shutil.copy(book.with_name("scans") / name, tmp_path) for name in ("1r.png", "8v.png"))
     assert wrlib("compare", first, second, "--region", "20,30,400,300", "--html", tmp_path / "two.html") == 0
     return visit(tmp_path / "two.html")

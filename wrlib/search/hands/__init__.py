@@ -1,1 +1,1 @@
-"""Questions about hands: which pages go together, where the hand changes, and whether two are one."""
+"""Find out which pages share a hand, where the hand changes in a book, and how alike two pages are."""

@@ -1,4 +1,9 @@
-"""`wrlib compare`: how unusual the likeness of two pages is, and among what."""
+"""Say how unusual the similarity of two pages is, as `wrlib compare` does.
+
+A similarity means little by itself, so it is reported as the chance that two pages by different hands would
+be as similar. That chance is estimated from the pages of an index if one is given, and otherwise from the
+hands that were held out from the model's training.
+"""
 
 import math
 from collections.abc import Sequence
@@ -8,23 +13,23 @@ from typing import NamedTuple
 
 import numpy as np
 
-from wrlib.dense import retriever as dense
-from wrlib.dense.retriever import DenseRetriever, WholePageRetriever, load_dense
+from wrlib.dense import DenseRetriever, load_dense
 from wrlib.dense.writing import Rectangle
 from wrlib.io.compute import choose_compute
 from wrlib.search.copies import shows_query
-from wrlib.search.hands.affinities import ONE_HAND, UNLIKE
+from wrlib.search.hands.clustering import ONE_HAND, UNLIKE
 from wrlib.search.index import Index
 from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages
 
-RAREST = 500  # no yardstick here can vouch for a chance under one in so many
-VERDICTS = {  # by the chance that they stay under
+RAREST = 500  # chances below one in this many are too small to estimate, and are not given as numbers
+VERDICTS = {  # a chance gets the wording and the strength of the first limit that it is below
     0.002: ("very unusually alike", "strong"),
     0.02: ("unusually alike", "possible"),
     0.15: ("somewhat alike", "weak"),
     math.inf: ("not unusually alike", "weak"),
 }
-CLOSE, FAR = 0.02, 0.5  # shares of an index's pages that come closer
+# A pair is among the closest, or not close, if these fractions of an index's pages are closer to its two pages.
+CLOSE, FAR = 0.02, 0.5
 HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "
     "scriptorium are much more alike than they are: give an index of such pages for a fairer yardstick."
@@ -40,16 +45,16 @@ REMINDER = (
 
 
 @dataclass(frozen=True)
-class Comparison:
-    """`str()` says it in plain words."""
+class PageComparison:
+    """The result of `compare_pages`. `str()` gives it in plain words."""
 
     first: Query
     second: Query
     retriever: DenseRetriever
     similarity: float
-    chance: float  # that two pages by different hands are as alike; NaN if that cannot be estimated
-    sentences: list[str]
-    strength: str  # "strong", "possible", "weak", or "" where the yardstick cannot say
+    chance: float  # that two pages by different hands are at least as similar; NaN if it cannot be estimated
+    sentences: list[str]  # the verdict, then its reasons and any warnings
+    strength: str  # "strong", "possible", "weak", or "" if there is no verdict
 
     def __str__(self) -> str:
         heading = f"{self.first.name} and {self.second.name}: similarity {self.similarity:.3f}"
@@ -57,6 +62,8 @@ class Comparison:
 
 
 class _Finding(NamedTuple):
+    """The fields of a `PageComparison` that depend on what the pair is measured against."""
+
     chance: float
     sentences: list[str]
     strength: str = ""
@@ -69,14 +76,14 @@ def compare_pages(
     regions: Sequence[Rectangle | None] = (),
     *,
     device: str = "auto",
-) -> Comparison:
+) -> PageComparison:
     """Compare two scans, or `regions` of the first and the second. FILE#3 is the third page of a file.
 
-    The yardstick is the pages of `index`, or without one the writers held out from the shipped model's training.
+    The pair is measured against the pages of `index`, or without one against the shipped model's held-out hands.
     """
     if len(regions) > 2:
         raise ValueError(f"give a region for the first image and one for the second, not {len(regions)}")
-    retriever = index.retriever if index else load_dense(dense.SHIPPED, choose_compute(device))
+    retriever = index.retriever if index else load_dense(compute=choose_compute(device))
     sides = zip(
         [query_pages(image, index.folder if index else None) for image in (first, second)],
         [*regions, None, None],
@@ -93,26 +100,28 @@ def compare_pages(
     else:
         found = _among_held_out(retriever, one, other)
     warned = [f"Warning: {query.name}: {caution}." for query in (one, other) for caution in query.cautions]
-    return Comparison(
+    return PageComparison(
         one, other, retriever, similarity, found.chance, found.sentences + warned, found.strength
     )
 
 
 def _overlap(first: Rectangle | None, second: Rectangle | None) -> bool:
-    """None is the whole page."""
+    """Return whether two regions overlap. None stands for the whole page."""
     if not first or not second:
         return True
     return all(first[n] < second[n] + second[n + 2] and second[n] < first[n] + first[n + 2] for n in (0, 1))
 
 
 def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Finding:
+    """Measure the pair against the hands that were held out from the model's training."""
     if not retriever.strangers:
         return _Finding(math.nan, ["This model has no record of how alike other hands are."])
     plain = float(one.embedding @ other.embedding)
     chance = retriever.strangers.chance(plain, math.sqrt(one.ink * other.ink))
     among = "the hands that were held out from the model's training"
-    # So mixed a yardstick finds any two pages of one script unusual.
-    if isinstance(retriever, WholePageRetriever) and plain < ONE_HAND and chance < 0.02:
+    # The held-out hands are so varied that any two pages in one script look unusual among them. So a strong
+    # verdict also needs a similarity that is typical of one hand.
+    if retriever.adapts and plain < ONE_HAND and chance < 0.02:
         strength = "weak" if plain < UNLIKE else "possible"
         first = f"{RELATED} {_how_often(chance, among)}"
         return _Finding(chance, [first, HELD_OUT], strength)
@@ -120,6 +129,7 @@ def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Fin
 
 
 def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _Finding:
+    """Measure the pair against an index. One that is too small or uniform to give a chance only ranks the pair."""
     if not index.exact:  # counting the closer pages would read the whole index
         return _by_strangers(index, one, other, [])
     rows = list(eligible_rows(index, [*one.pages, *other.pages], range(len(index.pages)), False))
@@ -146,6 +156,7 @@ def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _
 
 
 def _by_strangers(index: Index, one: Query, other: Query, comments: list[str]) -> _Finding:
+    """Estimate the chance by the index's S-norm, or from the held-out hands if the index gives no estimate."""
     if index.caveat or not index.adaptation:
         found = _among_held_out(index.retriever, one, other)
         return found._replace(sentences=[*found.sentences, *comments])
@@ -160,6 +171,7 @@ def _how_unusual(chance: float, among: str, *comments: str) -> _Finding:
 
 
 def _how_often(chance: float, among: str) -> str:
+    """Put a chance into a sentence, rounded to one significant digit."""
     if chance < 1 / RAREST:
         share = f"fewer than 1 in {RAREST:,}"
     else:

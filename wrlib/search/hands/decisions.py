@@ -1,4 +1,9 @@
-"""A reader's decisions, from a label file, and how they hold and guide the other pages."""
+"""Read the user's corrections to a grouping from a label file, and apply them.
+
+A named page keeps its hand, and the name spreads over the page's group. Groups that get the same name are
+joined, and a group that gets two names is divided if it falls into two parts. The column `not_with` lists
+pages or hands that a page must not be grouped with.
+"""
 
 import warnings
 from collections.abc import Sequence
@@ -12,32 +17,34 @@ from wrlib.pages.labels import LabelSummary, apply_labels, examples, match_rows
 from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE, hand_fits, renumbered
 
-NOT_WITH, SEPARATOR = "not_with", " | "
-ROUNDS = 5  # of k-means, in which a group is shared out between several names
-LEAST_GAP = 0.1  # in affinity, between the shares of two names
-RIVALS = 3  # a page follows a moved one that is closer than this many nearest pages of its group, on average
+NOT_WITH = "not_with"  # the heading of that column
+SEPARATOR = " | "  # between the names in one of its cells
+ROUNDS = 5  # iterations of k-means when a group is divided between several names
+LEAST_GAP = 0.1  # a group is divided only if affinities within its parts exceed those between them by this
+RIVALS = 3  # a page follows a moved page that is closer to it than the mean of this many nearest in its group
 
 
 @dataclass(frozen=True)
 class Decisions:
-    """Pages go by their rows in the index."""
+    """What the user has decided. Pages are given by their rows in the index."""
 
-    names: dict[int, str] = field(default_factory=dict)  # of a page's hand
-    apart: dict[int, list[int]] = field(default_factory=dict)  # the pages with which it does not belong
-    summary: LabelSummary | None = None
+    names: dict[int, str] = field(default_factory=dict)  # the name of each named page's hand
+    apart: dict[int, list[int]] = field(default_factory=dict)  # the pages that each must not join
+    summary: LabelSummary | None = None  # how the label file's rows matched the pages
 
     def forbid(self, fits: np.ndarray, hands: np.ndarray) -> None:
-        """In `fits` (pages, hands), rule out what would bring together two pages that are to stay apart."""
+        """Set `fits` (pages, hands) to -inf wherever a page would join one that it must stay apart from."""
         for row, others in self.apart.items():
-            for page, hand in (
-                (p, h) for other in others for p, h in ((row, hands[other]), (other, hands[row]))
-            ):
-                if hand != ALONE:
-                    fits[page, hand] = -np.inf
+            fits[row, np.setdiff1d(hands[others], ALONE)] = -np.inf
+            if hands[row] != ALONE:
+                fits[others, hands[row]] = -np.inf
 
 
 def read_decisions(path: Path, pages: Sequence[Page]) -> Decisions:
-    """A row names its page's hand, or under `not_with` the pages or hands that it does not belong with."""
+    """Read a label file in which each row gives a page's hand, a `not_with` list, or both.
+
+    Raise if the file has neither, or if it both joins and separates the same two pages.
+    """
     summaries: list[LabelSummary] = []
     labelled = apply_labels(
         [replace(page, writer="", columns={}) for page in pages], path, False, summaries.append
@@ -45,7 +52,7 @@ def read_decisions(path: Path, pages: Sequence[Page]) -> Decisions:
     names = {row: page.writer for row, page in enumerate(labelled) if page.writer}
     refused = {row: _not_with(page) for row, page in enumerate(labelled) if _not_with(page)}
     if summaries[0].writer_column is None and not refused:
-        read_labels(path)  # says why no column names the hands
+        read_labels(path)  # raises an error that explains which column is missing
     rows_of = _rows_named({other for others in refused.values() for other in others}, pages, names, path)
     apart = {
         row: [r for other in others for r in rows_of[other] if r != row] for row, others in refused.items()
@@ -60,6 +67,7 @@ def read_decisions(path: Path, pages: Sequence[Page]) -> Decisions:
 
 
 def _not_with(page: Page) -> list[str]:
+    """Return the names in a page's `not_with` cell."""
     cells = list(page.columns.values())
     listed = (cells[column].split("|") for column in find_columns(list(page.columns), [NOT_WITH]))
     return [name.strip() for names in listed for name in names if name.strip()]
@@ -68,12 +76,15 @@ def _not_with(page: Page) -> list[str]:
 def _rows_named(
     wanted: set[str], pages: Sequence[Page], names: dict[int, str], path: Path
 ) -> dict[str, list[int]]:
-    """Each name is a page's, a hand's, or that of a query outside the index to which the file gives a hand."""
+    """Return the rows that each name in a `not_with` list stands for, and warn of names that stand for none.
+
+    A name is that of a page or of a hand. It can also be a search query from outside the index, which stands
+    for the hand that the label file gives it.
+    """
     if not wanted:
         return {}
-    matched = match_rows(
-        list(pages), sorted({*wanted, pages[0].name}), path
-    )  # which refuses a list without a page
+    # `match_rows` raises if no name matches a page, so one that does is added.
+    matched = match_rows(list(pages), sorted({*wanted, pages[0].name}), path)
     rows: dict[str, list[int]] = {name: [] for name in wanted}
     for row, page in enumerate(pages):
         rows.get(matched.get(page, ""), []).append(row)
@@ -89,18 +100,21 @@ def _rows_named(
 
 
 def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Decisions) -> np.ndarray:
-    """The hands, once a name has spread over its page's group, and rejected pages have left theirs."""
+    """Apply the decisions to the automatic `groups`, and return each page's hand."""
+    # Each name gets a number above those of the groups.
     named = np.full(len(groups), ALONE)
     named[list(decisions.names)] = (
         len(groups) + np.unique(list(decisions.names.values()), return_inverse=True)[1]
     )
+    # Rejected pages leave their groups, and names spread over the pages that remain.
     has_left = np.zeros(len(groups), bool)
     has_left[[row for row, others in decisions.apart.items() if groups[row] in groups[others]]] = True
     hands = np.where(has_left, ALONE, groups)
     for group in np.unique(groups[(named != ALONE) & ~has_left]):
         rows = np.flatnonzero(hands == group)
-        hands[rows] = _share_out(affinities, rows, named[rows])
+        hands[rows] = _spread_names(affinities, rows, named[rows])
     hands = np.where(named != ALONE, named, hands)
+    # A page that was moved to another hand takes along the pages that are closer to it than to their group.
     for name in np.unique(named[has_left & (named != ALONE)]):
         movers = np.flatnonzero(hands == name)
         stayed = np.isin(groups, groups[has_left & (named == name)]) & ~has_left & (named == ALONE)
@@ -109,6 +123,7 @@ def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Deci
             if affinities[row, movers].mean(dtype=float) > max(0, own.sum(dtype=float) / max(1, len(own))):
                 hands[row] = name
     hands = renumbered(keep_apart(hands, decisions), kept=named != ALONE)
+    # Pages that are now alone join the hand that they fit best, if they fit one and are allowed to.
     fits = hand_fits(affinities, hands)
     decisions.forbid(fits, hands)
     for row in np.flatnonzero((hands == ALONE) & (fits.max(1, initial=0) > 0)):
@@ -117,20 +132,20 @@ def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Deci
 
 
 def keep_apart(hands: np.ndarray, decisions: Decisions) -> np.ndarray:
-    """Of two pages that must not share a hand and do, the one without a name is left alone."""
+    """Where two pages share a hand against the decisions, make the unnamed one `ALONE`. Changes `hands`."""
     for row, others in decisions.apart.items():
         for other in (other for other in others if hands[other] == hands[row]):
             hands[other if row in decisions.names else row] = ALONE
     return hands
 
 
-def _share_out(affinities: np.ndarray, rows: np.ndarray, named: np.ndarray) -> np.ndarray:
-    """A name for each of a group's `rows`, of those that some of them have."""
+def _spread_names(affinities: np.ndarray, rows: np.ndarray, named: np.ndarray) -> np.ndarray:
+    """Give each of a group's `rows` one of the names that some of them have, by k-means from the named ones."""
     names, hands = np.unique(named[named != ALONE]), named
     for _ in range(ROUNDS if len(names) > 1 else 1):
         fits = np.stack([affinities[rows[hands == name]].mean(0, dtype=np.float32)[rows] for name in names])
         hands = np.where(named != ALONE, named, names[fits.argmax(0)])
-    # K-means would also halve a sound group for the sake of one stray page in it.
+    # K-means halves even a uniform group if one stray page has another name. Undo splits without a clear gap.
     main = max(names, key=lambda name: ((named == name).sum(), (hands == name).sum()))
     for name in names[names != main]:
         if _gap(affinities, rows[hands == name], rows[hands == main]) < LEAST_GAP:
@@ -139,7 +154,7 @@ def _share_out(affinities: np.ndarray, rows: np.ndarray, named: np.ndarray) -> n
 
 
 def _gap(affinities: np.ndarray, one: np.ndarray, other: np.ndarray) -> float:
-    """By how much the mean affinity within two sets of rows exceeds that between them."""
+    """Return by how much the mean affinity within two sets of rows exceeds that between them."""
 
     def total(rows: np.ndarray, columns: np.ndarray) -> float:
         return float(affinities[np.ix_(rows, columns)].sum(dtype=float))

@@ -1,4 +1,8 @@
-"""`wrlib group`: sort the pages of an index into hands."""
+"""Sort the pages of an index into hands, as `wrlib group` does.
+
+This joins the steps of the other modules: `clustering` makes the groups, `books` uses the order of the pages,
+and `decisions` applies the user's corrections.
+"""
 
 import warnings
 from collections import Counter
@@ -8,36 +12,43 @@ from pathlib import Path
 
 import numpy as np
 
-from wrlib.dense.retriever import WholePageRetriever
+from wrlib.pages.collections import natural_key
 from wrlib.pages.label_tables import writer_key
-from wrlib.search.hands.affinities import affinities, check_size
-from wrlib.search.hands.book_order import books, natural_key, smoothest_hands
-from wrlib.search.hands.changes_of_hand import Change, find_changes
-from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, renumbered
+from wrlib.search.hands.books import HandChange, find_books, find_changes_of_hand, smoothest_hands
+from wrlib.search.hands.clustering import (
+    ALONE,
+    affinities,
+    average_linkage,
+    check_page_count,
+    hand_fits,
+    renumbered,
+)
 from wrlib.search.hands.decisions import Decisions, follow_decisions, keep_apart, read_decisions
 from wrlib.search.index import Index
 
-DOUBTFUL = 0.03  # a page with less certainty deserves a look
+DOUBTFUL = 0.03  # the user is asked to check pages whose certainty is lower
 
 
 @dataclass(frozen=True)
 class Grouping:
-    """The lists follow `index.pages`."""
+    """The hands of an index. `hands`, `certainties` and `rivals` have an entry for each of `index.pages`.
+
+    A page's certainty is the margin, in affinity, by which it fits its hand better than another hand or none.
+    It is not a probability, and it is NaN for a page that shares its hand with no other.
+    """
 
     index: Index
-    hands: list[str]  # "" for a page that joins no other
-    certainties: list[
-        float
-    ]  # by how much it fits its hand better than another or none; NaN if it has no partner
-    rivals: list[str]  # the other hand that it fits best
+    hands: list[str]  # "" for a page that is left alone
+    certainties: list[float]
+    rivals: list[str]  # the hand that each page fits best, apart from its own
     decisions: Decisions
-    order: list[int]  # of the rows, by name or book by book
-    books: list[list[int]]  # only `in_order`
-    changes: list[Change]
+    order: list[int]  # all rows in the order for showing them: book by book, or else by name
+    books: list[list[int]]  # the rows of each book; empty unless the pages were grouped in order
+    changes: list[HandChange]
 
     @property
     def members(self) -> dict[str, list[int]]:
-        """The rows of each hand, the most certain first. Hands come as they do in the book, or else by size."""
+        """The rows of each hand, the most certain first. Hands are in the book's order, or else by size."""
         members: dict[str, list[int]] = {}
         for row in (row for row in self.order if self.hands[row]):
             members.setdefault(self.hands[row], []).append(row)
@@ -46,7 +57,7 @@ class Grouping:
 
     @property
     def inputs(self) -> list[Path]:
-        """What no output may replace."""
+        """The files that the grouping was read from, which no output may replace."""
         return [*self.index.inputs, *([self.decisions.summary.path] if self.decisions.summary else [])]
 
     def is_doubtful(self, row: int) -> bool:
@@ -54,26 +65,29 @@ class Grouping:
 
 
 def group_pages(index: Index, in_order: bool = False, labels: Path | None = None) -> Grouping:
-    """Sort an index into hands, without being told how many. It reads no writers but those in `labels`.
+    """Sort an index into hands, without being told how many there are.
 
-    With `in_order` the pages follow their book, and the changes of hand are found.
+    With `in_order` the pages are taken to follow a book, and the changes of hand are found. `labels` is a
+    label file with the user's decisions. Writers that the index itself records are ignored.
     """
-    check_size(len(index.pages), "grouping")
+    check_page_count(len(index.pages), "grouping")
     decisions = read_decisions(Path(labels), index.pages) if labels else Decisions()
-    if not isinstance(index.retriever, WholePageRetriever):
+    if not index.retriever.adapts:
         warnings.warn(
             "grouping is set for the shipped model: run `wrlib index --upgrade` first", stacklevel=2
         )
-    # Without the adaptation's links, which draw any two close pages together.
+    # Only the adaptation's first step is used. The second pulls any two close pages together, whoever wrote them.
     matrix = affinities(index.embeddings, index.adaptation.by_parts.apply if index.adaptation else None)
     groups, is_named = average_linkage(matrix), np.isin(np.arange(len(matrix)), list(decisions.names))
-    hands, ordered = renumbered(groups, False), books(index.pages) if in_order else []
+    hands, ordered = renumbered(groups, False), find_books(index.pages) if in_order else []
     if in_order:
         hands = renumbered(_smoothed(matrix, hands, ordered, Decisions()), False)
-    if labels:  # they are about the groups that she saw
+    if labels:
+        # The user corrected the automatic grouping, so the decisions are applied on top of it.
         seen = np.where(hands == ALONE, hands.max() + 1 + np.arange(len(hands)), hands)
         groups = np.unique(seen, return_inverse=True)[1]
         followed = renumbered(follow_decisions(matrix, groups, decisions), is_named)
+        # Only stretches that the decisions broke up are smoothed again, so that the rest stays as it was shown.
         smoothed = _smoothed(matrix, followed, ordered, decisions)
         followed = np.where(_disturbed(hands, followed, ordered), smoothed, followed)
         hands = renumbered(keep_apart(followed, decisions), is_named)
@@ -84,7 +98,7 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | None = None
     )
     certainties, rivals = _certainties(hand_fits(matrix, hands), hands)
     named = [names[hand] for hand in hands]
-    changes = find_changes(index, ordered, named)
+    changes = find_changes_of_hand(index, ordered, named)
     return Grouping(
         index, named, certainties, [names[hand] for hand in rivals], decisions, order, ordered, changes
     )
@@ -93,6 +107,7 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | None = None
 def _smoothed(
     matrix: np.ndarray, hands: np.ndarray, ordered: list[list[int]], decisions: Decisions
 ) -> np.ndarray:
+    """Return the hands after smoothing along each of the `ordered` books. Named pages keep theirs."""
     fits = hand_fits(matrix, hands)
     decisions.forbid(fits, hands)
     smoothed = hands.copy()
@@ -103,7 +118,7 @@ def _smoothed(
 
 
 def _disturbed(before: np.ndarray, after: np.ndarray, ordered: list[list[int]]) -> np.ndarray:
-    """The pages of each stretch of one hand, or of none, that the decisions have split."""
+    """Return a mask of the runs of consecutive pages that had one hand `before` and have several `after`."""
     disturbed = np.zeros(len(before), bool)
     for stretch in (list(rows) for book in ordered for _, rows in groupby(book, before.__getitem__)):
         disturbed[stretch] = len(set(after[stretch])) > 1
@@ -111,7 +126,7 @@ def _disturbed(before: np.ndarray, after: np.ndarray, ordered: list[list[int]]) 
 
 
 def _names(hands: list[int], given: dict[int, str], in_order: bool) -> dict[int, str]:
-    """The others are "hand 1", "hand 2", ..., passing over any such name that is given."""
+    """Name each hand. Those without a `given` name become "hand 1", "hand 2", ..., skipping names in use."""
     taken, sizes = set(map(writer_key, given.values())), Counter(hands)
     free = (name for number in count(1) if writer_key(name := f"hand {number}") not in taken)
     ordered = list(sizes) if in_order else [hand for hand, _ in sizes.most_common()]
@@ -119,6 +134,7 @@ def _names(hands: list[int], given: dict[int, str], in_order: bool) -> dict[int,
 
 
 def _certainties(fits: np.ndarray, hands: np.ndarray) -> tuple[list[float], list[int]]:
+    """Return each page's certainty, and the other hand that it fits best (`ALONE` if there is none)."""
     certainties, rivals, sizes = [], [], Counter(hands.tolist())
     for own, hand in zip(fits, hands, strict=True):
         others = np.append(np.where(np.arange(len(own)) == hand, -np.inf, own), -1e9)

@@ -1,1 +1,4 @@
-"""Pages on which a reader judges for herself. They share one design: see `wrlib/templates/viewer`."""
+"""Write the HTML pages on which the user checks results against the scans.
+
+Each page is a single file that opens offline. Their templates and scripts are in `wrlib/templates/viewer`.
+"""

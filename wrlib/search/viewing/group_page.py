@@ -1,4 +1,7 @@
-"""The page of a grouping: the book as a strip, and each hand with its typical words and its pages."""
+"""Write the HTML page of `wrlib group`, on which the user checks and corrects the hands.
+
+It shows each book as a strip of coloured folios, and each hand with its typical words and its pages.
+"""
 
 from collections import defaultdict
 from contextlib import suppress
@@ -13,14 +16,15 @@ from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
 from wrlib.search.destinations import GROUPS, check_destination
 from wrlib.search.hands import tables
-from wrlib.search.hands.changes_of_hand import centre_of
+from wrlib.search.hands.books import centre_of
 from wrlib.search.hands.grouping import Grouping
-from wrlib.search.viewing.decidable import COLOURS, decidable
-from wrlib.search.viewing.leaves import MOST_LEAVES, read_leaves
+from wrlib.search.viewing.embedded import COLOURS, MOST_PREVIEWS, decision_data, read_previews
 from wrlib.search.viewing.words import describe_words, typical_words
 
-TYPICAL_PAGES, TYPICAL_WORDS, WORDS_TRIED = 3, 6, 24  # for a hand, in all, and on each of those pages
-FEW_HANDS = 20  # with more, each has its typical words from one page
+TYPICAL_WORDS = 6  # shown for each hand
+TYPICAL_PAGES = 3  # they are taken from this many of its most certain pages
+FEW_HANDS = 20  # with more hands than this, they are taken from one page, to save time
+WORDS_TRIED = 24  # candidates on each of those pages
 
 
 def write_groups(path: Path, grouping: Grouping) -> None:
@@ -28,7 +32,7 @@ def write_groups(path: Path, grouping: Grouping) -> None:
     path, pages, decisions = Path(path), grouping.index.pages, grouping.decisions
     check_destination(path, GROUPS, grouping.inputs)
     shown = _shown(grouping)
-    # Earlier decisions on pages that are not shown must be in the next download too.
+    # Pages that are not shown get a number too if the user decided on them, so the next download includes them.
     decided = [*decisions.names, *(row for own, others in decisions.apart.items() for row in (own, *others))]
     number = {row: place for place, row in enumerate(dict.fromkeys([*shown, *decided]))}
     sizes, is_shown = {hand: len(rows) for hand, rows in grouping.members.items()}, set(shown)
@@ -38,11 +42,11 @@ def write_groups(path: Path, grouping: Grouping) -> None:
     for label, (row, box) in (numbered for own in words.values() for numbered in enumerate(own, 1)):
         boxes[row].append((label, box))
     cut = {pages[row]: [box for _, box in own] for row, own in boxes.items()}
-    leaves = read_leaves([pages[row] for row in shown], cut, path.parent)
+    previews = read_previews([pages[row] for row in shown], cut, path.parent)
     for change in (change for change in grouping.changes if change.box):
         boxes[change.row].append((f"line {change.line}", change.box))  # type: ignore[arg-type]
     hand_number = {hand: place for place, hand in enumerate(members)}
-    kept = decidable(
+    kept = decision_data(
         grouping.index.folder,
         [pages[row].name for row in number],
         [(hand, [number[row] for row in rows]) for hand, rows in members.items()],
@@ -61,8 +65,8 @@ def write_groups(path: Path, grouping: Grouping) -> None:
         alone=[row for row in shown if not grouping.hands[row]],
         words=words,
         boxes=boxes,
-        leaves=leaves,
-        leaf_of=dict(zip(shown, leaves, strict=True)),
+        previews=previews,
+        preview_of=dict(zip(shown, previews, strict=True)),
         changes={change.row: change for change in grouping.changes},
         colours=COLOURS,
         decisions=kept,
@@ -70,25 +74,29 @@ def write_groups(path: Path, grouping: Grouping) -> None:
 
 
 def _shown(grouping: Grouping) -> list[int]:
-    """The rows that get a picture. If not all can, each hand has its most typical page and its least certain."""
+    """Return the rows that get a preview.
+
+    If there are too many, the changes of hand come first. Then the hands take turns: each gives its most
+    typical page, followed by its least certain ones.
+    """
     alone = [row for row in grouping.order if not grouping.hands[row]]
-    queues = [[rows[0], *rows[:0:-1]] for rows in grouping.members.values()][: MOST_LEAVES // 3]
+    queues = [[rows[0], *rows[:0:-1]] for rows in grouping.members.values()][: MOST_PREVIEWS // 3]
     in_turn = (row for rows in zip_longest(*queues, alone) for row in rows if row is not None)
     wanted = dict.fromkeys([*(change.row for change in grouping.changes), *in_turn, *grouping.order])
-    chosen = set(list(wanted)[:MOST_LEAVES])
+    chosen = set(list(wanted)[:MOST_PREVIEWS])
     return [row for row in grouping.order if row in chosen]
 
 
 def _typical_words(
     grouping: Grouping, members: dict[str, list[int]]
 ) -> dict[str, list[tuple[int, Rectangle]]]:
-    """For each hand, words from its most certain pages, as a row and a box."""
+    """Return typical words of each hand from its most certain pages, each as the page's row and a box."""
     index, pages = grouping.index, TYPICAL_PAGES if len(members) <= FEW_HANDS else 1
 
     def read(rows: list[int]) -> list[tuple[int, Rectangle]]:
         centre, found = centre_of(index, rows), []
         for row in rows[:pages]:
-            with suppress(ValueError, OSError):  # its leaf says why
+            with suppress(ValueError, OSError):  # the scan's preview will state the problem
                 words = describe_words(index.retriever, index.retriever.read(index.pages[row]), WORDS_TRIED)
                 count = int(np.ceil(TYPICAL_WORDS / len(rows[:pages])))
                 found += [(row, box) for box in typical_words(index.retriever, words, centre, count)]

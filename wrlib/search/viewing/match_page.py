@@ -1,33 +1,58 @@
-"""The pages of a search and of a comparison."""
+"""Write the HTML pages of `wrlib search` and `wrlib compare`, which show pairs of scans side by side."""
 
 import os
+from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
+from tqdm import tqdm
 
+from wrlib.dense import DenseRetriever
+from wrlib.dense.writing import Rectangle
 from wrlib.io.outputs import write_html
+from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page
 from wrlib.search.copies import CHANGED, MISSING
 from wrlib.search.destinations import COMPARISON, check_destination
-from wrlib.search.hands.affinities import FURTHER, UNLIKE
-from wrlib.search.hands.comparison import REMINDER, Comparison
+from wrlib.search.hands.clustering import FURTHER, UNLIKE
+from wrlib.search.hands.comparison import REMINDER, PageComparison
 from wrlib.search.index import Index
-from wrlib.search.queries import Answer, Match
-from wrlib.search.viewing.decidable import decidable
-from wrlib.search.viewing.leaves import Leaf
-from wrlib.search.viewing.pairs import Side, read_pairs, side_of
+from wrlib.search.queries import Answer, Match, Query
+from wrlib.search.viewing.embedded import Preview, decision_data, read_previews
+from wrlib.search.viewing.words import WordShapes, describe_words, shapes_of, similar_words, words_for_each
 
-MATCH_WORDS, COMPARISON_WORDS = 4, 10
-STRONG, WEAK = 0.1, 1  # expected strangers
+MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
+STRONG, WEAK = 0.1, 1  # a match is strong below, and weak from, this many expected strangers
+
+
+class Excerpt(NamedTuple):
+    """A page, or a region of it."""
+
+    page: Page
+    region: Rectangle | None = None
+
+
+class Pair(NamedTuple):
+    """Two excerpts that are shown side by side, with the words in which they are most alike."""
+
+    previews: tuple[Preview, Preview]
+    regions: tuple[Rectangle | None, Rectangle | None]
+    words: list[tuple[Rectangle, Rectangle]]
+
+    def boxes(self, side: int) -> list[tuple[int, Rectangle]]:
+        """Return the numbered boxes of the words on the left (0) or the right (1) scan."""
+        return [(number, words[side]) for number, words in enumerate(self.words, 1)]
 
 
 def strengths(index: Index, answer: Answer) -> list[str]:
-    """How far to trust each match: "strong", "possible", "weak", or "" where the index cannot say.
+    """Return how far to trust each match: "strong", "possible", "weak", or "" where the index cannot say.
 
-    Without expected strangers, a match is weak if it is unlike the query, or lies far behind the best.
+    If the index gives no expected strangers, no match is strong. One is then weak if it is unlike the query,
+    or far behind the best match.
     """
     best = max((match.similarity for match in answer.matches if not match.is_copy), default=0)
 
@@ -46,60 +71,104 @@ def strengths(index: Index, answer: Answer) -> list[str]:
 
 
 def write_matches(path: Path, index: Index, answers: Sequence[Answer]) -> None:
-    queries = [_as_indexed(side_of(index.retriever, answer.query), index) for answer in answers]
-    sides = [
-        (query, Side(match.page))
+    """Write the matches as one HTML file. Call `results.write_page`, which first checks the destination."""
+    queries = [_as_indexed(_excerpt_of(index.retriever, answer.query), index) for answer in answers]
+    excerpts = [
+        (query, Excerpt(match.page))
         for query, answer in zip(queries, answers, strict=True)
         for match in answer.matches
         if _is_pictured(match)
     ]
-    pairs, leaves = read_pairs(index.retriever, sides, MATCH_WORDS, path.parent)
-    leaf_of, next_pair = {leaf.page: leaf for leaf in leaves}, iter(pairs)
+    pairs, previews = _read_pairs(index.retriever, excerpts, MATCH_WORDS, path.parent)
+    preview_of, next_pair = {preview.page: preview for preview in previews}, iter(pairs)
 
-    def leaf(page: Page) -> Leaf:
-        return leaf_of.setdefault(page, Leaf(len(leaf_of), page))
+    def preview(page: Page) -> Preview:
+        return preview_of.setdefault(page, Preview(len(preview_of), page))
 
     sections: list[dict[str, Any]] = []
     hands = []
     for answer in answers:
         matches = [
-            (match, strength, leaf(match.page), next(next_pair) if _is_pictured(match) else None)
+            (match, strength, preview(match.page), next(next_pair) if _is_pictured(match) else None)
             for match, strength in zip(answer.matches, strengths(index, answer), strict=True)
         ]
-        own = [leaf(_as_indexed(Side(page), index).page) for page in answer.query.pages]
-        # A region is not its page, which may well have another hand.
+        own = [preview(_as_indexed(Excerpt(page), index).page) for page in answer.query.pages]
+        # A decision about a region does not apply to its whole page, which may well be by another hand.
         part = "a region of " if answer.query.rectangle else ""
         hands.append((f"hand of {part}{own[0].page.name}", [] if part else [one.number for one in own]))
         sections.append({"query": answer.query, "matches": matches, "hand": hands[-1][0]})
-    decisions = decidable(index.folder, [page.name for page in leaf_of], hands, grouped=False)
+    decisions = decision_data(index.folder, [page.name for page in preview_of], hands, grouped=False)
     write_html(
-        path, "viewer/matches.html", index=index, sections=sections, leaves=leaves, decisions=decisions
+        path, "viewer/matches.html", index=index, sections=sections, previews=previews, decisions=decisions
     )
 
 
-def write_comparison(path: Path, comparison: Comparison, index: Index | None = None) -> None:
-    """Write a comparison as one HTML file. It replaces only an earlier such page. `index` adds its columns."""
+def write_comparison(path: Path, comparison: PageComparison, index: Index | None = None) -> None:
+    """Write a comparison as one HTML file. It replaces only an earlier such page.
+
+    Scans that are in `index` are shown with its catalogue's columns.
+    """
     path, queries = Path(path), (comparison.first, comparison.second)
     check_destination(path, COMPARISON, [*queries[0].inputs, *queries[1].inputs])
-    one, other = (_as_indexed(side_of(comparison.retriever, query), index) for query in queries)
-    (pair,), leaves = read_pairs(comparison.retriever, [(one, other)], COMPARISON_WORDS, path.parent)
+    one, other = (_as_indexed(_excerpt_of(comparison.retriever, query), index) for query in queries)
+    (pair,), previews = _read_pairs(comparison.retriever, [(one, other)], COMPARISON_WORDS, path.parent)
     hand = f"hand of {one.page.path.name}"
-    is_whole = not one.region and not other.region and len(leaves) == 2
+    is_whole = not one.region and not other.region and len(previews) == 2
     decisions = (
-        decidable(Path.cwd(), [leaf.page.name for leaf in leaves], [(hand, [0])], False) if is_whole else None
+        decision_data(Path.cwd(), [preview.page.name for preview in previews], [(hand, [0])], False)
+        if is_whole
+        else None
     )
     values = {"comparison": comparison, "pair": pair, "hand": hand, "reminder": REMINDER}
-    write_html(path, "viewer/comparison.html", leaves=leaves, decisions=decisions, **values)
+    write_html(path, "viewer/comparison.html", previews=previews, decisions=decisions, **values)
+
+
+def _excerpt_of(retriever: DenseRetriever, query: Query) -> Excerpt:
+    """Return what to show of a query. Of several pages, that is the one with the most writing."""
+    inks = (np.count_nonzero(retriever.read(page, query.rectangle).ink) for page in query.pages)
+    return Excerpt(query.pages[int(np.argmax(list(inks))) if len(query.pages) > 1 else 0], query.rectangle)
+
+
+def _read_pairs(
+    retriever: DenseRetriever, excerpts: Sequence[tuple[Excerpt, Excerpt]], count: int, folder: Path
+) -> tuple[list[Pair], list[Preview]]:
+    """Return the pairs with `count` similar words each, and their previews. Pairs that share a scan share the work."""
+    distinct = list(dict.fromkeys(excerpt for pair in excerpts for excerpt in pair))
+
+    def read(excerpt: Excerpt) -> WordShapes | None:
+        with suppress(ValueError, OSError):  # the scan's preview will state the problem
+            return shapes_of(
+                describe_words(retriever, retriever.read(*excerpt), words_for_each(len(distinct)))
+            )
+        return None
+
+    shapes = dict(
+        zip(distinct, tqdm(parallel_map(read, distinct), "words", len(distinct), delay=2), strict=True)
+    )
+    found = []
+    words: dict[Page, set[Rectangle]] = defaultdict(set)
+    for pair in excerpts:
+        one, other = (shapes[excerpt] for excerpt in pair)
+        found.append(similar_words(one, other, count) if one and other else [])
+        for excerpt, boxes in zip(pair, zip(*found[-1], strict=True), strict=False):
+            words[excerpt.page].update(boxes)
+    pages = list(dict.fromkeys(excerpt.page for excerpt in distinct))
+    preview_of = dict(zip(pages, read_previews(pages, words, folder), strict=True))
+    pairs = [
+        Pair((preview_of[one.page], preview_of[other.page]), (one.region, other.region), own)
+        for (one, other), own in zip(excerpts, found, strict=True)
+    ]
+    return pairs, list(preview_of.values())
 
 
 def _is_pictured(match: Match) -> bool:
-    """The similarity of a changed scan is not that of today's picture."""
+    """Return False if the scan is missing or has changed, since the similarity would not belong to the picture."""
     return not {CHANGED, MISSING} & set(match.marks)
 
 
-def _as_indexed(side: Side, index: Index | None) -> Side:
-    """A query that is in the index goes by its name there, and has its columns."""
-    row = index.row_of(side.page) if index else None
+def _as_indexed(excerpt: Excerpt, index: Index | None) -> Excerpt:
+    """If a query is one of the index's pages, give it the name and the catalogue's columns that it has there."""
+    row = index.row_of(excerpt.page) if index else None
     if index is None or row is None:
-        return side._replace(page=replace(side.page, path=Path(os.path.abspath(side.page.path))))
-    return side._replace(page=index.pages[row])
+        return excerpt._replace(page=replace(excerpt.page, path=Path(os.path.abspath(excerpt.page.path))))
+    return excerpt._replace(page=index.pages[row])

@@ -1,4 +1,4 @@
-"""What the notebooks `search`, `group` and `compare` share: their index, and these pages inside a notebook."""
+"""Helpers for the notebooks `search` and `group`: keep their shared index, and show results inside Jupyter."""
 
 import hashlib
 import html
@@ -7,17 +7,22 @@ from pathlib import Path
 import pandas as pd
 from IPython.display import display_html
 
-from wrlib.search import Index, open_index, update_index
+from wrlib.search.index import Index, open_index
+from wrlib.search.indexing import update_index
 
 
 def results_folder(scans: Path, out: str, demo: str = "") -> Path:
-    """`out`, or else a subfolder of `runs/search` that belongs to these scans, or to the `demo` of this name."""
+    """Return `out`, or by default a subfolder of `runs/search` that is named after the `demo` or the scans."""
     name = demo or f"{scans.name}-{hashlib.sha256(bytes(scans)).hexdigest()[:8]}"
     return Path(out or Path("runs", "search", name)).expanduser().resolve()
 
 
 def current_index(scans: Path, kept: Path, labels: str, prune: bool, is_demo: bool, device: str) -> Index:
-    """Bring the index in `kept` up to date, and open it. A demo's follows the synthetic pages and shipped model."""
+    """Bring the index in `kept` up to date, and open it.
+
+    A demo's index is pruned and upgraded without asking, since a new wrlib may draw other synthetic pages or
+    ship another model.
+    """
     print(f"The index and the results are kept in {kept}")
     catalogue = Path(labels).expanduser() if labels else None
     update = update_index(
@@ -28,13 +33,16 @@ def current_index(scans: Path, kept: Path, labels: str, prune: bool, is_demo: bo
 
 
 def show_table(table: pd.DataFrame) -> None:
-    """With no name cut short, and none taken for a formula."""
+    """Show a table without shortening long names, and without letting MathJax read a `$` as a formula."""
     shown = table.astype(object).fillna("").to_html(index=False, classes="tex2jax_ignore mathjax_ignore")
     display_html(shown, raw=True)
 
 
 def show_page(path: Path | str) -> None:
-    """In a frame that holds the whole file, since Jupyter lets a linked page neither keep nor download anything."""
+    """Show an HTML file in a frame.
+
+    The file is embedded, because Jupyter does not let a linked page store decisions or download them.
+    """
     content = html.escape(Path(path).read_text(encoding="utf-8"))
     style = "width: 100%; height: 85vh; border: 1px solid #ccc; background: #fff"
     title = html.escape(Path(path).name)

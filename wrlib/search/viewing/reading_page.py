@@ -1,4 +1,7 @@
-"""The page that shows what was read: each scan with the writing found on it, the doubtful ones first."""
+"""Write the HTML page of `wrlib index --html`, which shows each scan with the writing that was found on it.
+
+An index stores only embeddings, so every scan is read again. Scans that the user should check come first.
+"""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,45 +13,49 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from wrlib.dense.writing import PlacedWriting, Rectangle
+from wrlib.dense.writing import Rectangle, Writing
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
+from wrlib.pages.collections import natural_key
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
 from wrlib.search.copies import is_same_picture, thumbnail
 from wrlib.search.destinations import READING, check_destination
-from wrlib.search.hands.affinities import check_size, similarities
-from wrlib.search.hands.book_order import natural_key
+from wrlib.search.hands.clustering import check_page_count, similarities
 from wrlib.search.index import Index
 from wrlib.search.queries import ENOUGH_CELLS, count_cells, query_pages
-from wrlib.search.viewing.leaves import MOST_LEAVES, bytes_for_each, data_url, read_leaves
+from wrlib.search.viewing.embedded import MOST_PREVIEWS, bytes_for_each, data_url, read_previews
 
-DOUBTS = "not read", "blank", "little writing", "turned", "odd size", "copy", "note"  # the gravest first
-LITTLE = 0.15  # of the usual writing on a page of its folder
-ODD_SIZE = 1.7  # times the usual size of script in its folder, or that share of it
-LEAST_SIZE = 5  # pixels: smaller script has lost its detail
-LIKELY_COPY = 0.75  # plain similarity: only such a nearest page is compared as a picture
-TINT = 0, 70, 230, 190  # RGBA
-OVERLAY_SHARE = 0.25  # of a preview's bytes
+# The reasons to check a scan, the most serious first.
+DOUBTS = "not read", "blank", "little writing", "turned", "odd size", "copy", "note"
+LITTLE = 0.15  # a page has little writing if it has less than this fraction of its folder's median
+ODD_SIZE = 1.7  # script has an odd size if it is this many times larger or smaller than its folder's median
+LEAST_SIZE = 5  # pixels of letter height, below which script has lost its detail
+LIKELY_COPY = 0.75  # a page's picture is compared with its nearest page's only above this similarity
+TINT = 0, 70, 230, 190  # the colour of the writing that was found, as RGBA
+OVERLAY_SHARE = 0.25  # bytes for the image of that writing, as a fraction of those for the preview
 
 
 @dataclass
 class Reading:
+    """What was found on one scan."""
+
     page: Page
-    doubts: dict[str, str] = field(default_factory=dict)  # one of `DOUBTS` -> what the reader is told
-    cells: int = 0
-    script_size: float = math.nan
-    overlay: tuple[Rectangle, str] | None = None  # where the ink lies on the scan, and its picture
+    doubts: dict[str, str] = field(default_factory=dict)  # any of `DOUBTS`, each with its explanation
+    cells: int = 0  # the amount of writing, in inked cells of the feature map
+    script_size: float = math.nan  # in pixels of the scan
+    overlay: tuple[Rectangle, str] | None = None  # the writing's box on the scan, and its image as a data URL
 
     @property
     def gravest(self) -> int:
+        """The position of its most serious doubt in `DOUBTS`. Without a doubt, it sorts after them all."""
         return min(map(DOUBTS.index, self.doubts), default=len(DOUBTS))
 
 
 def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
-    """Read every page again, and those that `update_index` has `left_out`. The doubtful ones come first."""
-    check_size(len(index.pages), "the page of what was read")
-    is_pictured = len(index.pages) + len(left_out or ()) <= MOST_LEAVES
+    """Return a reading for each page, and for each scan that `update_index` has `left_out`, the doubtful first."""
+    check_page_count(len(index.pages), "the page of what was read")
+    is_pictured = len(index.pages) + len(left_out or ()) <= MOST_PREVIEWS
     most_bytes = bytes_for_each(len(index.pages)) * is_pictured
     read = parallel_map(lambda page: _read(index, page, most_bytes), index.pages)
     readings = list(tqdm(read, "reading again", len(index.pages), delay=2))
@@ -59,31 +66,32 @@ def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> lis
 
 
 def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
-    """Write `survey_index` as one HTML file, and return it. It replaces only an earlier such page."""
+    """Write the readings of `survey_index` as one HTML file, and return them. It replaces only an earlier such page."""
     check_destination(path, READING, index.inputs)
     readings = survey_index(index, left_out)
     shown = _of_every_kind(readings)
-    if len(readings) > MOST_LEAVES:
-        again = parallel_map(lambda one: _read(index, one.page, bytes_for_each(MOST_LEAVES)), shown)
+    if len(readings) > MOST_PREVIEWS:  # the survey then made no overlays, since most would not be shown
+        again = parallel_map(lambda one: _read(index, one.page, bytes_for_each(MOST_PREVIEWS)), shown)
         for reading, pictured in zip(shown, again, strict=True):
             reading.overlay = pictured.overlay
-    leaves = read_leaves([reading.page for reading in shown], {}, Path(path).parent)
+    previews = read_previews([reading.page for reading in shown], {}, Path(path).parent)
     counts = {doubt: sum(doubt in reading.doubts for reading in readings) for doubt in DOUBTS}
     first = {doubt: place for place, reading in reversed(list(enumerate(shown))) for doubt in reading.doubts}
     values = {"index": index, "scans": len(readings), "readings": shown, "counts": counts, "first": first}
-    write_html(Path(path), "viewer/reading.html", leaves=leaves, **values)
+    write_html(Path(path), "viewer/reading.html", previews=previews, **values)
     return readings
 
 
 def _of_every_kind(readings: Sequence[Reading]) -> list[Reading]:
-    """As many as can be shown. Each kind of doubt gets its turn, so that blank versos do not crowd out the rest."""
+    """Choose the readings to show. The kinds of doubt take turns, so that blank versos do not crowd out the rest."""
     kinds = (list(own) for _, own in groupby(range(len(readings)), lambda place: readings[place].gravest))
     in_turn = (place for places in zip_longest(*kinds) for place in places if place is not None)
     doubtful_first = sorted(in_turn, key=lambda place: not readings[place].doubts)
-    return [readings[place] for place in sorted(doubtful_first[:MOST_LEAVES])]
+    return [readings[place] for place in sorted(doubtful_first[:MOST_PREVIEWS])]
 
 
 def _read(index: Index, page: Page, most_bytes: int) -> Reading:
+    """Find the writing on a page. `most_bytes` is the size of its preview; with 0, no overlay is made."""
     try:
         writing = index.retriever.read(page)
     except (ValueError, OSError) as error:
@@ -99,7 +107,8 @@ def _read(index: Index, page: Page, most_bytes: int) -> Reading:
     return reading
 
 
-def _overlay(writing: PlacedWriting, most_bytes: int) -> str:
+def _overlay(writing: Writing, most_bytes: int) -> str:
+    """Return the writing as a tinted, transparent image that is turned as the scan is."""
     ink = np.rot90(writing.ink, writing.placement.turns).astype(np.uint8) * np.uint8(255)
     scale = min(1, 4000 / max(ink.shape))
     while True:
@@ -111,6 +120,7 @@ def _overlay(writing: PlacedWriting, most_bytes: int) -> str:
 
 
 def _left_out(index: Index, name: str, cause: str) -> Reading:
+    """Return the reading of a scan that was not indexed. Its name may end in a page number, as in FILE#3."""
     try:
         found = query_pages(index.folder / name)[0]
     except (ValueError, OSError):
@@ -119,6 +129,7 @@ def _left_out(index: Index, name: str, cause: str) -> Reading:
 
 
 def _compare_with_folder(readings: Sequence[Reading]) -> None:
+    """Add a doubt to pages whose amount or size of writing is very small, or unusual in their folder."""
     folders: dict[Path, list[Reading]] = {}
     for reading in (reading for reading in readings if reading.cells):
         folders.setdefault(reading.page.path.parent, []).append(reading)
@@ -140,6 +151,7 @@ def _compare_with_folder(readings: Sequence[Reading]) -> None:
 
 
 def _mark_copies(index: Index, readings: Sequence[Reading]) -> None:
+    """Add a doubt to both pages wherever a page is the same picture as its nearest neighbour."""
     closest, rows = similarities(index.embeddings, None).max(1)
     small = lru_cache(maxsize=64)(lambda row: thumbnail(index.pages[row]))
 

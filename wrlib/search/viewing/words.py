@@ -1,4 +1,7 @@
-"""The words that a reader is shown: those in which two pages are most alike, and those typical of a hand."""
+"""Choose words to show as evidence: those in which two pages are most alike, and those typical of a hand.
+
+The words only illustrate a result. Rankings and groups are computed from whole pages.
+"""
 
 from typing import NamedTuple
 
@@ -7,35 +10,43 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from wrlib.dense import DenseRetriever
 from wrlib.dense.network import STRIDE, descriptors, pooled_sums
-from wrlib.dense.retriever import DenseRetriever
-from wrlib.dense.writing import PlacedWriting, Rectangle
+from wrlib.dense.writing import Rectangle, Writing
 from wrlib.search.segmentation import find_words
 
-ROWS, GAP = 8, 2  # cells: the height of the strip on which words are laid out, and the space between them
-SHAPE = 3, 8  # to which a word's feature map is pooled, so that any two can be compared
-CHANNELS = 64  # the strongest of a cell: enough to find the same letters
-ALL_WORDS, LEAST_WORDS, MOST_WORDS = 5000, 20, 200  # described for one HTML file; and for each of its scans
-WIDTH_WEIGHT = 0.25  # of the logarithm of two words' ratio of widths, against their cosine
+# Words are laid out side by side on a strip, which passes through the network. Sizes are in feature-map cells.
+ROWS = 8  # the strip's height
+GAP = 2  # the space between two words
+SHAPE = 3, 8  # rows and columns to which each word's features are pooled, so that any two can be compared
+CHANNELS = 64  # words are compared on this many leading channels, which suffice to find the same letters
+ALL_WORDS = 5000  # words described for one HTML page, shared among its scans
+LEAST_WORDS, MOST_WORDS = 20, 200  # limits on one scan's share
+WIDTH_WEIGHT = 0.25  # two words' cosine is lowered by this times the log of the ratio of their widths
 
 
 class Words(NamedTuple):
-    boxes: list[Rectangle]  # on the scan
-    maps: list[Tensor]  # the features of each, (ROWS, columns, C)
+    """Words of one page, with the network's features."""
+
+    boxes: list[Rectangle]  # in pixels of the scan
+    maps: list[Tensor]  # each word's feature map (ROWS, columns, channels)
 
 
-class Shapes(NamedTuple):
+class WordShapes(NamedTuple):
+    """Words of one page, as vectors that are similar where the letters are."""
+
     boxes: list[Rectangle]
-    vectors: Tensor  # (words, D), unit rows
-    widths: Tensor
+    vectors: Tensor  # (words, D), of unit length
+    widths: Tensor  # (words,), in cells
 
 
 def words_for_each(scans: int) -> int:
+    """Return how many words to describe on each scan, for an HTML page that shows this many scans."""
     return min(max(LEAST_WORDS, ALL_WORDS // max(1, scans)), MOST_WORDS)
 
 
-def describe_words(retriever: DenseRetriever, writing: PlacedWriting, most: int) -> Words:
-    """At most so many words, of the two thirds that stand most clearly apart. Only they pass through the network."""
+def describe_words(retriever: DenseRetriever, writing: Writing, most: int) -> Words:
+    """Compute the features of up to `most` words, taken from the two thirds with the clearest gaps around them."""
     found = find_words(writing.ink)
     boxes = found[: min(most, max(LEAST_WORDS, 2 * len(found) // 3))]
     widths = [-(-box[2] // STRIDE) for box in boxes]
@@ -54,22 +65,23 @@ def describe_words(retriever: DenseRetriever, writing: PlacedWriting, most: int)
     return Words([writing.placement.box_in_scan(box) for box in boxes], maps)
 
 
-def shapes_of(words: Words) -> Shapes:
+def shapes_of(words: Words) -> WordShapes:
+    """Pool each word to one size, and subtract half of the page's mean, which all of its words share."""
     pooled = [
         F.adaptive_avg_pool2d(own[1:-1, :, :CHANNELS].permute(2, 0, 1), SHAPE).flatten() for own in words.maps
     ]
     vectors = F.normalize(torch.stack(pooled))
-    return Shapes(
+    return WordShapes(
         words.boxes,
         F.normalize(vectors - vectors.mean(0) / 2),
         torch.tensor([own.shape[1] for own in words.maps]),
     )
 
 
-def similar_words(one: Shapes, other: Shapes, count: int) -> list[tuple[Rectangle, Rectangle]]:
-    """Word spotting by example: the best pairs first, and no word twice."""
+def similar_words(one: WordShapes, other: WordShapes, count: int) -> list[tuple[Rectangle, Rectangle]]:
+    """Return up to `count` pairs of similar words from two pages, the best first. No word is used twice."""
     scores = one.vectors @ other.vectors.T - WIDTH_WEIGHT * (one.widths[:, None] / other.widths).log().abs()
-    # Short words are alike by chance, and show less.
+    # Prefer long words: short ones are often alike by chance, and show less of the hand.
     scores += 0.1 * torch.minimum(one.widths[:, None], other.widths).log()
     pairs = []
     for _ in range(min(count, *scores.shape)):
@@ -80,7 +92,7 @@ def similar_words(one: Shapes, other: Shapes, count: int) -> list[tuple[Rectangl
 
 
 def typical_words(retriever: DenseRetriever, words: Words, centre: np.ndarray, count: int) -> list[Rectangle]:
-    """Those whose own embeddings lie closest to a hand's `centre`."""
+    """Return the `count` words whose embeddings are closest to a hand's mean embedding, `centre`."""
     cells = [own.flatten(0, 1)[None].to(retriever.compute.device) for own in words.maps]
     sums = torch.cat([pooled_sums(own, own.any(2), retriever.second_order) for own in cells])
     return [words.boxes[word] for word in np.argsort(-retriever.whiten(descriptors(sums)) @ centre)[:count]]

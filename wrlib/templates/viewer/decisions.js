@@ -1,8 +1,11 @@
-// The reader's decisions, kept in the browser. Pages and hands go by their numbers.
-// links[page][hand] is true where she has confirmed the page or moved it there, and false where she has rejected it.
+// Record the user's decisions, and keep them in the browser's local storage. Pages and hands are given by number.
+//   state.links[page][hand]  true if the page was confirmed for that hand or moved to it, false if it was rejected
+//   state.apart[page]        what the label file of an earlier round listed under not_with
+//   state.names[hand]        the name that the user typed
+//   state.added, state.made  how many hands the user has added, and how many changes they have made
 const collection = JSON.parse(document.getElementById("collection").textContent);
 const given = () => ({ links: structuredClone(collection.links), apart: structuredClone(collection.apart), names: {}, added: 0, made: 0 });
-let state = given(), kept = true;
+let state = given(), kept = true; // `kept` becomes false if the browser refuses to store anything
 
 function load() {
   try {
@@ -25,19 +28,21 @@ function save() {
 
 const allHands = () => Array.from({ length: collection.hands.length + state.added }, (_, hand) => hand);
 const nameOf = (hand) => state.names[hand] ?? collection.hands[hand].name;
-// As in a label file, letter case and spacing make no difference, except between digits.
+// Names are compared as in a label file: letter case is ignored, and so are spaces except between digits.
 const nameKey = (name) => name.normalize("NFKC").toUpperCase().toLowerCase().replace(/\s+/g, " ").replace(/(?<!\d) | (?!\d)/g, "");
 const sameName = (one, other) => nameKey(one) === nameKey(other);
 const handsOf = (page, verdict) => Object.keys(state.links[page] ?? {}).filter((hand) => state.links[page][hand] === verdict).map(Number);
 
+// A verdict is true to confirm, false to reject, or undefined to take the decision back.
 function decide(page, hand, verdict) {
   const links = (state.links[page] ??= {});
-  if (collection.grouped) for (const other of handsOf(page, true)) delete links[other]; // a page is in one group
+  if (collection.grouped) for (const other of handsOf(page, true)) delete links[other]; // a page can be in only one group
   if (verdict === undefined) delete links[hand];
   else links[hand] = verdict;
   if (verdict) delete state.apart[page];
 }
 
+// The choice is the number of a hand, "new" to ask for a name, or "" to undo the move.
 function move(page, choice) {
   if (choice === "new") {
     const name = prompt("Name of the new hand")?.trim();
@@ -49,6 +54,7 @@ function move(page, choice) {
   if (choice !== "") decide(page, choice, true);
 }
 
+// Bring the buttons, colours and names up to date with the state.
 function render() {
   for (const controls of document.querySelectorAll(".decide")) {
     const { scan, hand } = controls.dataset, verdict = state.links[scan]?.[hand];
@@ -70,7 +76,7 @@ function render() {
   document.getElementById("tally").textContent = `Decisions on ${pages} page${pages === 1 ? "" : "s"}${named}, ${where}`;
 }
 
-// A list of hands is filled when it is used: hundreds of pages times hundreds of hands would be slow.
+// Fill a card's list of hands only when it is opened. Filling hundreds of lists with hundreds of hands is slow.
 function listHands({ target }) {
   if (target.dataset?.decide !== "move" || target.length > 1) return;
   target.append(...allHands().map((hand) => new Option(nameOf(hand), hand)), new Option("A new hand…", "new"));
@@ -101,6 +107,6 @@ document.addEventListener("input", ({ target }) => {
   state.names[target.dataset.hand] = target.value.trim() || undefined;
   save();
 });
-addEventListener("storage", ({ key }) => key === collection.key && load()); // the same page in another tab
+addEventListener("storage", ({ key }) => key === collection.key && load()); // the page was changed in another tab
 addEventListener("beforeunload", (event) => !kept && state.made && event.preventDefault());
 load();

@@ -1,18 +1,21 @@
-// The decisions as a label file for `wrlib group --labels`.
-// A group has no identity of its own, so a decision about it is tied to pages that stand for it.
+// Download the decisions as a label file for `wrlib group --labels`.
+
+// Groups are numbered anew in each run, so the file can refer to one only through a page that belongs to it.
+// Return such pages for a hand: a confirmed one, or else the most typical one that is still undecided.
 function anchorsOf(hand) {
   const pages = collection.hands[hand]?.pages ?? [];
-  if (!collection.grouped) return pages; // those of the query
+  if (!collection.grouped) return pages; // in a search, the query's own pages
   const confirmed = pages.find((page) => state.links[page]?.[hand]);
   const typical = confirmed ?? pages.find((page) => !Object.keys(state.links[page] ?? {}).length);
   return typical === undefined ? [] : [typical];
 }
 
+// Return the file's rows, each with a page's name, its hand, its not_with list and a note.
 function labelRows() {
   const rows = new Map(), joined = new Map();
   const row = (page) => rows.get(+page) ?? rows.set(+page, { apart: new Set(), note: "" }).get(+page);
   const root = (hand) => (joined.has(hand) ? root(joined.get(hand)) : hand);
-  // A page that is confirmed for two queries makes them one hand.
+  // If a page is confirmed for two queries, their hands are joined. A name that the user typed is preferred.
   function assign(page, hand, note) {
     const own = row(page), [one, other] = [root(hand), root(own.hand ?? hand)];
     if (one !== other) state.names[one] && !state.names[other] ? joined.set(other, one) : joined.set(one, other);
@@ -28,11 +31,11 @@ function labelRows() {
   }
   for (const hand of used) for (const page of anchorsOf(hand)) assign(page, hand, collection.grouped ? "stands for its hand" : "query");
   for (const page of Object.keys(state.links)) {
-    // A moved page also leaves its group, or the whole group would follow it.
+    // A moved page must also be rejected from its old group, or its new name would spread over that group.
     const left = collection.grouped && handsOf(page, true).length ? collection.hands.findIndex(({ pages }) => pages.includes(+page)) : -1;
     const joinsOther = left >= 0 && !sameName(nameOf(left), nameOf(handsOf(page, true)[0])) && anchorsOf(left).length;
     for (const hand of [...handsOf(page, false), ...(joinsOther ? [left] : [])]) {
-      // If no page is left to stand for the hand, she has taken it apart.
+      // If every page of the group was rejected or moved, none of them may be grouped with the others.
       const others = anchorsOf(hand).length ? anchorsOf(hand) : collection.hands[hand].pages.filter((other) => other !== +page);
       for (const other of others) row(page).apart.add(collection.files[other]);
       row(page).note ||= "rejected";
@@ -40,7 +43,7 @@ function labelRows() {
   }
   const name = (page) => (rows.get(page)?.hand === undefined ? "" : nameOf(root(rows.get(page).hand)));
   for (const [page, others] of Object.entries(state.apart)) {
-    // An earlier rejection gives way where she has since joined the two pages.
+    // Keep the rejections of earlier rounds, unless the user has since given both pages the same hand.
     for (const other of others) if (!name(other) || !sameName(name(other), name(+page))) row(page).apart.add(collection.files[other]);
   }
   return [...rows].sort(([a], [b]) => a - b).map(([page, { apart, note }]) => [collection.files[page], name(page), [...apart].join(" | "), note]);

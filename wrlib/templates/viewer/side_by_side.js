@@ -1,35 +1,36 @@
-// The desk: a card's leaf opened large, beside any other.
-const desk = document.getElementById("desk");
+// The dialog that shows a card's scan enlarged, beside any other scan.
+const dialog = document.getElementById("side-by-side");
 const beside = document.getElementById("beside");
 const cards = [...document.querySelectorAll(".card")];
 const cardOf = new Map(cards.map((card) => [card.dataset.scan, card]));
 const folios = [...document.querySelectorAll(".strip [data-open]")].map((button) => cardOf.get(button.dataset.open));
-let onDesk, sequence;
+let current, sequence; // the card that is open, and the cards that Previous and Next step through
 
+// Show a card's scan on the left (place 0) or on the right (place 1).
 function layOut(card, place) {
   const figure = card.querySelector(".leaf").cloneNode(true);
-  const pair = desk.querySelector(".pair");
+  const pair = dialog.querySelector(".pair");
   pair.children[place] ? pair.children[place].replaceWith(figure) : pair.append(figure);
   if (!figure.querySelector(".view")) return;
-  const leaf = new Leaf(figure);
-  leaf.show(leaf.whole);
-  return leaf;
+  const viewer = new Viewer(figure);
+  viewer.show(viewer.whole);
+  return viewer;
 }
 
 function openCard(card, among, word) {
-  [onDesk, sequence] = [card, among];
+  [current, sequence] = [card, among];
   if (!beside.length) beside.append(...cards.map((other) => new Option(other.querySelector(".name").textContent, other.dataset.scan)));
-  if (!desk.open) desk.showModal();
+  if (!dialog.open) dialog.showModal();
   beside.value = cardOf.has(card.dataset.beside) ? card.dataset.beside : card.dataset.scan;
   layOut(card, 0)?.showWord(word);
   layOut(cardOf.get(beside.value), 1);
-  desk.querySelector(".controls").replaceChildren(...[...card.children].slice(1).map((part) => part.cloneNode(true)));
+  dialog.querySelector(".controls").replaceChildren(...[...card.children].slice(1).map((part) => part.cloneNode(true)));
 }
 
-const step = (by) => openCard(sequence.at((sequence.indexOf(onDesk) + by) % sequence.length), sequence);
-desk.querySelector("[data-do=previous]").onclick = () => step(-1);
-desk.querySelector("[data-do=next]").onclick = () => step(1);
-desk.querySelector("[data-do=close]").onclick = () => desk.close();
+const step = (by) => openCard(sequence.at((sequence.indexOf(current) + by) % sequence.length), sequence);
+dialog.querySelector("[data-do=previous]").onclick = () => step(-1);
+dialog.querySelector("[data-do=next]").onclick = () => step(1);
+dialog.querySelector("[data-do=close]").onclick = () => dialog.close();
 beside.onchange = () => layOut(cardOf.get(beside.value), 1);
 
 for (const card of cards.filter((card) => card.querySelector(".view"))) {

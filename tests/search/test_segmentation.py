@@ -7,7 +7,7 @@ SIZE = int(SCRIPT_SIZE)
 
 
 def combs(columns=(1, 8, 15), rows=5):
-    """Words of upright strokes, five letters wide, and the middle of each."""
+    """Draw words made of upright strokes, each five letters wide. Return the ink and the middle of each word."""
     ink, middles = np.zeros((4 * SIZE * (rows + 1), SIZE * (max(columns) + 7)), bool), []
     for top in range(3 * SIZE, 4 * SIZE * rows, 4 * SIZE):
         for left in (SIZE * column for column in columns):

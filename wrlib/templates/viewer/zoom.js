@@ -1,19 +1,20 @@
-// A leaf that zooms and pans. Its SVG counts in pixels of the scan, so a rectangle on it is a --region as it stands.
-const MOST_ZOOM = 8; // screen pixels to a pixel of the scan
+// Zoom and pan a scan, and mark a region on it. The SVG's coordinates are pixels of the full scan, so a marked
+// rectangle can be given to --region unchanged.
+const MOST_ZOOM = 8; // screen pixels for each pixel of the scan
 const TOOLS = `<button aria-label="Zoom in">+</button><button aria-label="Zoom out">−</button><button>Fit</button>
   <button aria-pressed="false">Mark region</button>
   <input readonly hidden aria-label="The marked region"><button hidden>Copy</button><small role="status"></small>`;
-const leafOf = new WeakMap();
+const viewerOf = new WeakMap();
 const fullScans = new Map();
 
-// Resolves to whether the scan itself has taken the place of its preview.
+// Try to replace a preview with the full scan, and resolve to whether that worked.
 async function loadFullScan(picture) {
   const shape = picture.width.baseVal.value / picture.height.baseVal.value;
   for (const source of JSON.parse(picture.dataset.sources)) {
     const scan = Object.assign(new Image(), { referrerPolicy: "no-referrer", src: source });
     await scan.decode().catch(() => {});
     const detail = scan.naturalWidth / picture.width.baseVal.value;
-    // A mailed page may find another file of the same name.
+    // A page that was mailed may find an unrelated file of the same name, so check the proportions.
     if (detail > picture.dataset.detail && Math.abs(scan.naturalWidth / scan.naturalHeight / shape - 1) < 0.005) {
       picture.setAttribute("href", source);
       return true;
@@ -22,7 +23,8 @@ async function loadFullScan(picture) {
   return false;
 }
 
-class Leaf {
+// The controls of one figure, for mouse, touch and keyboard.
+class Viewer {
   pointers = new Map();
 
   constructor(figure) {
@@ -45,7 +47,7 @@ class Leaf {
     this.view.onpointermove = (event) => this.onMove(event);
     this.view.onpointerup = this.view.onpointercancel = (event) => this.onRelease(event);
     this.view.addEventListener("wheel", (event) => this.onWheel(event), { passive: false });
-    leafOf.set(figure, this);
+    viewerOf.set(figure, this);
   }
 
   get box() { return this.view.viewBox.baseVal; }
@@ -63,6 +65,7 @@ class Leaf {
     if (word) this.place(word.x + word.width / 2, word.y + word.height / 2, this.scaleOf({ width: Math.max(1.3 * word.width, 6 * word.height), height: 4 * word.height }));
   }
 
+  // Centre the view on a point at the wanted scale, as far as the edges of the scan allow.
   place(x, y, wanted) {
     const scale = this.within(wanted);
     const [width, height] = [this.view.clientWidth / scale, this.view.clientHeight / scale];
@@ -78,6 +81,7 @@ class Leaf {
     this.status.textContent = (await fullScans.get(this.picture)) ? "full scan" : "preview only: the full scan cannot be shown from here";
   }
 
+  // The point `fixed` stays where it is on the screen.
   zoom(factor, fixed = this.centre) {
     const before = this.scaleOf(this.box), after = this.within(before * factor), { x, y } = this.centre;
     this.place(fixed.x + ((x - fixed.x) * before) / after, fixed.y + ((y - fixed.y) * before) / after, after);
@@ -89,7 +93,7 @@ class Leaf {
   }
 
   onWheel(event) {
-    if (!event.ctrlKey && document.activeElement !== this.view) return; // the wheel still scrolls the page
+    if (!event.ctrlKey && document.activeElement !== this.view) return; // until the scan is clicked, the wheel scrolls the page
     event.preventDefault();
     this.zoom(Math.exp(-Math.max(-120, Math.min(120, event.deltaY * (event.ctrlKey ? 4 : 1))) / 350), this.pointAt(event));
   }
@@ -136,6 +140,7 @@ class Leaf {
     if (marking) this.view.focus({ preventScroll: true });
   }
 
+  // Draw the rectangle between two corners, and offer it as a --region flag.
   mark(one, other) {
     const ends = (a, b, most) => [Math.min(a, b), Math.max(a, b)].map((end) => Math.round(Math.max(0, Math.min(end, most))));
     const [[x, right], [y, bottom]] = [ends(one.x, other.x, this.whole.width), ends(one.y, other.y, this.whole.height)];
@@ -157,13 +162,13 @@ class Leaf {
   }
 }
 
-for (const figure of document.querySelectorAll(".pair .leaf:has(.view)")) new Leaf(figure);
+for (const figure of document.querySelectorAll(".pair .leaf:has(.view)")) new Viewer(figure);
 for (const button of document.querySelectorAll(".match [data-word]")) {
   button.onclick = () => {
     const pair = button.closest(".match").querySelector(".pair");
-    for (const figure of pair.children) leafOf.get(figure)?.showWord(button.dataset.word);
+    for (const figure of pair.children) viewerOf.get(figure)?.showWord(button.dataset.word);
     pair.scrollIntoView({ block: "nearest" });
   };
 }
-// Inside a notebook, a path would lead to Jupyter's own pages.
+// Inside a notebook, a relative link would lead to one of Jupyter's pages and not to the scan.
 for (const link of location.href === "about:srcdoc" ? document.querySelectorAll("a.name") : []) link.removeAttribute("href");

@@ -1,0 +1,161 @@
+"""Prepare the data that an HTML page embeds: previews of the scans, and the starting point for the user's decisions.
+
+The previews share a fixed number of bytes, so that a page stays small enough to mail. When the user zooms in
+further than a preview allows, the page's script tries to load the scan itself.
+"""
+
+import base64
+import hashlib
+import io
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+import numpy as np
+from PIL import Image
+from tqdm import tqdm
+
+from wrlib.dense.writing import Rectangle
+from wrlib.io.outputs import is_web_address
+from wrlib.io.parallel import parallel_map
+from wrlib.pages.scans import Page, read_scan, resize
+
+MOST_PREVIEWS = 1000  # on one HTML page
+PREVIEW_BYTES = 12_000_000  # shared by all previews on a page
+LEAST_BYTES, MOST_BYTES = 30_000, 1_500_000  # limits on one preview's share
+BYTES_PER_PIXEL = 0.08  # typical of a manuscript in WebP
+MOST_SIDE = 4000  # pixels on the longer side of any embedded image
+WORD_HEIGHT = 90  # pixels; larger images of words are scaled down to this
+IN_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif", ".bmp")  # formats that browsers display
+# The colours of hands: Okabe and Ito's, which stay distinct with colour blindness, and three darker ones.
+COLOURS = (
+    "#0072b2",
+    "#e69f00",
+    "#009e73",
+    "#cc79a7",
+    "#56b4e9",
+    "#d55e00",
+    "#f0e442",
+    "#332288",
+    "#882255",
+    "#666633",
+)
+
+
+@dataclass(frozen=True)
+class Preview:
+    """A scan as an HTML page shows it. Images are data URLs."""
+
+    number: int  # identifies the scan within the HTML page
+    page: Page
+    href: str = ""  # link from the HTML page to the scan's file
+    width: int = 0  # of the full scan, in pixels
+    height: int = 0
+    image: str = ""
+    detail: float = 0  # the image's size as a fraction of the scan's
+    word_images: Mapping[Rectangle, str] = field(default_factory=dict)  # by their boxes on the scan
+    problem: str = ""  # why there is no image
+
+    @property
+    def sources(self) -> list[str]:
+        """Addresses from which a browser may load the full scan: its file, and links in the catalogue."""
+        linked = [value for value in self.page.columns.values() if is_web_address(value)]
+        return [url for url in (self.href, *linked) if url.partition("?")[0].lower().endswith(IN_BROWSERS)]
+
+
+def read_previews(
+    pages: Sequence[Page], words: Mapping[Page, Iterable[Rectangle]], folder: Path
+) -> list[Preview]:
+    """Return a numbered preview of each page, with images of its `words`, for an HTML file in `folder`."""
+    most_bytes = bytes_for_each(len(pages))
+
+    def read(number: int) -> Preview:
+        page = pages[number]
+        try:
+            scan = read_scan(page, colour=True)
+        except (ValueError, OSError) as error:
+            return Preview(number, page, problem=str(error).removeprefix(f"{page}: "))
+        word_images = {box: _word_image(scan, box) for box in words.get(page, ())}
+        return Preview(
+            number,
+            page,
+            link(page, folder),
+            scan.shape[1],
+            len(scan),
+            *_shrunk(scan, most_bytes),
+            word_images,
+        )
+
+    return list(tqdm(parallel_map(read, range(len(pages))), "previews", len(pages), delay=2))
+
+
+def bytes_for_each(previews: int) -> int:
+    """Return how many bytes each preview may take on a page that has this many."""
+    return min(max(LEAST_BYTES, PREVIEW_BYTES // max(1, previews)), MOST_BYTES)
+
+
+def link(page: Page, folder: Path) -> str:
+    """Return a link from `folder` to a scan. It is relative, so it survives if both are moved together."""
+    try:
+        address = quote(
+            os.fsencode(Path(os.path.relpath(page.path.absolute(), os.path.realpath(folder))).as_posix())
+        )
+    except ValueError:  # on another drive
+        address = page.path.absolute().as_uri()
+    return address + (f"#page={page.frame + 1}" if page.frame else "")
+
+
+def data_url(pixels: np.ndarray, quality: int = 60, lossless: bool = False) -> str:
+    file = io.BytesIO()
+    Image.fromarray(pixels).save(file, "WEBP", quality=quality, method=1, lossless=lossless)
+    return "data:image/webp;base64," + base64.b64encode(file.getvalue()).decode()
+
+
+def _shrunk(scan: np.ndarray, most_bytes: int) -> tuple[str, float]:
+    """Shrink a scan until it takes about `most_bytes`, and return its data URL and its scale."""
+    pixels = len(scan) * scan.shape[1]
+    detail = min(1, MOST_SIDE / max(scan.shape), math.sqrt(most_bytes / BYTES_PER_PIXEL / pixels))
+    while True:
+        url = data_url(resize(scan, detail) if detail < 1 else scan, 80 if most_bytes == MOST_BYTES else 55)
+        excess = 0.75 * len(url) / most_bytes  # base64 has four characters for three bytes
+        if excess <= 1.2:
+            return url, round(detail, 4)
+        detail /= math.sqrt(excess)
+
+
+def _word_image(scan: np.ndarray, box: Rectangle) -> str:
+    left, top, width, height = box
+    margin = min(width, height) // 6
+    part = scan[max(0, top - margin) : top + height + margin, max(0, left - margin) : left + width + margin]
+    return data_url(resize(part, min(1, WORD_HEIGHT / min(part.shape[:2]), MOST_SIDE / max(part.shape))), 70)
+
+
+def decision_data(
+    folder: Path,
+    files: Sequence[str],
+    hands: Sequence[tuple[str, Sequence[int]]],
+    grouped: bool,
+    links: Mapping[int, int] | None = None,
+    apart: Mapping[int, Sequence[int]] | None = None,
+) -> dict[str, Any]:
+    """Return what the script `decisions.js` needs to record the user's decisions and write them as a label file.
+
+    Pages are given by their positions in `files`. Each of `hands` is a name and a list of pages: if `grouped`,
+    the pages of a group with the most typical first, and otherwise those of a search query. `links` (page to
+    hand) and `apart` (page to pages) are decisions that the user made earlier. `folder` is that of the scans.
+    """
+    content = {
+        "files": list(files),
+        "hands": [{"name": name, "pages": list(pages)} for name, pages in hands],
+        "grouped": grouped,
+        "links": {page: {hand: True} for page, hand in (links or {}).items()},
+        "apart": apart or {},
+    }
+    # The browser stores decisions under this key. So they survive if the same page is written again, and are
+    # never applied to a page with other content.
+    digest = hashlib.sha256(ascii((str(folder), content)).encode()).hexdigest()
+    return content | {"key": f"wrlib-{digest[:24]}", "colours": COLOURS}
