@@ -1,8 +1,8 @@
 title: The retriever on collections that nobody prepared for it
 about: >
-  The shipped retriever beside RootSIFT-VLAD, and without each of its parts in turn. One model and no setting is
-  chosen for a set, while SIFT gets its best size on each. The five sets of whole pages guided the design, so they are
-  development sets, and no weights were trained on them. The test split of `hands` guided nothing; there a manuscript
+  The shipped retriever is compared with RootSIFT-VLAD, and with itself without each of two parts. It has one model and
+  one setting for all sets, while SIFT gets its best size on each. The five sets of whole pages guided the design, so they
+  are development sets, but no weights were trained on them. The test split of `hands` guided nothing; there a manuscript
   stands in for a hand. *Fragments* are pieces of its test crops, of about two short lines, which query each other.
 
 grids:
@@ -10,11 +10,10 @@ grids:
     notebook: benchmark
     optional: true
     data: [arabic, iam, voynich, autographs, eutyches, hands, hands-fragments]
-  line_pitch: {like: retriever, without: all}
   ablations:
     like: retriever
     data: [arabic, iam, voynich, autographs, eutyches]
-    without: [finder, size, network]
+    without: [finder, size]
   sift:
     notebook: benchmark
     optional: true
@@ -26,12 +25,12 @@ grids:
       - {data: [voynich, hands], method.scale: [0.7, 1, 1.4]}
       - {data: hands-fragments, method.scale: [0.7, 1, 1.4, 2, 2.8]}
   grouping:
-    notebook: grouping
+    notebook: benchmark
     optional: true
+    measure: grouping
     cases:
-      - {data: [iam, autographs]}
-      - {data: arabic, archive: 20000}
+      - {data: [iam, autographs, arabic]}
       - {data: voynich, book: true, splices: 50}
       - {data: eutyches, book: true, splices: 50, mixed: eutyches-mixed}
 
-summaries: [summary_benchmark, summary_grouping]
+summaries: [summary_retriever]
