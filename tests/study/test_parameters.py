@@ -5,15 +5,6 @@ import pytest
 from wrlib.study.parameters import read_notebook
 
 
-def grid(values):
-    return f"grids: {{a: {{notebook: aggregator_loss, {values}}}}}"
-
-
-def test_identity_ignores_defaults_and_the_device(plan):
-    plain, spelt_out, other = (plan(grid(v))[0].id for v in ("seed: 0", "width: 8, device: cpu", "seed: 1"))
-    assert plain == spelt_out != other
-
-
 def test_a_notebook_needs_exactly_one_parameters_cell(tmp_path):
     cell = {"cell_type": "code", "metadata": {}, "source": ['tag = "k=64"']}
     (path := tmp_path / "n.ipynb").write_text(json.dumps({"cells": [cell]}))
@@ -21,41 +12,3 @@ def test_a_notebook_needs_exactly_one_parameters_cell(tmp_path):
         read_notebook(path)
     path.write_text(json.dumps({"cells": [cell | {"metadata": {"tags": ["parameters"]}}]}))
     assert read_notebook(path).defaults == {"tag": "k=64"}
-
-
-def test_identity_follows_a_plugin_its_imports_and_its_files(plan, own_folder):
-    files = {
-        "my_losses.py": "def loss(embeddings, labels, table='table.txt', extra=''):\n    import my_helper\n",
-        "my_helper.py": "",
-        "table.txt": "1",
-        "extra.txt": "1",
-        "my_unrelated.py": "",
-    }
-    for name, text in files.items():
-        (own_folder / name).write_text(text)
-    study = grid("loss: 'my_losses:loss', loss.extra: extra.txt")
-    ids = [plan(study)[0].id]
-    for name, text in files.items():
-        (own_folder / name).write_text(text + "# edited")
-        ids.append(plan(study)[0].id)
-    assert len(set(ids)) == 5 and ids[-1] == ids[-2]
-
-
-def test_identity_follows_the_files_that_a_users_notebook_names(plan, own_folder):
-    source = ['table = "a.csv"\nfolders = ["scans"]\nhere = "."\nout = ""']
-    cell = {"cell_type": "code", "metadata": {"tags": ["parameters"]}, "source": source}
-    (own_folder / "own.ipynb").write_text(json.dumps({"cells": [cell]}))
-    (own_folder / "scans").mkdir()
-    ids = []
-    for name in ("a.csv", "scans/1.txt", "unrelated.txt"):
-        for text in "12":
-            (own_folder / name).write_text(text)
-            ids.append(plan("grids: {a: {notebook: own}}")[0].id)
-    assert len(set(ids[:4])) == 4 and ids[3] == ids[4] == ids[5]
-
-
-def test_imagenet_is_identified_by_the_weights_that_it_stands_for(plan):
-    study = (
-        "grids: {a: {notebook: classification, network: resnet152, weights: [imagenet, timm/resnet152.%s]}}"
-    )
-    assert len(plan(study % "tv_in1k")) == 1 and len(plan(study % "a1h_in1k")) == 2

@@ -4,22 +4,23 @@ import re
 import nbformat
 import pandas as pd
 import pytest
+from bs4 import BeautifulSoup
 
-from wrlib.study.report import build_report
-from wrlib.study.reporting.files import replace_files
-from wrlib.study.reporting.run_pages import run_page
+from wrlib.study.rendering import run_page
+from wrlib.study.report import build_report, replace_files
 
 SUMMARY = """
 import matplotlib.pyplot as plt
 from wrlib.study.analysis import show
-from wrlib.study.analysis.verdicts import HOLDS, Claim
+from IPython.display import HTML, display
 
 show.text("## Scores\\n\\n### Table 1: ours")
 show.table([{"method": "=<b>a_b & 5%</b>", "empty": "", "gain": "−1 ± 2"}], note="In percent")
 show.text("### Table 1: ours")
 plt.plot([0, 1])
 plt.show()
-show.tally("A paper", [Claim("", verdict=HOLDS), Claim("")])
+claims = [{"paper": "A", "claim": "deep wins", "verdict": "disagrees", "difference": -1.5}]
+display(HTML("<p>Claims</p>"), metadata={"wrlib": {"claims": claims}})
 """
 
 
@@ -28,11 +29,15 @@ def write_study(folder, summaries=(), runs=()):
     (folder / "study.json").write_text(json.dumps(plan | {"summaries": list(map(str, summaries))}))
 
 
-def test_every_table_and_figure_is_linked_as_files_to_cite(tmp_path):
-    cells = [nbformat.v4.new_code_cell(code) for code in ('study_folder = ""', SUMMARY)]
+def write_summary(folder, code):
+    cells = [nbformat.v4.new_code_cell(source) for source in ('study_folder = ""', code)]
     cells[0].metadata.tags = ["parameters"]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "summary.ipynb")
-    write_study(tmp_path, [tmp_path / "summary.ipynb"])
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "summary.ipynb")
+    return folder / "summary.ipynb"
+
+
+def test_every_table_and_figure_is_linked_as_files_to_cite(tmp_path):
+    write_study(tmp_path, [write_summary(tmp_path, SUMMARY)])
     path, failed = build_report(tmp_path)
     report = path.read_text(encoding="utf-8")
     assert not failed and "&lt;b&gt;a_b" in report and "empty" not in report
@@ -42,7 +47,14 @@ def test_every_table_and_figure_is_linked_as_files_to_cite(tmp_path):
     assert pdf.read_bytes().startswith(b"%PDF")
     anchors = re.findall(r'href="#([^"]+)"', report)
     assert len(set(anchors)) == 4 and anchors == re.findall(r'<h[23] id="([^"]+)"', report)
-    assert report.index("holds: 1") < report.index("not run: 1") < report.index("<nav")
+    assert pd.read_csv(tmp_path / "claims.csv")["difference"].tolist() == [-1.5]
+
+
+def test_a_summary_without_runs_leaves_a_note(tmp_path):
+    summary = write_summary(tmp_path, "from wrlib.study.results import NoRuns\nraise NoRuns('No toy runs.')")
+    write_study(tmp_path, [summary])
+    path, failed = build_report(tmp_path)
+    assert not failed and "<em>No toy runs.</em>" in path.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(("score", "columns"), [("top1", 4), ("val_top1", 3)])
@@ -82,17 +94,15 @@ def test_a_runs_page_shows_prose_results_and_errors_as_text(tmp_path):
         new.new_output("stream", text="\r10%"),
         new.new_output("stream", text="\r100%\n<i>printed</i>"),
         new.new_output("execute_result", {"text/plain": "0.75"}),
+        new.new_output("display_data", {"application/javascript": "alert(1)", "text/plain": "a script"}),
         new.new_output("error", ename="E", evalue="", traceback=["\x1b[31mValueError\x1b[0m: <bad>"]),
     ]
     cells = [new.new_markdown_cell("# Question"), new.new_code_cell("1 < 2", outputs=outputs)]
     nbformat.write(new.new_notebook(cells=cells), tmp_path / "run.ipynb")
     page = run_page(tmp_path / "run.ipynb", "toy")
-    for part in (
-        "<h1>Question",
-        "1 &lt; 2",
-        "<pre>100%\n&lt;i&gt;printed",
-        "0.75",
-        "ValueError: &lt;bad&gt;",
-    ):
-        assert part in page
+    assert "<script" not in page and "<link" not in page and "//" not in page
+    text = BeautifulSoup(page, "html.parser").get_text()
+    for part in ("Question", "1 < 2", "100%\n<i>printed</i>", "0.75", "ValueError: <bad>"):
+        assert part in text
+    assert "10%" not in text and "# Question" not in text
     assert run_page(tmp_path / "missing.ipynb", "toy") is None

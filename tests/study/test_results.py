@@ -1,6 +1,7 @@
+import json
 from pathlib import Path
 
-from wrlib.study.results import Result, Study, grouped, told_apart
+from wrlib.study.results import Result, Study, grouped, open_study, told_apart
 
 
 def test_other_settings_are_not_taken_for_seeds():
@@ -26,3 +27,13 @@ def test_another_encoder_or_setting_is_another_method():
         ("mean on my:Net (depth 2)", "triplet"): 1,
         ("mean", "triplet (margin 0.5)"): 1,
     }
+
+
+def test_merged_summaries_are_renamed_unless_the_user_has_her_own(own_folder):
+    stored = ["summary_claims", "summary_baselines", "summary_aggregators", "summary_dense", "summary_causes"]
+    plan = {"format_version": 1, "store": "runs", "runs": [], "summaries": stored}
+    (own_folder / "study.json").write_text(json.dumps(plan))
+    current = ["summary_claims", "summary_aggregators", "summary_retriever"]
+    assert open_study(own_folder).plan["summaries"] == current
+    (own_folder / "summary_causes.ipynb").touch()
+    assert open_study(own_folder).plan["summaries"] == [*current, "summary_causes"]

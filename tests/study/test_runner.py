@@ -1,5 +1,6 @@
-"""Real studies of a small notebook, run as a user would and disturbed for real."""
+"""Run studies of a toy notebook with the `wrlib` command, and disturb them with real signals and limits."""
 
+import html
 import json
 import os
 import random
@@ -16,18 +17,11 @@ import pytest
 
 SET_UP = """
 import os, time, torch
-from wrlib.models.pretrained import pretrained_state
 from wrlib.study.runs import Run
 from wrlib.training.loop import train
 """
 WORK = """
 run = Run("toy", globals())
-if trouble == "raise":
-    raise ValueError("<b>broken</b>")
-if trouble == "exit":
-    raise SystemExit(0)
-if trouble == "weights":
-    pretrained_state("resnet18", "/no/such/file.pth")
 
 class Task(torch.nn.Linear):
     def batch(self, step, rng):
@@ -45,13 +39,32 @@ train(task, run.compute, steps=30, learning_rate=0.01, seed=seed, folder=run.che
 run.scores["map"] = float(task.weight.detach().abs().mean())
 run.finish("synthetic")
 """
+# This notebook starts quickly, since it writes its result itself and so needs no PyTorch.
+QUICK_SET_UP = "import json, os, pathlib"
+QUICK_WORK = """
+if trouble == "raise":
+    raise ValueError("<b>broken</b>")
+if trouble == "exit":
+    raise SystemExit(0)
+if trouble == "weights":
+    from wrlib.models.pretrained import pretrained_state
+    pretrained_state("resnet18", "/no/such/file.pth")
+with open(os.environ["STEP_LOG"], "a") as log:
+    print(seed, file=log)
+result = {"format_version": 1, "notebook": "toy", "scores": {"map": seed / 10}, "details": {}, "seconds": 1}
+result |= {"data": "", "device": "", "versions": {}, "commit": ""}
+pathlib.Path(out, os.environ["WRLIB_RESULT_FILE"]).write_text(json.dumps(result))
+"""
 
 
 class Lab:
-    def __init__(self, folder, grids="{a: {notebook: toy}}"):
+    """A user's folder, with the toy notebook and a study file."""
+
+    def __init__(self, folder, grids="{a: {notebook: toy}}", trains=True):
+        set_up, work = (SET_UP, WORK) if trains else (QUICK_SET_UP, QUICK_WORK)
         self.folder, self.log = folder, folder / "steps.log"
         cells = [
-            nbformat.v4.new_code_cell(code) for code in (SET_UP, 'seed = 0\ntrouble = ""\nout = ""', WORK)
+            nbformat.v4.new_code_cell(code) for code in (set_up, 'seed = 0\ntrouble = ""\nout = ""', work)
         ]
         cells[1].metadata.tags = ["parameters"]
         kernel = {"name": "my-laptop-env", "display_name": "mine", "language": "python"}
@@ -113,11 +126,12 @@ def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
     report = (undisturbed.folder / "runs/other/report.html").read_text()
     (link,) = re.findall(r'(?:href|src)="([^"]+)"', report)
     page = (undisturbed.folder / "runs/other" / link).read_text()
-    assert page.startswith("<!doctype html>") and "run.finish(&#34;synthetic&#34;)" in page
+    assert page.startswith("<!doctype html>") and 'run.finish("synthetic")' in html.unescape(page)
 
 
 def test_a_runs_row_opens_its_notebook_in_a_browser(undisturbed, visit):
     page = visit(undisturbed.folder / "runs/study/report.html")
+    page.get_by_text("All 1 runs").click()
     page.get_by_role("link", name="toy").click()
     page.wait_for_url("**/toy-*.html")
     page.locator("summary").last.click()
@@ -129,7 +143,7 @@ def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkey
     (too_long_for_a_socket := tmp_path / ("long" * 30)).mkdir()
     monkeypatch.setenv("TMPDIR", str(too_long_for_a_socket))
     grids = "{a: {notebook: toy, trouble: [raise, exit, '']}, b: {notebook: toy, trouble: weights, optional: true}}"
-    lab = Lab(tmp_path, grids)
+    lab = Lab(tmp_path, grids, trains=False)
     assert lab.run("--jobs", "2") == 1
     assert "2 of 4 runs failed" in lab.errors and len(lab.scores()) == 1
     report = (tmp_path / "runs/study/report.html").read_text()
@@ -141,7 +155,7 @@ def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkey
 def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed):
     lab, moments = Lab(tmp_path), sorted(random.Random(0).sample(range(3, 25), 3))
     for moment, sent in zip(moments, (signal.SIGKILL, signal.SIGINT, signal.SIGKILL), strict=True):
-        # A test that runs in the background would pass on that it ignores Ctrl-C.
+        # If pytest runs in the background it ignores Ctrl-C, and the runner would inherit that.
         runner = lab.start(wait_at=moment, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
         wait_for(lambda: f"0 {moment}" in lab.steps())  # noqa: B023
         children = psutil.Process(runner.pid).children(recursive=True)
@@ -180,17 +194,17 @@ def test_a_write_that_fails_half_way_loses_nothing(tmp_path, undisturbed):
     assert lab.run() == 0 and lab.scores() == undisturbed.scores()
 
 
-def test_two_runners_on_one_folder_compute_each_run_once(tmp_path, undisturbed):
-    lab = Lab(tmp_path, "{a: {notebook: toy, seed: [0, 1]}}")
+def test_two_runners_on_one_folder_compute_each_run_once(tmp_path):
+    lab = Lab(tmp_path, "{a: {notebook: toy, seed: [0, 1]}}", trains=False)
     other = lab.start()
     assert lab.run() == 0 and other.communicate(timeout=600) and other.returncode == 0
-    assert len(lab.steps()) == 60 and lab.scores()[:1] == undisturbed.scores()
+    assert sorted(lab.steps()) == ["0", "1"] and lab.scores() == [0, 0.1]
 
 
-def test_submitit_runs_the_same_study(tmp_path, undisturbed):
-    lab = Lab(tmp_path)
+def test_submitit_runs_the_same_study(tmp_path):
+    lab = Lab(tmp_path, "{a: {notebook: toy, seed: 3}}", trains=False)
     assert lab.run("--slurm", "cluster=local") == 0, lab.errors
-    assert lab.scores() == undisturbed.scores()
+    assert lab.scores() == [0.3]
 
 
 def test_one_run_as_a_notebook_for_each_rank(tmp_path):

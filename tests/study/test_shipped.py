@@ -1,12 +1,10 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 from wrlib.study.grids import identify_runs, plan_runs
-from wrlib.study.parameters import read_notebook
-from wrlib.study.preflight import check_runs
+from wrlib.study.runner import check_runs
 from wrlib.study.shipped import ROOT, copy_shipped, find_notebook
 from wrlib.study.study_files import read_study_file
 
@@ -36,22 +34,14 @@ def test_notebooks_are_committed_clean():
 def test_copy_leaves_a_users_files_and_links_alone(tmp_path):
     (tmp_path / "params").mkdir()
     (tmp_path / "params/demo.yml").write_text("mine")
-    (tmp_path / "params/hands.yml").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "params/fine-tune.yml").symlink_to(tmp_path / "elsewhere")
     copy_shipped(tmp_path)
     assert (tmp_path / "params/demo.yml").read_text() == "mine" and not (tmp_path / "elsewhere").exists()
-    assert (tmp_path / "params/dense.yml").read_bytes() == (ROOT / "params/dense.yml").read_bytes()
+    assert (tmp_path / "params/benchmark.yml").read_bytes() == (ROOT / "params/benchmark.yml").read_bytes()
 
 
-@pytest.mark.parametrize("name", ["dense", "dense-ablation", "hands"])
+@pytest.mark.parametrize("name", ["hands"])
 def test_stored_runs_keep_their_identities(real_data, name):
     path = ROOT / f"params/{name}.yml"
     planned = {run.id for run in identify_runs(plan_runs(read_study_file(path), path, {}))}
     assert {run.name for run in (ROOT / "reports" / name / "runs").iterdir()} <= planned
-
-
-def test_a_revision_voids_only_the_runs_that_it_may_have_changed():
-    dense = read_notebook(find_notebook("dense"))
-    earlier = replace(dense, revision=1, unchanged_since={})
-    for windows, is_kept in ((4096, True), (128, False)):
-        given = dense.defaults | {"data": "hands", "whitening_windows": windows}
-        assert (dense.identity(given, lambda _, x: x) == earlier.identity(given, lambda _, x: x)) == is_kept

@@ -1,9 +1,8 @@
-"""`wrlib run`, `report` and `copy`."""
+"""The study's commands: `wrlib run`, `report` and `copy`."""
 
 import argparse
-from pathlib import Path
 
-from wrlib.cli.flags import NewCommand, add_device, count
+from wrlib.cli.flags import NewCommand, add_device, count, path
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -24,8 +23,8 @@ def run(arguments: argparse.Namespace) -> int:
 def report(arguments: argparse.Namespace) -> int:
     from wrlib.study.report import build_report
 
-    path, failed_summaries = build_report(arguments.folder, arguments.copy_to)
-    print(path)
+    written, failed_summaries = build_report(arguments.folder, arguments.copy_to)
+    print(written)
     return int(failed_summaries > 0)
 
 
@@ -38,7 +37,7 @@ def copy(arguments: argparse.Namespace) -> None:
 def declare(command: NewCommand) -> None:
     add = command(run, "run a study, or carry on with it, and write its report")
     add("study", metavar="STUDY", help="a YAML file, or the name of a study in the package, such as demo")
-    add("--out", type=Path, metavar="DIR", help="folder for the runs and the report")
+    add("--out", type=path, metavar="DIR", help="folder for the runs and the report")
     add("--set", dest="settings", action="append", default=[], metavar="KEY=VALUE", help="set a parameter")
     add("--jobs", type=count, default=1, metavar="N", help="runs at a time (default 1)")
     add("--dry-run", action="store_true", help="check and list the runs, and start none")
@@ -47,8 +46,8 @@ def declare(command: NewCommand) -> None:
     add_device(add)
 
     add = command(report, "write a study's report again from its results")
-    add("folder", type=Path, metavar="DIR", help="the study's folder")
-    add("--copy-to", type=Path, metavar="DIR", help="also keep the report here, with what rebuilds it")
+    add("folder", type=path, metavar="DIR", help="the study's folder")
+    add("--copy-to", type=path, metavar="DIR", help="also keep the report here, with what rebuilds it")
 
-    add = command(copy, "copy the notebooks and parameter files out of the package, to edit")
-    add("folder", type=Path, metavar="DIR", help="where to put them")
+    add = command(copy, "copy the notebooks and study files out of the package, to edit")
+    add("folder", type=path, metavar="DIR", help="where to put them")

@@ -1,6 +1,7 @@
-"""Read YAML 1.2 so that numbers mean what a person typed: `010` is ten, and `1:30` and `no` are text.
+"""Read the values in a study file or after `--set`, and convert them to their parameters' types.
 
-Turn a value from a study file, the command line or papermill into its parameter's type.
+Numbers mean what a person typed: `010` is ten, and `1:30` and `no` are text. A number that could be read in
+two ways, such as `[1,000]` or `1.000`, is refused. ruamel.yaml parses, and pydantic converts.
 """
 
 import re
@@ -33,7 +34,7 @@ class _Decimal(TypedNumber, float):
 
 
 def read_yaml(source: Any) -> Any:
-    """From a string or a binary file. Keys are text, and numbers are `TypedNumber`s: see `plain`."""
+    """Parse a string or a binary file. Keys become text, and numbers become `TypedNumber`s (see `plain`)."""
     reader = YAML(typ="safe", pure=True)
     reader.Constructor = _Constructor
     try:
@@ -43,7 +44,7 @@ def read_yaml(source: Any) -> Any:
 
 
 def plain(value: Any, as_text: bool = False) -> Any:
-    """With each `TypedNumber` in it as an ordinary number, or as the text that was typed."""
+    """Replace each `TypedNumber` in the value by an ordinary number, or with `as_text` by what was typed."""
     if isinstance(value, list):
         return [plain(item, as_text) for item in value]
     if isinstance(value, dict):
@@ -56,6 +57,8 @@ def plain(value: Any, as_text: bool = False) -> Any:
 
 
 class _Constructor(SafeConstructor):
+    """Keeps the spelling of numbers, and refuses ambiguous commas and keys that are given twice."""
+
     def construct_number(self, node: ScalarNode) -> Any:
         text = node.value
         try:
@@ -93,8 +96,8 @@ _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.constru
 
 
 def _refuse_split_numbers(nodes: Iterable[Node], in_list: bool) -> None:
-    """Within brackets a comma separates items, so `[1,000]` and `[0,5, 1,5]` would be lists of other numbers."""
-    groups: list[list[Node]] = []  # of items with a bare comma between them
+    """Raise if a comma that YAML takes for a separator may be part of a number, as in `[1,000]` or `[0,5, 1,5]`."""
+    groups: list[list[Node]] = []  # numbers that are joined by a comma without a space
     for node in nodes:
         last = groups[-1][-1] if groups else None
         if (
@@ -109,7 +112,7 @@ def _refuse_split_numbers(nodes: Iterable[Node], in_list: bool) -> None:
     for group in (group for group in groups if len(group) > 1):
         text = ",".join(node.value for node in group)
         is_one_number = re.fullmatch(r"-?\d+,\d+(e-?\d+)?|-?\d{1,3}(,\d{3})+(\.\d+)?", text)
-        # `[16,64]` is a list of two. Padding, or other commas that do have their space, speak for one number.
+        # `[16,64]` is accepted as two numbers, but not if one has a leading zero or other commas have a space.
         if is_one_number and (not in_list or len(groups) > 1 or re.search(r",0\d", text)):
             problem = f"{text} may be one number or several: {NO_SEPARATORS}"
             raise MarkedYAMLError(problem=problem, problem_mark=group[0].start_mark)
@@ -120,7 +123,10 @@ def _has_digits(node: Node) -> bool:
 
 
 def converted(value: Any, kind: Any) -> Any:
-    """The text "1e-3" becomes a number, "false" becomes False, and for a name `007` stays "007"."""
+    """Return the value as the type `kind`, or raise a ValueError.
+
+    The text "1e-3" becomes a number, and "false" becomes False. Where text is wanted, `007` stays "007".
+    """
     leaves = _leaf_types(kind)
     typed = value if isinstance(value, list) else [value]
     if leaves <= {int, float} and any(isinstance(item, bool) for item in typed):
@@ -138,13 +144,13 @@ def converted(value: Any, kind: Any) -> Any:
 
 
 def _leaf_types(kind: Any) -> set[Any]:
-    """{int} for `Count`, `list[Count]` and `int | None` alike."""
+    """Return the innermost types: {int} for `Count`, `list[Count]` and `int | None` alike."""
     inner = get_args(kind)[:1] if get_origin(kind) is Annotated else get_args(kind)
     return set().union(*map(_leaf_types, inner)) - {type(None), ...} if inner else {kind}
 
 
 def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
-    """KEY=VALUE pairs. Numbers, lists and mappings are read as in a study file, and anything else is text."""
+    """Parse KEY=VALUE pairs. Numbers, lists and mappings are read as in a study file, and the rest is text."""
     parsed = {}
     for setting in settings:
         name, equals, text = (part.strip() for part in setting.partition("="))
@@ -157,7 +163,7 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
                 raise ValueError(f"{setting!r}: write a list as KEY=[first, second]: {error}") from None
             value = text
         is_number = isinstance(value, TypedNumber) and value.text == text
-        # A method's setting may have no type that would convert it.
+        # A dotted setting may have no annotation by which the text "true" would be converted later.
         is_constant = "." in name and text.lower() in ("true", "false", "null")
         parsed[name] = value if is_number or is_constant or text.startswith(("[", "{")) else text
     return parsed

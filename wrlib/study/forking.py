@@ -1,7 +1,8 @@
-"""Start runs as forks of a process that has imported PyTorch, which takes a quarter of a short run.
+"""Start each run as a fork of a server process that has already imported PyTorch.
 
-Only Linux forks such a process safely, and only while it has used no GPU. `python -m wrlib.study.forking` is
-that process: it reads a request from each line, and answers with the run's exit status.
+This saves about 15% of the CPU time of the demo's runs. Forking is safe only on Linux, and only while no GPU
+has been used. The server is `python -m wrlib.study.forking`: it reads one job from each line of its input,
+and answers with the run's exit status.
 """
 
 import importlib
@@ -17,18 +18,19 @@ from typing import Any
 
 from wrlib.io.startup import quick_imports
 
-# None of wrlib's, which read the environment as they are imported. PyTorch's optimisers import `_dynamo`.
-PRELOADED = ["torch._dynamo", "cv2", "seaborn", "sklearn.preprocessing", "ipykernel.kernelapp"]
+# wrlib's modules are not preloaded, since they read each run's environment when they are imported.
+# PyTorch's optimisers import `_dynamo`.
+PRELOADED = ["torch._dynamo", "cv2", "seaborn", "sklearn.preprocessing", "ipykernel.kernelapp", "papermill"]
 
 
 class ForkServer:
-    """Runs one job at a time. It starts with the environment of its first, and again after it has died."""
+    """The runner's handle on one server, which is started with the first job, and again if it has died."""
 
     def __init__(self) -> None:
         self._process: subprocess.Popen[str] | None = None
 
     def run(self, job: dict[str, Any], environment: Mapping[str, str]) -> tuple[int, str]:
-        """The exit status of `python -m wrlib.study.kernel JOB`, and all that it printed."""
+        """Execute the job as `python -m wrlib.study.kernel` would. Return the exit status and the output."""
         with tempfile.NamedTemporaryFile(prefix="wrlib-") as log:
             if self._process is None or self._process.poll() is not None:
                 self._process = subprocess.Popen(
@@ -56,16 +58,16 @@ def serve() -> None:
     if not sys.flags.safe_path:
         del sys.path[0]  # as in a new kernel, a user's files must not hide the standard library
     answers = os.fdopen(os.dup(1), "w")
-    os.dup2(2, 1)  # whatever a library prints is no answer
+    os.dup2(2, 1)  # keep what libraries print out of the answers
     with quick_imports():
         import numpy as np
         import torch
 
         from wrlib.study import kernel
 
+        kernel.skip_slow_grammar()
         for name in PRELOADED:
             importlib.import_module(name)
-        kernel.import_papermill()
     for request in sys.stdin:
         job, environment, log = json.loads(request)
         if child := os.fork():
@@ -76,7 +78,7 @@ def serve() -> None:
         os.dup2(os.open(log, os.O_WRONLY | os.O_APPEND), 1)
         os.dup2(1, 2)
         os.environ.update(environment)
-        np.random.seed()  # or all runs would draw the same unseeded numbers
+        np.random.seed()  # otherwise all runs would draw the same unseeded numbers
         torch.seed()
         os._exit(kernel.run(job, fork=True))
     os._exit(0)  # tearing PyTorch down takes a second

@@ -1,4 +1,8 @@
-"""Expand a study's grids into checked runs."""
+"""Expand a study file's grids into runs, each with checked values for all of its notebook's parameters.
+
+A grid names a notebook and gives values to its parameters. Each list of values is an axis, and the grid has
+a run for every combination. A grid with `cases` is expanded once for each case.
+"""
 
 import itertools
 import math
@@ -10,34 +14,43 @@ from typing import Any, get_origin
 
 from wrlib.io.plugins import not_among
 from wrlib.io.settings import converted, plain
-from wrlib.study.parameters import Notebook, read_notebook, settings_hint
+from wrlib.study.identity import CONTENT_OF, run_id
+from wrlib.study.parameters import SETTINGS_SUFFIX, Notebook, read_notebook, signature_of, unknown_parameter
 from wrlib.study.shipped import find_notebook
 from wrlib.study.study_files import Rule, StudyFile, changed_grid
-from wrlib.study.sweeps import Sweeps, choices
 
 MAX_RUNS = 10_000
-GRID_KEYS = ("notebook", "like", "cases", "optional")
-INHERITED = ""  # where a setting is written that a grid has through `like`: its methods need not take it
+GRID_KEYS = ("notebook", "like", "cases", "optional")  # the keys of a grid that are not parameters
+INHERITED = "like"  # stands for the place where a setting was written, if a grid has it only through `like`
 
 
 @dataclass
 class PlannedRun:
     notebook: Notebook
     parameters: dict[str, Any]  # all of them, defaults included
-    grids: list[str]
-    optional: bool
+    grids: list[str]  # the names of the grids that ask for this run
+    optional: bool  # whether it is skipped, and does not fail, if its weights or data cannot be had
     id: str = ""
 
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The parameters that differ from the notebook's defaults."""
+        return {k: v for k, v in self.parameters.items() if v != self.notebook.defaults[k]}
+
     def __str__(self) -> str:
-        changed = {k: v for k, v in self.parameters.items() if v != self.notebook.defaults[k]}
-        return " ".join([self.notebook.name, *(f"{k}={v}" for k, v in self.notebook.dotted(changed).items())])
+        changes = self.notebook.dotted(self.changes)
+        return " ".join([self.notebook.name, *(f"{name}={value}" for name, value in changes.items())])
 
 
-def plan_runs(study: StudyFile, path: Path, settings: Mapping[str, Any]) -> list[PlannedRun]:
-    """A value comes from the first of these that has one: --set, the grid, a rule, `shared`, the notebook."""
+def plan_runs(study: StudyFile, path: Path, overrides: Mapping[str, Any]) -> list[PlannedRun]:
+    """Return the runs of the study that was read from `path`. Raise on any unknown name or bad value.
+
+    A value comes from the first of these that has one: `overrides` (--set), the grid, the last matching rule,
+    `shared`, the notebook.
+    """
     notebook_named = cache(lambda name: read_notebook(find_notebook(name, path.parent)))
     runs: list[PlannedRun] = []
-    sweeps = Sweeps()
+    expansion = _Expansion(study, overrides)
     for name in (name for name, grid in study.grids.items() if grid is not None):
         try:
             for case in _cases(study, name):
@@ -45,32 +58,28 @@ def plan_runs(study: StudyFile, path: Path, settings: Mapping[str, Any]) -> list
                     raise ValueError("it names no `notebook`")
                 notebook = notebook_named(str(plain(case["notebook"], as_text=True)))
                 optional = _is_optional(case)
-                for point in _case_points(
-                    study, name, case, notebook, settings, sweeps, MAX_RUNS - len(runs)
-                ):
-                    runs.append(PlannedRun(notebook, point, [name], optional))
-                    _check_room(len(runs), MAX_RUNS)
+                for parameters in expansion.runs_of(name, case, notebook):
+                    runs.append(PlannedRun(notebook, parameters, [name], optional))
+                    _check_count(len(runs))
         except (ValueError, FileNotFoundError) as error:
             raise ValueError(f"{path}, grid {name!r}: {error}") from None
     if not runs:
         raise ValueError(f"{path} has no runs: it needs `grids`, each with a `notebook`")
-    for where, refusal in sweeps.untaken():
-        if where != INHERITED:
-            raise ValueError(f"{path}, {where}: {refusal}")
-    _refuse_unknown_names(study, path, settings, runs)
+    for place, mistake in expansion.unused(runs):
+        raise ValueError(f"{path}, {place}: {mistake}")
     return runs
 
 
 def identify_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> list[PlannedRun]:
     """Give each run its id, and merge those that several grids ask for.
 
-    Data that cannot be found raises, unless `missing` is there to collect the messages.
+    Raise if data cannot be found, unless `missing` is given to collect the messages.
     """
 
     @cache
-    def identify(content: Any, value: Any) -> Any:
+    def find_content(what: str, value: Any) -> Any:
         try:
-            return content.identify(value)
+            return CONTENT_OF[what](value)
         except FileNotFoundError as error:
             if missing is None:
                 raise
@@ -79,30 +88,86 @@ def identify_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -
 
     distinct: dict[str, PlannedRun] = {}
     for run in runs:
-        run.id = run.notebook.identity(run.parameters, identify)
+        run.id = run_id(run.notebook, run.parameters, find_content)
         first = distinct.setdefault(run.id, run)
         first.grids = list(dict.fromkeys(first.grids + run.grids))
         first.optional &= run.optional
     return list(distinct.values())
 
 
-def _refuse_unknown_names(
-    study: StudyFile, path: Path, settings: Mapping, runs: Sequence[PlannedRun]
-) -> None:
-    known = dict.fromkeys(name for run in runs for name in run.parameters)
-    roles = dict.fromkeys(role for run in runs for role in run.notebook.roles)
-    written = [("shared", study.shared, roles), ("--set", settings, roles)]
-    written += [
-        part for rule in study.rules for part in (("rules", rule.when, {}), ("rules", rule.set, roles))
-    ]
-    for where, names, allowed in written:
-        for name in names:
-            if name not in known and not ("." in name and name.partition(".")[0] in allowed):
-                hint = settings_hint(name, allowed, known)
-                raise ValueError(f"{path}, {where}: the parameter {not_among(name, known)}{hint}")
+class _Expansion:
+    """Expands the cases of one study, and remembers which settings were used.
+
+    A setting such as `loss.margin` goes only to the runs whose method takes it. So only after the last grid is
+    it known whether no run took it, which is a mistake.
+    """
+
+    def __init__(self, study: StudyFile, overrides: Mapping[str, Any]) -> None:
+        self.study, self.overrides = study, overrides
+        # Both are keyed by the place where a setting is written, and its dotted name.
+        self._refusals: dict[tuple[str, str], dict[str, None]] = {}
+        self._taken: set[tuple[str, str]] = set()
+
+    def runs_of(self, grid: str, case: dict[str, Any], notebook: Notebook) -> Iterator[dict[str, Any]]:
+        """Yield the full parameters of each run of one case."""
+        own = self.study.grids[grid] or {}
+        written_here = {name for part in (own, *(own.get("cases") or ())) for name in notebook.dotted(part)}
+        values = {name: value for name, value in case.items() if name not in GRID_KEYS}
+        given, given_settings = _parameters_and_settings(notebook, values, keep_unknown=True)
+        shared, shared_settings = _parameters_and_settings(notebook, self.study.shared)
+        forced, forced_settings = _parameters_and_settings(notebook, self.overrides)
+        for combination in _combinations(notebook, shared | given | forced):
+            parameters = notebook.defaults | combination
+            changes = _rule_changes(self.study.rules, notebook, parameters)
+            ruled, ruled_settings = _parameters_and_settings(notebook, changes)
+            parameters |= {k: notebook.checked(k, v) for k, v in ruled.items() if k not in given | forced}
+            settings = {
+                "shared": shared_settings,
+                "rules": ruled_settings,
+                INHERITED: given_settings,
+                f"grid {grid!r}": {k: v for k, v in given_settings.items() if k in written_here},
+                "--set": forced_settings,
+            }
+            yield from self._with_settings(notebook, parameters, settings)
+
+    def unused(self, runs: Sequence[PlannedRun]) -> Iterator[tuple[str, str]]:
+        """Yield the place and an error message for each setting or parameter that none of the runs has."""
+        for (place, name), refusals in self._refusals.items():
+            if place != INHERITED and (place, name) not in self._taken:
+                yield place, "; ".join(refusals)
+        known = dict.fromkeys(name for run in runs for name in run.parameters)
+        roles = list(dict.fromkeys(role for run in runs for role in run.notebook.roles))
+        written = [("shared", self.study.shared, roles), ("--set", self.overrides, roles)]
+        for rule in self.study.rules:
+            written += [("rules", rule.when, []), ("rules", rule.set, roles)]
+        for place, names, allowed_roles in written:
+            for name in names:
+                if name not in known and not _is_setting(name, allowed_roles):
+                    yield place, unknown_parameter(name, known, allowed_roles)
+
+    def _with_settings(
+        self, notebook: Notebook, parameters: dict[str, Any], settings: Mapping[str, Mapping[str, Any]]
+    ) -> Iterator[dict[str, Any]]:
+        """Yield the parameters with each combination of the settings, which are given by place. Later places win."""
+        axes = {}
+        for place, written in settings.items():
+            for dotted, value in written.items():
+                role, _, name = dotted.partition(".")
+                signature = signature_of(role, parameters)
+                if signature.takes(name):
+                    self._taken.add((place, dotted))
+                    axes[role + SETTINGS_SUFFIX, name] = _axis(dotted, value, signature.takes_list(name))
+                else:
+                    self._refusals.setdefault((place, dotted), {})[signature.refusal(name)] = None
+        for values in itertools.product(*axes.values()):
+            own = dict(parameters)
+            for (parameter, name), value in zip(axes, values, strict=True):
+                own[parameter] = own[parameter] | {name: value}
+            yield notebook.with_checked_settings(own)
 
 
 def _cases(study: StudyFile, name: str) -> list[dict[str, Any]]:
+    """Return each case of a grid, merged with the grid's own values and with those that it inherits."""
     chain = [name]
     while (like := (study.grids[chain[-1]] or {}).get("like")) is not None:
         like = str(plain(like, as_text=True))
@@ -125,53 +190,49 @@ def _is_optional(case: Mapping[str, Any]) -> bool:
         raise ValueError(f"optional must be true or false, not {case['optional']!r}") from None
 
 
-def _case_points(
-    study: StudyFile, grid: str, case: dict, notebook: Notebook, settings: Mapping, sweeps: Sweeps, room: int
-) -> Iterator[dict[str, Any]]:
-    """The full parameters of each run of one case."""
-    own = study.grids[grid] or {}
-    written = {name for part in (own, *(own.get("cases") or ())) for name in notebook.dotted(part)}
-    given, given_dotted = _split(notebook, {k: v for k, v in case.items() if k not in GRID_KEYS}, strict=True)
-    (shared, shared_dotted), (forced, forced_dotted) = (
-        _split(notebook, study.shared),
-        _split(notebook, settings),
-    )
-    for point in _points(notebook, shared | given | forced, room):
-        point = notebook.defaults | point
-        ruled, ruled_dotted = _split(notebook, _rule_changes(study.rules, notebook, point))
-        point |= {name: notebook.checked(name, ruled[name]) for name in ruled if name not in given | forced}
-        layers = {"shared": shared_dotted, "rules": ruled_dotted, INHERITED: given_dotted}
-        layers[f"grid {grid!r}"] = {name: value for name, value in given_dotted.items() if name in written}
-        yield from sweeps.expand(notebook, point, layers | {"--set": forced_dotted})
+def _is_setting(name: str, roles: Sequence[str]) -> bool:
+    return "." in name and name.partition(".")[0] in roles
 
 
-def _split(notebook: Notebook, values: Mapping[str, Any], strict: bool = False) -> tuple[dict, dict]:
-    """The notebook's parameters, and its methods' dotted settings. Other names are dropped, unless `strict`."""
+def _parameters_and_settings(
+    notebook: Notebook, values: Mapping[str, Any], keep_unknown: bool = False
+) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Separate the notebook's parameters from its methods' settings, and drop what is meant for other notebooks."""
     flat = notebook.dotted(values)
-    dotted = {k: v for k, v in flat.items() if "." in k and k.partition(".")[0] in notebook.roles}
-    return {k: v for k, v in flat.items() if k not in dotted and (strict or k in notebook.kinds)}, dotted
+    settings = {name: value for name, value in flat.items() if _is_setting(name, notebook.roles)}
+    names = [name for name in flat if name not in settings and (keep_unknown or name in notebook.types)]
+    return {name: flat[name] for name in names}, settings
 
 
-def _points(notebook: Notebook, values: Mapping[str, Any], room: int) -> Iterator[dict[str, Any]]:
+def _combinations(notebook: Notebook, values: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
     axes = {}
     for name, value in values.items():
         if name == "out":
             raise ValueError("the runner gives each run its `out`: choose the study's folder with --out")
-        takes_list = get_origin(notebook.kinds.get(name)) is list
-        axes[name] = [notebook.checked(name, choice) for choice in choices(name, value, takes_list)]
-    _check_room(math.prod(map(len, axes.values())), room)
+        takes_list = get_origin(notebook.types.get(name)) is list
+        axes[name] = [notebook.checked(name, choice) for choice in _axis(name, value, takes_list)]
+    _check_count(math.prod(map(len, axes.values())))
     return (dict(zip(axes, point, strict=True)) for point in itertools.product(*axes.values()))
 
 
-def _check_room(runs: int, room: int) -> None:
-    if runs > room:
+def _axis(name: str, value: Any, takes_list: bool) -> list[Any]:
+    """Return the values to try. For a parameter that takes a list, only a list of lists is several values."""
+    if value == []:
+        raise ValueError(f"{name} is an empty list")
+    return value if isinstance(value, list) and (not takes_list or isinstance(value[0], list)) else [value]
+
+
+def _check_count(runs: int) -> None:
+    if runs > MAX_RUNS:
         raise ValueError(f"a study may have at most {MAX_RUNS:,} runs")
 
 
-def _rule_changes(rules: Sequence[Rule], notebook: Notebook, point: dict) -> dict[str, Any]:
+def _rule_changes(rules: Sequence[Rule], notebook: Notebook, parameters: dict[str, Any]) -> dict[str, Any]:
+    """Return what the rules that match these parameters set."""
+
     def matches(name: str, wanted: Any) -> bool:
-        listed = wanted if isinstance(wanted, list) else [wanted]
-        return name in point and point[name] in [notebook.checked(name, choice) for choice in listed]
+        choices = wanted if isinstance(wanted, list) else [wanted]
+        return name in parameters and parameters[name] in [notebook.checked(name, one) for one in choices]
 
     changes: dict[str, Any] = {}
     for rule in rules:

@@ -1,9 +1,9 @@
 """Execute one notebook with papermill: `python -m wrlib.study.kernel JOB`, where JOB is JSON.
 
-This is a process of its own, so that torchrun can start one for each rank.
+This is a process of its own, so that torchrun can start one for each GPU. It starts a Jupyter kernel as its
+child, and kills that kernel when the notebook or the runner ends.
 """
 
-import importlib
 import json
 import os
 import sys
@@ -12,7 +12,7 @@ import threading
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
-from types import ModuleType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any
 
 import psutil
@@ -20,13 +20,14 @@ from jupyter_client import AsyncKernelManager
 from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning import LocalProvisioner
 
+ERROR_MARKER = "wrlib-error: "  # starts the line of output that tells the runner why the notebook failed
 # A Unix socket's path may have 103 bytes on macOS, and 30 are needed below the temporary folder.
 LONGEST_TEMPORARY_FOLDER = 70
 PDF_FIGURES = ["--InlineBackend.figure_formats=png", "--InlineBackend.figure_formats=pdf"]
 
 
 class OwnKernel(AsyncKernelManager):
-    """This environment's Python, whatever kernel the notebook names."""
+    """Starts the kernel with the Python that runs wrlib, whichever kernel the notebook names."""
 
     @property
     def kernel_spec(self) -> KernelSpec:
@@ -44,29 +45,31 @@ class OwnKernel(AsyncKernelManager):
                 IPKernelApp.launch_instance(settings, parent_handle=os.getppid())
             finally:
                 os._exit(1)
-        # The manager asks only whether the process has ended. It is left for `kill_descendants` to reap.
+        # All that the manager needs of the process is `poll`. WNOWAIT keeps the child's pid from being reused.
         ended = partial(os.waitid, os.P_PID, child, os.WEXITED | os.WNOHANG | os.WNOWAIT)
         self.provisioner = LocalProvisioner()
         self.provisioner.process = SimpleNamespace(poll=ended)  # type: ignore[assignment]
 
 
-def import_papermill() -> ModuleType:
-    # If it finds this grammar, nbformat's validator spends seconds on compiling it, and never uses it.
+def skip_slow_grammar() -> None:
+    """Keep jsonschema from importing this optional package, which takes seconds and which nbformat never uses."""
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
-    return importlib.import_module("papermill")
 
 
 def execute(job: dict[str, Any], scratch: Path, fork: bool = False) -> None:
+    skip_slow_grammar()
+    import papermill
+
     # Parallel kernels would race for TCP ports.
     sockets = {"transport": "ipc", "ip": str(scratch / "socket")} if os.name == "posix" else {}
     manager = OwnKernel(connection_file=str(scratch / "kernel.json"), **sockets)
     arguments = PDF_FIGURES if job.get("pdf") else []
     if fork:
         manager.fork_kernel(arguments)
-    for owner in [job["owner"], os.getppid()] if fork else [job["owner"]]:
-        threading.Thread(target=follow, args=(owner,), daemon=True).start()
+    for pid in [job["runner"], os.getppid()] if fork else [job["runner"]]:
+        threading.Thread(target=exit_with, args=(pid,), daemon=True).start()
     first_rank = os.environ.get("RANK", "0") == "0"
-    import_papermill().execute_notebook(
+    papermill.execute_notebook(
         job["notebook"],
         job["output"] if first_rank else None,
         job["parameters"],
@@ -86,10 +89,10 @@ def kill_descendants() -> None:
             child.kill()
 
 
-def follow(owner: int) -> None:
-    """End when that process does, even if it was killed outright."""
+def exit_with(pid: int) -> None:
+    """Wait until that process has ended, even by `kill -9`, and then end this one and its kernel."""
     with suppress(psutil.Error):
-        process = psutil.Process(owner)
+        process = psutil.Process(pid)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
             threading.Event().wait(0.2)
     kill_descendants()
@@ -97,23 +100,19 @@ def follow(owner: int) -> None:
 
 
 def run(job: dict[str, Any], fork: bool = False) -> int:
-    """The exit status. A failure's cause is printed after the job's marker."""
+    """Execute the job, and return the exit status. If it fails, print the cause after ERROR_MARKER."""
     too_long = os.name == "posix" and len(os.fsencode(tempfile.gettempdir())) > LONGEST_TEMPORARY_FOLDER
     with tempfile.TemporaryDirectory(prefix="wrlib-", dir="/tmp" if too_long else None) as scratch:
         try:
             execute(job, Path(scratch), fork)
         except Exception as error:
             name, text = getattr(error, "ename", type(error).__name__), getattr(error, "evalue", error)
-            print("\n" + job["marker"] + json.dumps(f"{name}: {text}"), flush=True)
+            print("\n" + ERROR_MARKER + json.dumps(f"{name}: {text}"), flush=True)
             return 1
         finally:
             kill_descendants()
     return 0
 
 
-def main() -> None:
-    sys.exit(run(json.loads(sys.argv[1])))
-
-
 if __name__ == "__main__":
-    main()
+    sys.exit(run(json.loads(sys.argv[1])))

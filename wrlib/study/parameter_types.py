@@ -1,35 +1,28 @@
-"""The types of value that a notebook's parameters take, written as their annotations.
+"""The types with which a notebook annotates its parameters, such as `steps: Count = 10`.
 
 Notebooks import them by name, since papermill does not recognise a parameter whose annotation has a dot.
-
-Data sets, weights and code are marked with `Content`: a run's identity holds what they are, not where they lie.
-Imports wait until a value is checked, so that summary notebooks start without PyTorch.
+The validators import what they need only when called, so that summary notebooks start without PyTorch.
 """
 
 import os
 import pkgutil
-import re
-from collections.abc import Callable
 from pathlib import Path  # noqa: F401 (a notebook's annotations may use it)
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, Field
 
-from wrlib.io.plugins import is_plugin, not_among, resolve
-from wrlib.study import contents
+from wrlib.io.plugins import check_device_name, is_plugin, not_among, resolve
 
 
-class Content(NamedTuple):
-    """`identify(value)` gives what stands for the value in a run's identity."""
+class RefersTo(NamedTuple):
+    """Marks a parameter that names data, weights or code. A run's identity holds their content, not the name."""
 
-    identify: Callable[[Any], Any]
-
-
-def _fingerprint(function: str) -> Content:
-    return Content(lambda name: name and pkgutil.resolve_name(function)(name))
+    what: str  # a key of `identity.CONTENT_OF`
 
 
-def _plugin(table: str) -> tuple[AfterValidator, Content]:
+def _built_in_or_plugin(table: str) -> AfterValidator:
+    """Return a validator that accepts a name in this table (given as `module:NAME`), or a plug-in."""
+
     def check(choice: Any) -> Any:
         if isinstance(choice, str):
             choice = choice if ":" in choice else choice.lower()
@@ -38,10 +31,10 @@ def _plugin(table: str) -> tuple[AfterValidator, Content]:
         resolve(choice, pkgutil.resolve_name(table))
         return choice
 
-    return AfterValidator(check), Content(contents.plugin_content)
+    return AfterValidator(check)
 
 
-def _known_network(name: str) -> str:
+def _check_network(name: str) -> str:
     from wrlib.models.classifiers import network_names
 
     if name and name.lower() not in network_names():
@@ -49,15 +42,15 @@ def _known_network(name: str) -> str:
     return name.lower()
 
 
-def _encoder(choice: Any) -> Any:
+def _check_encoder(choice: Any) -> Any:
     if isinstance(choice, str) and ":" not in choice:
-        return choice and _known_network(choice)
+        return choice and _check_network(choice)
     if not isinstance(resolve(choice, {}), type):
         raise ValueError("expected the name of one of timm's networks, or my_module:MyClass")
     return choice
 
 
-def _method(choice: Any) -> Any:
+def _check_method(choice: Any) -> Any:
     from wrlib.retrieval.methods import METHODS
 
     if not isinstance(choice, str):
@@ -72,16 +65,10 @@ def _method(choice: Any) -> Any:
     return choice
 
 
-def _imported(module: str) -> str:
+def _import_module(module: str) -> str:
     if module:
         resolve(f"{module}:", {})
     return module
-
-
-def _device(name: str) -> str:
-    if not re.fullmatch(r"auto|cpu|mps|cuda(:[0-9]+)?", name.lower()):
-        raise ValueError(not_among(name, ["auto", "cpu", "cuda", "cuda:N", "mps"]))
-    return name.lower()
 
 
 Count = Annotated[int, Field(ge=1)]
@@ -90,19 +77,21 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 Share = Annotated[float, Field(gt=0, le=1)]
-Device = Annotated[str, AfterValidator(_device)]
+Device = Annotated[str, AfterValidator(check_device_name)]
 Precision = Literal["auto", "fp32", "bf16"]
-Network = Annotated[str, AfterValidator(_known_network)]
-Weights = Annotated[str, Content(contents.model_content)]  # "scratch", "imagenet", a hub name or a file
-Aggregator = Annotated[Any, *_plugin("wrlib.models.aggregators:AGGREGATORS")]
-Loss = Annotated[Any, *_plugin("wrlib.losses:LOSSES")]
-Encoder = Annotated[Any, AfterValidator(_encoder), Content(contents.plugin_content)]
-Method = Annotated[Any, AfterValidator(_method), Content(contents.method_content)]
-Module = Annotated[str, AfterValidator(_imported), Content(contents.module_content)]
-Settings = Annotated[dict[str, Any], "of the method that the parameter without `_settings` names"]
-WriterSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:writer_set_fingerprint")]
-PageSet = Annotated[str, _fingerprint("wrlib.datasets.writer_sets:page_set_fingerprint")]
-BenchmarkSet = Annotated[str, _fingerprint("wrlib.datasets.benchmark_sets:benchmark_set_fingerprint")]
-FinderWeights = Annotated[str, _fingerprint("wrlib.study.steps.dense:finder_fingerprint")]
-ClassSet = Annotated[str, _fingerprint("wrlib.datasets.class_sets:class_set_fingerprint")]
-LayoutSet = Annotated[str, _fingerprint("wrlib.datasets.layout_sets:layout_set_fingerprint")]
+
+Network = Annotated[str, AfterValidator(_check_network)]
+Aggregator = Annotated[Any, _built_in_or_plugin("wrlib.models.aggregators:AGGREGATORS"), RefersTo("plug-in")]
+Loss = Annotated[Any, _built_in_or_plugin("wrlib.losses:LOSSES"), RefersTo("plug-in")]
+Encoder = Annotated[Any, AfterValidator(_check_encoder), RefersTo("plug-in")]
+Method = Annotated[Any, AfterValidator(_check_method), RefersTo("method")]
+Module = Annotated[str, AfterValidator(_import_module), RefersTo("module")]
+Settings = Annotated[dict[str, Any], "keyword arguments: `loss_settings` holds those of `loss`"]
+
+Weights = Annotated[str, RefersTo("weights")]  # "scratch", "imagenet", a hub name or a file
+FinderWeights = Annotated[str, RefersTo("finder")]
+WriterSet = Annotated[str, RefersTo("writer set")]
+PageSet = Annotated[str, RefersTo("page set")]
+BenchmarkSet = Annotated[str, RefersTo("benchmark set")]
+ClassSet = Annotated[str, RefersTo("class set")]
+LayoutSet = Annotated[str, RefersTo("layout set")]

@@ -1,35 +1,52 @@
-"""A notebook's parameters: read from its source, checked by name and type, and hashed into a run's identity.
+"""Read a notebook's parameters from its source, and check the values that a run gives them.
 
-Papermill checks none of this: it only warns about a misspelt name, and passes `false` on as a string.
+Papermill checks nothing: it only warns about a misspelt name, and passes `false` on as a string.
+
+A loss, aggregator, encoder or retrieval method may take arguments of its own, such as the triplet loss's
+margin. These *settings* are checked against its signature. The notebook holds them in a mapping, here
+`loss_settings`, while study files and results spell them with a dot, as `loss.margin`. The part before the
+dot is called the *role*.
 """
 
 import ast
-import difflib
-import hashlib
+import inspect
 import json
-from collections.abc import Callable, Iterable, Mapping
+import pkgutil
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 from functools import cached_property
+from inspect import Parameter
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from wrlib.io.plugins import not_among
+import pydantic
+
+from wrlib.io.plugins import is_plugin, name_of, not_among, resolve
 from wrlib.io.settings import converted, plain
-from wrlib.study import contents, parameter_types
-from wrlib.study.method_settings import SUFFIX, signature_of
+from wrlib.study import parameter_types
 
-NOT_IN_IDENTITY = ("device", "out")
-_FREE_TEXT = parameter_types.Content(contents.text_content)
+NOT_IN_IDENTITY = ("device", "out")  # these say where a run happens, and do not change its results
+SETTINGS_SUFFIX = "_settings"
+# Arguments that a notebook fills from its own parameters of the same name, so that they cannot be settings.
+SUPPLIED_ARGUMENTS = {
+    "aggregator": ("features", "clusters", "layers", "rezero", "checkpointing"),
+    "encoder": ("features", "width"),
+    "method": ("device", "seed"),
+}
 
 
 @dataclass(frozen=True)
 class Notebook:
+    """What a notebook declares about its runs."""
+
     path: Path
     defaults: dict[str, Any]
-    kinds: dict[str, Any]  # each parameter's type
+    types: dict[str, Any]
     revision: int
     checks: tuple[str, ...] = ()  # the source of each cell with the tag `checks`
-    # Earlier revision -> the cases whose results have not changed since. A case lists values for some parameters.
+    # For an earlier revision, the runs whose results have not changed since: {1: [{"data": ["hands"]}]}.
     unchanged_since: dict[int, list[dict[str, list]]] = field(default_factory=dict)
 
     @property
@@ -38,18 +55,15 @@ class Notebook:
 
     @cached_property
     def roles(self) -> list[str]:
-        """The methods whose own settings can be given: "loss" if there is a parameter `loss_settings`."""
-        return [
-            name.removesuffix(SUFFIX) for name, kind in self.kinds.items() if kind == parameter_types.Settings
-        ]
+        """The roles that take settings, such as "loss" if there is a parameter `loss_settings`."""
+        names = (name for name, kind in self.types.items() if kind == parameter_types.Settings)
+        return [name.removesuffix(SETTINGS_SUFFIX) for name in names]
 
     def checked(self, name: str, value: Any) -> Any:
-        """The value as its parameter's type: "1e-3" becomes a number, and "false" becomes False."""
-        if name not in self.kinds:
-            raise ValueError(
-                f"the parameter {not_among(name, self.kinds)}{settings_hint(name, self.roles, self.kinds)}"
-            )
-        kind = self.kinds[name]
+        """Return the value as its parameter's type: "1e-3" becomes a number, and "false" becomes False."""
+        if name not in self.types:
+            raise ValueError(unknown_parameter(name, self.types, self.roles))
+        kind = self.types[name]
         if get_origin(kind) is Literal:
             spellings = [value.lower()] if isinstance(value, str) else []
             spellings += [value, plain(value, as_text=True)]
@@ -63,77 +77,40 @@ class Notebook:
             raise ValueError(f"{name} = {value!r}: {error}") from None
 
     def with_checked_settings(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """With each method's own settings checked against its signature."""
-        given = {role: own for role in self.roles if (own := parameters.get(role + SUFFIX))}
-        checked = {role + SUFFIX: signature_of(role, parameters).checked(own) for role, own in given.items()}
-        return {**parameters, **checked}
+        """Return the parameters, with each method's settings checked against its signature."""
+        checked = dict(parameters)
+        for role in self.roles:
+            if settings := parameters.get(role + SETTINGS_SUFFIX):
+                checked[role + SETTINGS_SUFFIX] = signature_of(role, parameters).checked(settings)
+        return checked
 
     def dotted(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """With `loss_settings: {margin: 1}` spelt as `loss.margin: 1`."""
+        """Return the parameters, with `loss_settings: {margin: 1}` spelt as `loss.margin: 1`."""
         flat: dict[str, Any] = {}
         for name, value in parameters.items():
-            role = name.removesuffix(SUFFIX)
+            role = name.removesuffix(SETTINGS_SUFFIX)
             nested = role != name and role in self.roles and isinstance(value, dict)
             flat |= {f"{role}.{key}": item for key, item in value.items()} if nested else {name: value}
         return flat
 
-    def identity(self, parameters: Mapping[str, Any], identify: Callable[[Any, Any], Any]) -> str:
-        """The run's id, a hash of the parameters that differ from their defaults.
 
-        What a parameter names counts by its content, through `identify(content, value)`, which may cache.
-        """
-        own = {}
-        for name in (name for name in parameters if name not in NOT_IN_IDENTITY):
-            value = self._content_of(name, parameters, identify)
-            if value != self.defaults[name]:
-                own[name] = value
-        unchanged = (
-            revision
-            for revision, cases in self.unchanged_since.items()
-            if any(all(parameters.get(name) in values for name, values in case.items()) for case in cases)
-        )
-        revision = min(unchanged, default=self.revision)
-        digest = hashlib.sha256(json.dumps([self.name, revision, own], sort_keys=True).encode())
-        return f"{self.name}-{digest.hexdigest()[:12]}"
-
-    def _content_of(
-        self, name: str, parameters: Mapping[str, Any], identify: Callable[[Any, Any], Any]
-    ) -> Any:
-        def with_files(value: Any) -> Any:
-            if isinstance(value, dict):
-                return {key: with_files(item) for key, item in value.items()}
-            if isinstance(value, list | tuple):
-                return type(value)(map(with_files, value))
-            return identify(_FREE_TEXT, value) if isinstance(value, str) else value
-
-        kind, value = self.kinds[name], parameters[name]
-        if kind == parameter_types.Weights and value == "imagenet":
-            from wrlib.models.pretrained import PAPER_WEIGHTS
-
-            return PAPER_WEIGHTS.get(parameters.get("encoder") or parameters.get("network", ""), value)
-        if content := next((m for m in get_args(kind) if isinstance(m, parameter_types.Content)), None):
-            return identify(content, value)
-        if kind == parameter_types.Settings:  # a default may name a file too
-            defaults = signature_of(name.removesuffix(SUFFIX), parameters).defaults()
-            value = {key: item for key, item in defaults.items() if with_files(item) != item} | value
-        return value if get_origin(kind) is Literal or kind == parameter_types.Network else with_files(value)
-
-
-def settings_hint(name: str, roles: Iterable[str], known: Iterable[str]) -> str:
-    """For an unknown parameter that is no mere misspelling."""
-    if not roles or "." in name or difflib.get_close_matches(name, known, cutoff=0.8):
-        return ""
-    return f" A method's own setting is written {' or '.join(f'{role}.{name}' for role in roles)}."
+def unknown_parameter(name: str, known: Iterable[str], roles: Iterable[str]) -> str:
+    """Return the error message for a name that is no parameter. It may be a typo, or a setting without its role."""
+    message = f"the parameter {not_among(name, known)}"
+    if roles and "." not in name and not get_close_matches(name, known, cutoff=0.8):
+        message += f" A method's own setting is written {' or '.join(f'{role}.{name}' for role in roles)}."
+    return message
 
 
 def read_notebook(path: Path) -> Notebook:
+    """Read the notebook's parameters, revision and checks, without executing it."""
     try:
         cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-        tagged = [cell for cell in cells if "parameters" in cell["metadata"].get("tags", [])]
+        tagged = _sources_tagged("parameters", cells)
         if len(tagged) != 1:
             raise ValueError(f"exactly one cell must have the tag 'parameters', and {len(tagged)} do")
         defaults, types = {}, {}
-        for line in ast.parse("".join(tagged[0]["source"])).body:
+        for line in ast.parse(tagged[0]).body:
             match line:
                 case ast.AnnAssign(target=ast.Name(name), annotation=annotation, value=ast.expr() as value):
                     types[name] = eval(ast.unparse(annotation), dict(vars(parameter_types)))
@@ -146,11 +123,119 @@ def read_notebook(path: Path) -> Notebook:
         revision, unchanged_since = _declared(cells, "revision", 1), _declared(cells, "unchanged_since", {})
     except (ValueError, KeyError, SyntaxError, NameError) as error:
         raise ValueError(f"{path}: cannot read its parameters: {error}") from None
-    checks = tuple("".join(cell["source"]) for cell in cells if "checks" in cell["metadata"].get("tags", []))
+    checks = _sources_tagged("checks", cells)
     return Notebook(path.resolve(), defaults, types, revision, checks, unchanged_since)
 
 
+def _sources_tagged(tag: str, cells: list[dict[str, Any]]) -> tuple[str, ...]:
+    return tuple("".join(cell["source"]) for cell in cells if tag in cell["metadata"].get("tags", []))
+
+
 def _declared(cells: list[dict[str, Any]], name: str, default: Any) -> Any:
-    """The value on the first line that reads `name = literal`."""
+    """Return the value on the first line that reads `name = literal`."""
     lines = (line.partition(" = ") for cell in cells for line in "".join(cell["source"]).splitlines())
     return next((ast.literal_eval(value) for start, _, value in lines if start == name and value), default)
+
+
+class Signature(NamedTuple):
+    """The settings that one method takes in one role."""
+
+    role: str
+    method: str
+    arguments: dict[str, Parameter]
+    takes_any: bool = False  # whether it has **kwargs
+    supplied: tuple[str, ...] = ()  # see SUPPLIED_ARGUMENTS
+
+    def takes(self, name: str) -> bool:
+        return name in self.arguments or (self.takes_any and name not in self.supplied)
+
+    def takes_list(self, name: str) -> bool:
+        kind = self._type_of(name)
+        return (get_origin(kind) or kind) in (list, tuple)
+
+    def defaults(self) -> dict[str, Any]:
+        """Return the defaults that are plain data, and so could be written in a study file."""
+        values = {name: _tuples_as_lists(argument.default) for name, argument in self.arguments.items()}
+        return {name: value for name, value in values.items() if is_plain_data(value)}
+
+    def checked(self, settings: Mapping[str, Any]) -> dict[str, Any]:
+        """Return the settings that differ from their defaults, each converted to its argument's type."""
+        checked, defaults = {}, self.defaults()
+        for name, value in sorted(settings.items()):
+            if not self.takes(name):
+                raise ValueError(self.refusal(name))
+            try:
+                typed = _tuples_as_lists(converted(value, self._type_of(name)))
+                typed = typed if is_plain_data(typed) else converted(value, Any)
+            except ValueError as error:
+                raise ValueError(f"{self.role}.{name} = {value!r}: {error}") from None
+            if name not in defaults or typed != defaults[name]:
+                checked[name] = typed
+        return checked
+
+    def refusal(self, name: str) -> str:
+        """Return the error message for a setting that the method does not take."""
+        start = f"{self.role}.{name}: the {self.role} {self.method}".rstrip()
+        if name in self.supplied:
+            return f"{start} gets `{name}` from the notebook's parameter of that name"
+        if not self.arguments:
+            return f"{start} takes no settings"
+        return f"{start}'s setting {not_among(name, self.arguments)}"
+
+    def _type_of(self, name: str) -> Any:
+        """Return the argument's annotation, or else the type of its default."""
+        if name not in self.arguments:
+            return Any
+        annotation, default = self.arguments[name].annotation, self.arguments[name].default
+        if annotation is not Parameter.empty and not isinstance(annotation, str):
+            with suppress(pydantic.PydanticUserError):
+                pydantic.TypeAdapter(annotation)
+                return annotation
+        if type(default) in (int, float):  # a default of 1 does not rule out 0.5
+            return int | float
+        return type(default) if type(default) in (bool, str, list, tuple) else Any
+
+
+def signature_of(role: str, parameters: Mapping[str, Any]) -> Signature:
+    """Return the signature of the method that a run with these parameters uses in this role."""
+    # The notebook `netrvlad` has `loss_settings` but no `loss`, since it always trains with triplets.
+    choice = parameters.get(role, "triplet" if role == "loss" else "")
+    built_in = _built_in_methods(role)
+    if isinstance(choice, str) and choice not in built_in and not is_plugin(choice):
+        return Signature(role, choice, {})
+    method, name = resolve(choice, built_in), name_of(choice, built_in)
+    # A module without a constructor inherits that of nn.Module, whose **kwargs accepts nothing.
+    if not callable(method) or method.__init__.__qualname__ == "Module.__init__":
+        return Signature(role, name, {})
+    try:
+        signature = inspect.signature(method, eval_str=True)
+    except NameError:  # an annotation is imported only for type checkers
+        signature = inspect.signature(method)
+    every = list(signature.parameters.values())
+    supplied = tuple(name for name in SUPPLIED_ARGUMENTS.get(role, ()) if name in parameters)
+    arguments = {
+        one.name: one
+        for one in every[2 if role == "loss" else 0 :]  # the first two arguments of a loss are its inputs
+        if one.kind in (Parameter.POSITIONAL_OR_KEYWORD, Parameter.KEYWORD_ONLY) and one.name not in supplied
+    }
+    return Signature(role, name, arguments, any(one.kind is Parameter.VAR_KEYWORD for one in every), supplied)
+
+
+def _built_in_methods(role: str) -> Mapping[str, Any]:
+    if role == "method":
+        from wrlib.retrieval.methods import BUILT_IN, constructor_of
+
+        return {name: constructor_of(name) for name in BUILT_IN}
+    tables = {"aggregator": "wrlib.models.aggregators:AGGREGATORS", "loss": "wrlib.losses:LOSSES"}
+    return pkgutil.resolve_name(tables[role]) if role in tables else {}
+
+
+def _tuples_as_lists(value: Any) -> Any:
+    return [_tuples_as_lists(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def is_plain_data(value: Any) -> bool:
+    """Whether JSON can hold the value."""
+    if isinstance(value, list | dict):
+        return all(map(is_plain_data, value.values() if isinstance(value, dict) else value))
+    return value is None or type(value) in (bool, int, float, str)

@@ -1,4 +1,8 @@
-"""Read a study's folder: the runs that it asked for, and the results of those that finished."""
+"""Read a study's folder, and select and group its results for the summary notebooks.
+
+The folder's study.json, called the *plan*, lists the runs that the study asked for. Their folders lie in the
+*store*, which several studies may share. A run is finished once its folder holds result.json.
+"""
 
 import json
 from collections.abc import Iterable, Sequence
@@ -27,22 +31,24 @@ class NoRuns(LookupError):
 
 @dataclass(frozen=True, eq=False)
 class Result:
+    """One finished run."""
+
     id: str
     notebook: str
     grids: list[str]
     parameters: dict[str, Any]
     scores: dict[str, float]
-    details: dict[str, Any]
-    data: str = ""
+    details: dict[str, Any]  # what summaries need beyond the scores, such as learning curves
+    data: str = ""  # a description of the data set
     device: str = ""
     seconds: float = 0.0
     versions: dict[str, str] | None = None
     commit: str | None = None
-    # `parameters` has a method's own settings, such as `loss.margin`, only where they differ from its defaults.
+    # The defaults of settings, such as `loss.margin`, that other runs change and `parameters` therefore lacks.
     default_settings: dict[str, Any] = field(default_factory=dict)
-    # All finished runs of its study, whose repeated settings show the noise of seeds.
+    # All finished runs of the study. Those that differ only in their seed show how much seeds matter.
     peers: Sequence["Result"] = field(default=(), repr=False)
-    # The same for runs that differ only in their seed. It stays when a summary relabels the parameters.
+    # A key that is equal for runs that differ only in their seed, even after a summary relabels their parameters.
     setting: str = field(default="", repr=False)
 
     def __post_init__(self) -> None:
@@ -53,6 +59,8 @@ class Result:
 
 @dataclass(frozen=True)
 class Study:
+    """A study's folder, as `open_study` reads it."""
+
     folder: Path
     plan: dict[str, Any]  # what study.json holds
     results: list[Result]
@@ -63,7 +71,7 @@ class Study:
         return self.folder / self.plan["store"]
 
     def select(self, grid: str | list[str] | None = None, **wanted: Any) -> list[Result]:
-        """The finished runs of a grid, a `notebook`, or with these parameters. A list stands for any of it."""
+        """Return the finished runs of a grid, of a `notebook`, or with these parameters. A list means "any of"."""
 
         def matches(run: Result) -> bool:
             values = run.parameters | {"notebook": run.notebook}
@@ -74,11 +82,11 @@ class Study:
         return [run for run in self.results if matches(run)]
 
     def tested(self) -> "Study":
-        """Without the runs that saw validation writers alone."""
+        """Return the study without the tuning runs, which were scored only on validation writers."""
         return replace(self, results=[run for run in self.results if run.parameters.get("score_test", True)])
 
     def labelled(self) -> "Study":
-        """With a method's own settings, and any other encoder, as part of its name: `triplet (margin 0.5)`.
+        """Return the study with settings and encoders written into the methods' names: `triplet (margin 0.5)`.
 
         Summaries group runs by these names, so such runs are never averaged with the plain method's.
         """
@@ -87,11 +95,12 @@ class Study:
         )
 
     def plans(self, *notebooks: str) -> bool:
+        """Whether the study asks for a run of any of these notebooks, finished or not."""
         return any(run["notebook"] in notebooks for run in self.plan["runs"])
 
 
 def open_study(folder: str | Path) -> Study:
-    """A relative path is tried from the project's root too, since Jupyter starts in `notebooks`."""
+    """Read a study's folder. A relative path is also tried from wrlib's root, as Jupyter starts in `notebooks`."""
     found = next((path for path in (Path(folder), ROOT / folder) if (path / STUDY_FILE).is_file()), None)
     if found is None:
         raise FileNotFoundError(f"{folder} is not a study's folder: it has no {STUDY_FILE}")
@@ -128,6 +137,7 @@ def _current_summary(name: str) -> str:
 
 
 def run_state(folder: Path) -> tuple[str, str]:
+    """Return "finished", "skipped", "failed" or "not run", and the cause if there is one."""
     if (folder / RESULT_FILE).exists():
         return "finished", ""
     for state, name in (("skipped", SKIPPED_FILE), ("failed", FAILED_FILE)):
@@ -137,6 +147,7 @@ def run_state(folder: Path) -> tuple[str, str]:
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a study.json or result.json. Raise if it is damaged, or was written by a later wrlib."""
     try:
         content = json.loads(path.read_bytes())
         version = content["format_version"]
@@ -148,7 +159,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def table(runs: Sequence[Result]) -> pd.DataFrame:
-    """One row for each run: its notebook, parameters and scores."""
+    """Return a row for each run, with its notebook, parameters and scores."""
     rows = [{"notebook": run.notebook} | run.parameters | run.default_settings for run in runs]
     parts = [
         rows,
@@ -159,7 +170,7 @@ def table(runs: Sequence[Result]) -> pd.DataFrame:
 
 
 def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
-    """Runs by their values of these parameters, in the order of the study."""
+    """Group runs by their values of these parameters, in the order of the study."""
     groups: dict[tuple, list[Result]] = {}
     for run in runs:
         groups.setdefault(tuple(run.parameters[name] for name in names), []).append(run)
@@ -167,7 +178,7 @@ def grouped(runs: Sequence[Result], *names: str) -> dict[tuple, list[Result]]:
 
 
 def cells(runs: Iterable[Result]) -> list[list[Result]]:
-    """The runs of each setting, one for each seed."""
+    """Group the runs that differ only in their seed."""
     groups: dict[str, list[Result]] = {}
     for run in dict.fromkeys(runs):
         groups.setdefault(run.setting, []).append(run)
@@ -191,7 +202,7 @@ def told_apart(runs: Sequence[Result], *names: str) -> list[Result]:
 
 
 def best_by_validation(runs: Sequence[Result], parameter: str, *scores: str) -> list[Result]:
-    """The runs with that value of `parameter` whose mean score is highest, on the seeds that all values have."""
+    """Return the runs with the value of `parameter` that scores highest, on the seeds that all values have."""
     groups = list(grouped(runs, parameter).values())
     seeds = set.intersection(*({run.parameters["seed"] for run in group} for group in groups))
 

@@ -1,26 +1,27 @@
 """`wrlib run`: check a study, execute the runs that it still lacks, and write its report."""
 
+import ast
+import copy
 import json
 import os
 import shlex
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
 
 from tqdm import tqdm
 
+from wrlib.datasets.storage import data_root
 from wrlib.io.files import write_text
 from wrlib.io.outputs import check_writable
-from wrlib.io.settings import converted, parse_settings
-from wrlib.study.destinations import check_study_folder
-from wrlib.study.execute import Job
+from wrlib.io.plugins import check_device_name
+from wrlib.io.settings import parse_settings
+from wrlib.study.execute import Job, Outcome, run_locally, run_on_slurm
 from wrlib.study.grids import PlannedRun, identify_runs, plan_runs
-from wrlib.study.local import run_locally
-from wrlib.study.method_settings import signature_of
-from wrlib.study.parameter_types import Device
-from wrlib.study.preflight import check_runs
-from wrlib.study.report import build_report
+from wrlib.study.parameters import NOT_IN_IDENTITY, signature_of
+from wrlib.study.report import build_report, check_study_folder
 from wrlib.study.results import FORMAT_VERSION, STUDY_FILE, run_state
 from wrlib.study.shipped import ROOT, find_notebook, find_study
 from wrlib.study.study_files import read_study_file
@@ -36,106 +37,125 @@ def run_study(
     slurm: Sequence[str] | None = None,
     device: str = "auto",
 ) -> int:
-    """The exit status: 1 if a run or a summary failed, else 0."""
+    """Run a study, given by name or path. The arguments are the flags of `wrlib run`.
+
+    Everything that can be checked is checked before the first run starts. Return the exit status, which is 1
+    if a run or a summary failed.
+    """
     path = find_study(str(study))
-    spec = read_study_file(path)
+    study_file = read_study_file(path)
     folder, store = (Path(out), "runs") if out else (Path("runs", path.stem), "../store")
+    store_folder = Path(os.path.abspath(folder / store))
     check_study_folder(folder)
-    check_writable(Path(os.path.abspath(folder / store / "run")))
+    check_writable(store_folder / "run")
     cluster = None if slurm is None else _slurm_settings(slurm)
-    planned = plan_runs(spec, path, parse_settings(settings))
-    _choose_device(planned, device, here=slurm is None, processes=gpus_per_run)
-    summaries = [find_notebook(name, path.parent).resolve() for name in spec.summaries]
-    missing: set[str] = set()
-    runs = identify_runs(planned, missing if dry_run else None)
-    folders = {run.id: Path(os.path.abspath(folder / store / run.id)) for run in runs}
-    to_do = [run for run in runs if run_state(folders[run.id])[0] != "finished"]
+    planned = plan_runs(study_file, path, parse_settings(settings))
+    _set_device(planned, device, on_this_machine=cluster is None, processes=gpus_per_run)
+    summaries = [find_notebook(name, path.parent).resolve() for name in study_file.summaries]
+    missing: set[str] | None = set() if dry_run else None  # a dry run names missing data, and goes on
+    runs = identify_runs(planned, missing)
+    states = {run.id: run_state(store_folder / run.id)[0] for run in runs}
+    to_do = [run for run in runs if states[run.id] != "finished"]
     try:
-        check_runs(to_do, missing if dry_run else None)
+        check_runs(to_do, missing)
     except ValueError as error:
         raise ValueError(f"{path}, {error}") from error
     if dry_run:
-        for run in runs:
-            print(f"{run_state(folders[run.id])[0]:9}{run}")
-        print(*sorted(missing), f"{len(runs)} runs, {len(to_do)} to do", sep="\n", file=sys.stderr)
+        print(*(f"{states[run.id]:9}{run}" for run in runs), sep="\n")
+    print(*sorted(missing or ()), f"{len(runs)} runs, {len(to_do)} to do", sep="\n", file=sys.stderr)
+    if dry_run:
         return 0
 
     plan = {
         "format_version": FORMAT_VERSION,
-        "title": spec.title or path.stem,
-        "about": spec.about,
+        "title": study_file.title or path.stem,
+        "about": study_file.about,
         "command": shlex.join(["wrlib", "run", str(study), *(w for s in settings for w in ("--set", s))]),
         "store": store,
         # A shipped summary goes by its name, so that the report can be rebuilt on another machine.
         "summaries": [p.stem if p.parent == ROOT.resolve() / "notebooks" else str(p) for p in summaries],
-        "runs": _recorded(runs),
+        "runs": _plan_entries(runs),
     }
     write_text(folder / STUDY_FILE, json.dumps(plan, separators=(",", ":")) + "\n")
-    print(f"{len(runs)} runs, {len(to_do)} to do", file=sys.stderr)
-    work = [Job(r.notebook.path, _injected(r), folders[r.id], r.optional, gpus_per_run) for r in to_do]
-    failures = _execute(work, to_do, jobs, cluster, folder / "slurm") if work else 0
-    report, broken_summaries = build_report(folder, workers=jobs)
-    print(report)
+    failures = 0
+    if work := [
+        Job(r.notebook.path, r.changes, store_folder / r.id, r.optional, gpus_per_run) for r in to_do
+    ]:
+        ended = run_locally(work, jobs) if cluster is None else run_on_slurm(work, cluster, folder / "slurm")
+        failures = _count_failures(ended, to_do)
     if failures:
-        print(
-            f"wrlib: {failures} of {len(runs)} runs failed; the same command tries them again",
-            file=sys.stderr,
-        )
-    return int(bool(failures or broken_summaries))
+        message = f"{failures} of {len(runs)} runs failed; the same command tries them again"
+        print(f"wrlib: {message}", file=sys.stderr)
+    report, failed_summaries = build_report(folder, workers=jobs)
+    print(report)
+    return int(bool(failures or failed_summaries))
+
+
+def check_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> None:
+    """Execute each run's notebook cells with the tag `checks`, which refuse values that do not go together.
+
+    Raise if a data set has not been downloaded, unless `missing` is given to collect the messages.
+    """
+    passed = set()
+    for run in runs:
+        for cell in run.notebook.checks:
+            try:
+                # The runs of a grid mostly differ in parameters that the cell never reads, so once is enough.
+                used = {node.id for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name)}
+                key = cell, run.optional, repr([item for item in run.parameters.items() if item[0] in used])
+                if key not in passed:
+                    passed.add(key)
+                    with redirect_stdout(sys.stderr):
+                        # Use the CPU, since the runner may be on a cluster's login node.
+                        exec(cell, copy.deepcopy(run.parameters) | {"device": "cpu"})
+            except Exception as error:  # the cell runs the user's own code
+                is_download = str(error) in (missing or ()) or str(error).startswith(str(data_root()))
+                if isinstance(error, FileNotFoundError) and is_download and missing is not None:
+                    missing.add(str(error))
+                elif type(error).__name__ != "WeightsUnavailable" or not run.optional:
+                    kind = "" if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: "
+                    raise ValueError(f"grid {run.grids[0]!r}: {kind}{error}\n  in the run: {run}") from error
 
 
 def _slurm_settings(slurm: Sequence[str]) -> dict[str, Any]:
-    from wrlib.study.slurm import checked_settings
+    from wrlib.io.cluster import checked_settings  # needs submitit, which is optional
 
     return checked_settings(parse_settings(slurm))
 
 
-def _choose_device(runs: Sequence[PlannedRun], device: str, here: bool, processes: int) -> None:
-    """--device beats the study file, unless it is auto. A GPU that is named must exist, if the runs stay `here`."""
-    try:
-        device = converted(device, Device)
-    except ValueError as error:
-        raise ValueError(f"--device: {error}") from None
+def _set_device(runs: Sequence[PlannedRun], device: str, on_this_machine: bool, processes: int) -> None:
+    """Give --device to the runs, unless it is auto. Raise if one names a GPU that this machine lacks."""
+    device = check_device_name(device)
     runs = [run for run in runs if "device" in run.parameters]
-    for run in runs if device != "auto" else ():
-        run.parameters["device"] = run.notebook.checked("device", device)
+    if device != "auto":
+        for run in runs:
+            run.parameters["device"] = run.notebook.checked("device", device)
     for name in {str(run.parameters["device"]) for run in runs} - {"auto", "cpu"}:
         if ":" in name and processes > 1:
             raise ValueError(f"device is {name}, but --gpus-per-run needs several GPUs: set device to cuda")
-        if here:
-            from wrlib.io.compute import find_device  # unlike choose_compute, it leaves the GPU untouched
+        if on_this_machine:
+            from wrlib.io.compute import find_device  # unlike choose_compute, this takes no GPU memory
 
             find_device(name)
 
 
-def _execute(
-    work: list[Job], runs: list[PlannedRun], jobs: int, slurm: dict[str, Any] | None, logs: Path
-) -> int:
-    if slurm is None:
-        outcomes = run_locally(work, jobs)
-    else:
-        from wrlib.study.slurm import run_on_slurm
-
-        outcomes = run_on_slurm(work, slurm, logs)
+def _count_failures(ended: Iterator[tuple[Job, Outcome]], runs: Sequence[PlannedRun]) -> int:
+    """Wait for the runs with a progress bar, and print why any of them has no result."""
     labels, failures = {run.id: str(run) for run in runs}, 0
-    for job, outcome in tqdm(outcomes, total=len(work), unit="run", smoothing=0):
+    for job, outcome in tqdm(ended, total=len(runs), unit="run", smoothing=0):
         if outcome.state != "finished":
             tqdm.write(f"{outcome.state}: {labels[job.folder.name]}\n  {outcome.cause}", sys.stderr)
         failures += outcome.state == "failed"
     return failures
 
 
-def _injected(run: PlannedRun) -> dict[str, object]:
-    return {name: value for name, value in run.parameters.items() if value != run.notebook.defaults[name]}
-
-
-def _recorded(runs: Sequence[PlannedRun]) -> list[dict[str, Any]]:
-    """The runs as study.json lists them. Where a setting is changed in some, the others state their default."""
+def _plan_entries(runs: Sequence[PlannedRun]) -> list[dict[str, Any]]:
+    """Return the runs as study.json lists them. Where some runs change a setting, the others state its default."""
     flat = [run.notebook.dotted(run.parameters) for run in runs]
     changed = {name for parameters in flat for name in parameters if "." in name}
     entries = []
     for run, parameters in zip(runs, flat, strict=True):
-        kept = {name: value for name, value in parameters.items() if name not in ("out", "device")}
+        kept = {name: value for name, value in parameters.items() if name not in NOT_IN_IDENTITY}
         entry = {"id": run.id, "notebook": run.notebook.name, "grids": run.grids, "parameters": kept}
         defaults = {
             f"{role}.{name}": value

@@ -1,5 +1,6 @@
-"""A run as its notebook sees it: checked parameters, a folder, and the result that ends it."""
+"""`Run`, through which an experiment's notebook checks its parameters and records its result."""
 
+import hashlib
 import json
 import os
 import platform
@@ -23,6 +24,7 @@ from wrlib.io.files import write_text
 from wrlib.io.model_files import MODEL_FILE, is_own_model
 from wrlib.io.plugins import name_of
 from wrlib.io.startup import keep_freed_memory
+from wrlib.study.identity import CONTENT_OF, run_id
 from wrlib.study.parameters import NOT_IN_IDENTITY, read_notebook
 from wrlib.study.results import FORMAT_VERSION, RESULT_FILE
 from wrlib.study.shipped import ROOT, find_notebook
@@ -30,13 +32,14 @@ from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import has_converged
 from wrlib.training.state import saved_seconds
 
-HISTORY_POINTS = 50
+HISTORY_POINTS = 50  # of a learning curve in result.json
 RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")
 
 
 class Run:
-    """Checks the parameters in `namespace`, the notebook's globals, and puts them back as their true types.
+    """One run of a notebook. Create it after the parameters cell, as `run = Run("name", globals())`.
 
+    It checks the parameters in `namespace`, converts them to their types in place, and seeds PyTorch.
     Fill `scores` (numbers, which become columns of results.csv) and `details` (small lists for the
     summaries), and call `finish`. Without the parameter `out`, the folder is a temporary one.
     """
@@ -45,9 +48,10 @@ class Run:
         self._started = time.monotonic()
         keep_freed_memory()
         self._notebook = notebook = read_notebook(find_notebook(os.environ.get("WRLIB_NOTEBOOK", name)))
-        values = {key: notebook.checked(key, namespace[key]) for key in notebook.kinds if key in namespace}
+        values = {key: notebook.checked(key, namespace[key]) for key in notebook.types if key in namespace}
         values = notebook.with_checked_settings(values)
         namespace.update(values)
+        self._values = values
         self.parameters: dict[str, Any] = {
             key: name_of(value, {}) if callable(value) or hasattr(value, "embed_page") else value
             for key, value in values.items()
@@ -68,8 +72,22 @@ class Run:
             self._drop_foreign_checkpoints()
             self._started -= saved_seconds(self.checkpoints)
 
+    def shared_file(self, *ignored: str) -> Path | None:
+        """Return where to keep a trained model for all runs that differ from this one only in these parameters.
+
+        Return None in a notebook that is run by hand, since code that was edited there has no sound identity.
+        """
+        if "WRLIB_RESULT_FILE" not in os.environ:
+            return None
+        defaults = {name: self._notebook.defaults[name] for name in ignored}
+        identity = run_id(
+            self._notebook, self._values | defaults, lambda what, value: CONTENT_OF[what](value)
+        )
+        digest = hashlib.sha256(f"{identity} {self.compute}".encode()).hexdigest()[:12]
+        return Path(self._values["out"]).parent / "trained" / f"{self._notebook.name}-{digest}.safetensors"
+
     def record_history(self, history: pd.DataFrame) -> None:
-        """Keep the time that training took, and its curves as means over up to 50 stretches of steps."""
+        """Record how long training took, and its curves, averaged down to HISTORY_POINTS points."""
         self.scores["train_seconds"] = self.scores.get("train_seconds", 0) + float(history["seconds"].sum())
         stretches = np.arange(len(history)) * HISTORY_POINTS // max(len(history), 1)
         curves = history.drop(columns=["seconds", "validation"], errors="ignore").groupby(stretches).mean()
@@ -114,7 +132,7 @@ class Run:
         return Path(folder)
 
     def _drop_foreign_checkpoints(self) -> None:
-        """The runner's folders are named after their runs, but one chosen by hand may have held another."""
+        """Delete the checkpoints that a run with other parameters left in a folder that was chosen by hand."""
         if "WRLIB_RESULT_FILE" in os.environ:
             return
         owner, own = self.checkpoints / "parameters.json", json.dumps([self._notebook.name, self.parameters])
@@ -131,6 +149,7 @@ class Run:
 
 
 def _commit() -> str | None:
+    """Return the git commit of wrlib's checkout. Where there is none, $WRLIB_COMMIT may state it."""
     if not (ROOT / ".git").exists() or not shutil.which("git"):
         return os.environ.get("WRLIB_COMMIT")
     described = subprocess.run(

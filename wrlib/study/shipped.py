@@ -1,4 +1,4 @@
-"""Find notebooks and parameter files: the user's own first, then those that come with wrlib."""
+"""Find notebooks and study files by name: the user's own first, then those that come with wrlib."""
 
 import os
 import shutil
@@ -14,23 +14,23 @@ ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 
 
 def find_study(name: str, beside: Path = Path()) -> Path:
+    """Return the file of a study that is given by name or path. `beside` is the folder to search first."""
     return _find("study", name, ".yml", [beside, Path("params"), ROOT / "params"])
 
 
 def find_notebook(name: str, beside: Path = Path()) -> Path:
+    """Return the file of a notebook that is given by name or path. `beside` is the study file's folder."""
     folders = [beside, beside / ".." / "notebooks", Path("notebooks"), ROOT / "notebooks"]
     return _find("notebook", name, ".ipynb", folders)
 
 
 def copy_shipped(folder: Path) -> None:
-    """Files that are already there may have been edited, and are left alone."""
+    """Copy the shipped notebooks and study files into the folder. Existing files and links are left alone."""
     sources = sorted(
         [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/*.md"), *ROOT.glob("params/*.yml")]
     )
     targets = {source: folder / source.relative_to(ROOT) for source in sources}
-    new = [
-        target for target in targets.values() if not os.path.lexists(target)
-    ]  # a broken link is the user's too
+    new = [target for target in targets.values() if not os.path.lexists(target)]
     for target in new:
         check_writable(target)
     for source, target in targets.items():

@@ -1,4 +1,4 @@
-"""Read a study's YAML file, with the files that it includes merged in."""
+"""Read a study file, the YAML that lists a study's runs, and merge in the files that it includes."""
 
 from pathlib import Path
 from typing import Any
@@ -11,22 +11,27 @@ from wrlib.study.shipped import find_study
 
 
 class Rule(pydantic.BaseModel, extra="forbid"):
+    """Gives the values in `set` to every run whose parameters match `when`."""
+
     when: dict[str, Any]
     set: dict[str, Any]
 
 
 class StudyFile(pydantic.BaseModel, coerce_numbers_to_str=True):
     title: str = ""
-    about: str = ""
+    about: str = ""  # Markdown, which opens the report
     include: list[str] = []
-    shared: dict[str, Any] = {}
+    shared: dict[str, Any] = {}  # values for every notebook that has the parameter
     grids: dict[str, dict[str, Any] | None] = {}  # None drops an included grid
     rules: list[Rule] = []
-    summaries: list[str] = []
+    summaries: list[str] = []  # the notebooks that make the report
 
 
 def read_study_file(path: Path, including: tuple[Path, ...] = ()) -> StudyFile:
-    """Later files win: shared parameters and grids are merged key by key, and rules are appended."""
+    """Return the study with its includes merged in, key by key. Later files win, and rules are appended.
+
+    `including` holds the files that led to this one, to detect a circle.
+    """
     if path.resolve() in including:
         raise ValueError(f"{path} includes itself")
     own, merged = _parse(path), StudyFile()
@@ -42,7 +47,7 @@ def read_study_file(path: Path, including: tuple[Path, ...] = ()) -> StudyFile:
 
 
 def changed_grid(grid: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """A grid under `like` or `include`. Its cases stay, unless `changes` has its own, and yield to the changes."""
+    """Apply changes to a grid that is inherited by `like` or `include`. They override its cases' values too."""
     if isinstance(cases := grid.get("cases"), list):
         kept = [{k: v for k, v in c.items() if k not in changes} if isinstance(c, dict) else c for c in cases]
         grid = grid | {"cases": kept}
@@ -54,10 +59,10 @@ def _parse(path: Path) -> StudyFile:
         with path.open("rb") as file:
             content = read_yaml(file)
     except ValueError as error:
-        pasted = "\nIt has no-break spaces, which YAML does not take for spaces." * (
-            b"\xc2\xa0" in path.read_bytes()
-        )
-        raise ValueError(f"{path} is not valid YAML: {error}{pasted}") from None
+        message = f"{path} is not valid YAML: {error}"
+        if "\xa0".encode() in path.read_bytes():  # as in text that was pasted from a web page
+            message += "\nIt has no-break spaces, which YAML does not take for spaces."
+        raise ValueError(message) from None
     if not isinstance(content, dict):
         raise ValueError(f"{path}: a study is a mapping, with at least the key 'grids'")
     for key in content:

@@ -1,3 +1,5 @@
+"""What `wrlib run` checks before any run starts."""
+
 import pytest
 
 from wrlib.study.runner import run_study
@@ -48,8 +50,7 @@ def dry_run(own_folder):
         ("aggregator_loss", "aggregator: netvlad, clusters: 3000", "clusters = 3000"),
         ("aggregator_loss", "unlabelled: synthetic-tiny", "need the loss vicreg"),
         ("aggregator_loss", "train_writers: 1", "train_writers = 1"),
-        ("open_ideas", "batch_size: 1", "batch_size is 1"),
-        ("writer_or_text", "crossed: 1", "crossed must be"),
+        ("aggregator_loss", "batch_size: 1", "batch_size is 1"),
         ("netrvlad", "pseudo_labels: 1", "pseudo_labels is 1"),
         ("classification", "weights: imagenet", "cnn3 has no pre-trained"),
         ("classification", "network: resnet18, weights: gone/file.pth", "gone/file.pth"),
@@ -80,10 +81,10 @@ def test_a_dry_run_passes_sound_runs_and_optional_ones_without_weights(dry_run, 
 
 def test_the_device_reaches_the_notebooks_that_have_one(dry_run, capsys):
     assert (
-        dry_run("patch_count", "device: cuda", device="cpu")
-        == dry_run("controls", "seed: 0", device="cpu")
+        dry_run("untrained", "device: cuda", device="cpu")
+        == dry_run("sift_vlad", "seed: 0", device="cpu")
         == 0
     )
-    assert capsys.readouterr().out.splitlines() == ["not run  patch_count device=cpu", "not run  controls"]
+    assert capsys.readouterr().out.splitlines() == ["not run  untrained device=cpu", "not run  sift_vlad"]
     with pytest.raises(ValueError, match="cuda:99"):
-        dry_run("patch_count", "seed: 0", device="cuda:99")
+        dry_run("untrained", "seed: 0", device="cuda:99")

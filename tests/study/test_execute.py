@@ -1,4 +1,4 @@
-"""Waiting for SLURM, whose commands are replaced by scripts."""
+"""Sharing out a machine, and waiting for SLURM, whose commands are replaced by scripts."""
 
 import os
 import pickle
@@ -9,8 +9,8 @@ import pytest
 import submitit
 
 from wrlib.io import cluster
-from wrlib.study import slurm
-from wrlib.study.execute import Job, Outcome
+from wrlib.io.settings import parse_settings
+from wrlib.study.execute import Job, Outcome, run_on_slurm, worker_environments
 
 FORGOTTEN = "echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
 SILENT = "exit 1"
@@ -18,7 +18,7 @@ SILENT = "exit 1"
 
 @pytest.fixture
 def outcome(tmp_path, monkeypatch):
-    """Of one job, with these commands. It delivers its result on the tenth look, unless it is given up first."""
+    """Run one job, with these scripts as squeue and sacct. Its result appears when it is polled the tenth time."""
 
     def run(squeue, sacct):
         scripts = {
@@ -41,9 +41,7 @@ def outcome(tmp_path, monkeypatch):
         monkeypatch.setenv("PATH", f"{tmp_path}{os.pathsep}{os.environ['PATH']}")
         monkeypatch.setattr(submitit.SlurmJob, "watcher", type(submitit.SlurmJob.watcher)())
         monkeypatch.setattr(cluster, "time", SimpleNamespace(sleep=sleep, monotonic=lambda: 60 * len(looks)))
-        ((_, ended),) = slurm.run_on_slurm(
-            [Job(Path("n.ipynb"), {}, tmp_path / "run")], {}, tmp_path / "logs"
-        )
+        ((_, ended),) = run_on_slurm([Job(Path("n.ipynb"), {}, tmp_path / "run")], {}, tmp_path / "logs")
         return ended
 
     return run
@@ -68,7 +66,14 @@ def test_a_killed_job_fails_with_or_without_accounting(outcome, squeue, sacct):
 
 
 def test_an_accounts_name_keeps_its_zeros():
-    from wrlib.io.settings import parse_settings
-
     given = parse_settings(["account=007", "timeout_min=060"])
-    assert slurm.checked_settings(given) == {"account": "007", "timeout_min": 60}
+    assert cluster.checked_settings(given) == {"account": "007", "timeout_min": 60}
+
+
+def test_workers_share_out_cores_and_gpus():
+    environments = worker_environments(3, 8, ["4", "5"])
+    assert [(e["OMP_NUM_THREADS"], e["CUDA_VISIBLE_DEVICES"]) for e in environments] == [
+        ("2", "4"),
+        ("3", "5"),
+        ("3", "4"),
+    ]

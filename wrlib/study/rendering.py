@@ -1,0 +1,190 @@
+"""Turn executed notebooks into HTML that needs no script and no network.
+
+The prose and outputs of the summary notebooks become the body of the report, with each table and figure also
+as files to cite. A run's notebook becomes a page of its own.
+"""
+
+import base64
+import json
+import re
+from collections.abc import Container
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import count, pairwise
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from markdown_it import MarkdownIt
+from markupsafe import Markup
+
+from wrlib.io.outputs import csv_text, html_text
+from wrlib.study.kernel import skip_slow_grammar
+
+FILES_FOLDER = "report_files"
+FORMAT_NAMES = {"tex": "LaTeX", "csv": "CSV", "pdf": "PDF"}
+MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
+LONG_CELL = 30  # characters; a LaTeX column with a longer cell is set as a paragraph
+LATEX_ESCAPES = {
+    **{sign: "\\" + sign for sign in "&%$#_{}"},
+    **{sign: f"${sign}$" for sign in "<>|"},
+    **{
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "\xa0": "~",
+        "\n": " ",
+    },
+    **{"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "α": r"$\alpha$", "Δ": r"$\Delta$"},
+}
+# nbconvert's cells without its page, which loads remote scripts. Code is folded, but for the run's parameters.
+CELLS_TEMPLATE = """
+{% extends "classic/base.html.j2" %}
+{% block input %}
+<details {{ "open" if "injected-parameters" in cell.metadata.get("tags", []) }}>
+<summary>Code</summary><pre class="code">{{ cell.source | e }}</pre>
+</details>
+{% endblock %}
+{% block footer %}{% endblock %}
+"""
+
+
+class Heading(NamedTuple):
+    level: int
+    text: str
+    anchor: str
+
+
+@dataclass
+class ReportBody:
+    """Collects the prose and outputs of the summary notebooks, in order."""
+
+    contents: list[Heading] = field(default_factory=list)
+    blocks: list[Markup] = field(default_factory=list)
+    files: dict[str, bytes] = field(default_factory=dict)  # each is named after the heading above it
+    claims: list[dict[str, Any]] = field(default_factory=list)  # the rows of claims.csv
+
+    def add_notebook(self, cells: list[dict[str, Any]]) -> None:
+        for cell in cells[1:]:  # the first cell introduces the notebook, not the findings
+            if cell["cell_type"] == "markdown":
+                self.add_prose("".join(cell["source"]))
+            for output in cell.get("outputs", []):
+                if "data" in output:
+                    self._add_output(output["data"], output.get("metadata", {}).get("wrlib", {}))
+
+    def add_prose(self, markdown: str) -> None:
+        tokens = MARKDOWN.parse(markdown)
+        for token, inside in pairwise(tokens):
+            if token.type == "heading_open":
+                anchor = _unused(_slug(inside.content), {heading.anchor for heading in self.contents})
+                token.attrSet("id", anchor)
+                self.contents.append(Heading(int(token.tag[1]), inside.content.replace("`", ""), anchor))
+        self.blocks.append(Markup(MARKDOWN.renderer.render(tokens, MARKDOWN.options, {})))
+
+    def _add_output(self, data: dict[str, Any], notes: dict[str, Any]) -> None:
+        """Add a table, figure or text. `notes` is the metadata that `analysis.show` attaches to a table."""
+        title = self.contents[-1].text if self.contents else "Results"
+        html = Markup("".join(data.get("text/html", "")))
+        self.claims += notes.get("claims", [])
+        if "rows" in notes:
+            table = pd.DataFrame(notes["rows"], columns=notes["columns"])
+            title = notes["folded"] or title
+            latex = latex_table(table, f"{title}. {notes['caption']}")
+            links = self._add_files(title, {"tex": latex.encode(), "csv": csv_text(table).encode()})
+            end = Markup("</details>" if notes["folded"] else "")
+            self.blocks.append(Markup(html.removesuffix(end)) + links + end)
+        elif html:
+            self.blocks.append(html)
+        elif "image/png" in data:
+            image = Markup('<img alt="Plot: {}" src="data:image/png;base64,{}">')
+            self.blocks.append(image.format(title, "".join(data["image/png"]).strip()))
+            if pdf := "".join(data.get("application/pdf", "")):
+                self.blocks.append(self._add_files(title, {"pdf": base64.b64decode(pdf)}))
+        elif "text/markdown" in data:
+            self.add_prose("".join(data["text/markdown"]))
+
+    def _add_files(self, title: str, by_suffix: dict[str, bytes]) -> Markup:
+        """Keep one table or figure in several formats, and return the links to them."""
+        stem = _unused(_slug(title), {name.rpartition(".")[0] for name in self.files})
+        self.files |= {f"{stem}.{suffix}": content for suffix, content in by_suffix.items()}
+        link = Markup('<a href="{}/{}.{}">{}</a>')
+        links = (link.format(FILES_FOLDER, stem, suffix, FORMAT_NAMES[suffix]) for suffix in by_suffix)
+        return Markup('<p class="files">{}</p>').format(Markup(" · ").join(links))
+
+
+def _slug(text: str) -> str:
+    """Return the first words of a heading in a form fit for an anchor or a file name."""
+    return "-".join(re.findall("[a-z0-9]+", text.lower().replace("'", ""))[:7])[:60] or "part"
+
+
+def _unused(name: str, taken: Container[str]) -> str:
+    return next(new for n in count(1) if (new := name if n == 1 else f"{name}-{n}") not in taken)
+
+
+def latex_table(table: pd.DataFrame, caption: str) -> str:
+    """Return a table of text as a float for pdfLaTeX, which needs the packages booktabs and graphicx."""
+
+    def line(cells: list[str]) -> str:
+        # The braces keep a leading [ or * from being read as part of the line break before it.
+        return "{}" + " & ".join(_latex_text(cell) for cell in cells) + r" \\"
+
+    widths = [max(map(len, table.iloc[:, column])) for column in range(table.shape[1])]
+    long = sum(width for width in widths if width > LONG_CELL)
+    columns = "".join(
+        f"p{{{0.7 * width / long:.2f}\\linewidth}}" if width > LONG_CELL else "l" for width in widths
+    )
+    lines = [
+        r"\begin{table*}",
+        r"\centering\footnotesize",
+        rf"\caption{{{_latex_text(caption.strip())}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",  # shrunk only if too wide
+        rf"\begin{{tabular}}{{{columns}}}",
+        r"\toprule",
+        line(list(table.columns)),
+        r"\midrule",
+        *map(line, table.to_numpy().tolist()),
+        r"\bottomrule",
+        r"\end{tabular}}",
+        r"\end{table*}",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _latex_text(text: str) -> str:
+    return text.translate(str.maketrans(LATEX_ESCAPES))
+
+
+def run_page(notebook: Path, title: str) -> str | None:
+    """Return a run's executed notebook as a page, or None if the file is missing or was cut short."""
+    try:
+        content = json.loads(notebook.read_bytes())
+    except (FileNotFoundError, ValueError):
+        return None
+    exporter = _exporter()
+    import nbformat
+
+    cells, _ = exporter.from_notebook_node(nbformat.v4.to_notebook(content))
+    return html_text("run.html", name=title, cells=Markup(cells))
+
+
+@cache
+def _exporter() -> Any:
+    skip_slow_grammar()
+    from nbconvert import HTMLExporter
+    from traitlets.config import Config
+
+    config = {
+        # No JavaScript output or widget is shown.
+        "NbConvertBase": {"display_data_priority": ["text/html", "text/markdown", "image/png", "text/plain"]},
+        "CoalesceStreamsPreprocessor": {"enabled": True},  # keeps only the last state of a progress bar
+        "TagRemovePreprocessor": {"remove_cell_tags": ["papermill-error-cell-tag"]},
+        "CSSHTMLHeaderPreprocessor": {"enabled": False},
+    }
+    return HTMLExporter(
+        Config(config),
+        template_name="basic",
+        raw_template=CELLS_TEMPLATE,
+        exclude_input_prompt=True,
+        exclude_output_prompt=True,
+        exclude_anchor_links=True,
+    )
