@@ -1,8 +1,6 @@
 import re
 import subprocess
 import sys
-import warnings
-from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
 import numpy as np
@@ -153,14 +151,10 @@ def test_a_format_that_is_not_read_is_always_named(tmp_path):
             read_scan(page)
 
 
-def test_a_warning_of_a_library_names_its_own_file_in_any_thread(tmp_path):
-    paths = [tmp_path / f"{number}.jpg" for number in range(8)]
-    for path in paths:
-        Image.fromarray(GREY).save(path, exif=b"Exif\0\0II*\0\x08\0\0\0\x05\0\x12\x01")
-    with warnings.catch_warnings(record=True) as caught, ThreadPoolExecutor(4) as pool:
-        warnings.simplefilter("default")  # which shows each text once
-        list(pool.map(read_scan, paths))
-    assert sorted(str(one.message).partition(": Corrupt EXIF")[0] for one in caught) == list(map(str, paths))
+def test_an_animation_is_named(tmp_path):
+    Image.fromarray(GREY).save(tmp_path / "a.gif", save_all=True, append_images=[Image.fromarray(255 - GREY)])
+    with pytest.warns(match=r"a\.gif: only the first frame"):
+        assert np.array_equal(read_scan(tmp_path / "a.gif"), GREY)
 
 
 def test_reading_scans_does_not_import_torch():

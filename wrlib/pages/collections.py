@@ -1,4 +1,7 @@
-"""A collection is a folder of scans: list its pages, name their writers, and split it by writer."""
+"""List the pages of a collection, which is a folder of scans, and name their writers.
+
+This reads only the files' headers. `scans.read_scan` decodes a page when its pixels are needed.
+"""
 
 import hashlib
 import os
@@ -31,11 +34,11 @@ def read_collection(
     keep_unreadable: bool = False,
     report: Report | None = None,
 ) -> list[Page]:
-    """Every page under `folder`, in order of name. The files' headers are read, and seldom more.
+    """Return every page under `folder`, in order of name, with its writer and its label file's other columns.
 
-    The writer is the label file's (by default the folder's own `labels.csv`), else the top subfolder's
-    name, else the file name up to its first "-". See `list_pages` for `keep_unreadable`, and `apply_labels`
-    for `writers_required` and `report`.
+    The writer comes from the label file, which is by default the folder's own `labels.csv`. Failing that, it is
+    the top subfolder's name, or else the file name up to its first "-". See `list_pages` for `keep_unreadable`,
+    and `apply_labels` for `writers_required` and `report`.
     """
     pages = list_pages(Path(folder), keep_unreadable)
     labels = labels or find_label_file(Path(folder))
@@ -47,10 +50,10 @@ def read_collection(
 
 
 def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
-    """Every page under `folder`, with its writer from the subfolder or file name.
+    """Return every page under `folder`, with its writer from the subfolder or file name.
 
-    A file whose header cannot be read is an error, and one in a format that is not read is named in a warning.
-    With `keep_unreadable` either is one page instead, and `read_scan` raises the error.
+    A damaged file is an error, and a file in an unsupported format is left out with a warning. With
+    `keep_unreadable`, each is listed as one page, and the error comes when that page is read.
     """
     pages, unread = [], []
     for name in list_files(folder):
@@ -74,20 +77,15 @@ def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
 
 
 def page_name(file: str, frame: int, frames: int) -> str:
+    """Return the file's name, followed by "#1", "#2" and so on if the file has several pages."""
     return f"{file}#{frame + 1}" if frames > 1 else file
 
 
 def list_files(folder: Path) -> list[str]:
-    """The paths within `folder`, sorted, of the files that look like images, whether or not they can be read."""
+    """Return the sorted relative paths of the files that look like images, whether or not they can be read."""
     if not folder.is_dir():
-        cause = (
-            "not a folder"
-            if folder.exists()
-            else "a broken link"
-            if folder.is_symlink()
-            else "no such folder"
-        )
-        raise FileNotFoundError(f"{folder}: {cause}")
+        missing = "a broken link" if folder.is_symlink() else "no such folder"
+        raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else missing}")
     names = _image_names(folder)
     if not names:
         links = broken_links(folder)
@@ -99,7 +97,7 @@ def list_files(folder: Path) -> list[str]:
 
 
 def broken_links(folder: Path) -> list[str]:
-    """The paths within `folder`, sorted, of the links that lead nowhere, such as to an unmounted disk."""
+    """Return the sorted relative paths of the links that lead nowhere, such as to an unmounted disk."""
     return sorted(
         name for name, entry in _entries(folder) if entry.is_symlink() and not os.path.exists(entry)
     )
@@ -154,10 +152,10 @@ def natural_key(name: str) -> list[tuple[int, str]]:
 
 
 def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple[list[Page], list[Page]]:
-    """(rest, held out): `share` of the writers, chosen by their names alone; the next `fold` takes the next.
+    """Hold out `share` of the writers, and return the other pages and the held-out pages.
 
-    Writers with several pages are dealt apart from those with one, so both sides get queries: at least two
-    such writers are held out, where that leaves two.
+    The choice depends only on the writers' names, and each `fold` holds out other writers. Only writers with
+    several pages give queries, so they are split separately, and each side gets at least two of them if it can.
     """
     if not 0 <= share < 1:
         raise ValueError(f"the share of writers to hold out must be at least 0 and below 1, not {share}")
@@ -182,7 +180,7 @@ def _pages_of(folder: Path, name: str, frames: int) -> list[Page]:
 
 
 def _other_splits(folder: Path, labels: Path) -> list[Page]:
-    """The pages of `test` and `validation`, if `folder` is `train` and the label file lies beside all three."""
+    """Return the other splits' pages, if `folder` is a split such as `train` and the label file lies beside it."""
     folder = Path(os.path.abspath(folder))
     if folder.name.lower() not in SPLITS or labels.parent.resolve() != folder.parent.resolve():
         return []
@@ -191,7 +189,7 @@ def _other_splits(folder: Path, labels: Path) -> list[Page]:
         if other != folder and other.name.lower() in SPLITS and other.is_dir():
             for name in (f"{other.name}/{inner}" for inner in _image_names(other)):
                 frames = 1
-                with suppress(ValueError, OSError):  # named when its own split is read
+                with suppress(ValueError, OSError):  # the error is reported when that split is read
                     frames = count_frames(folder.parent / name)
                 pages += _pages_of(folder.parent, name, frames)
     return pages
@@ -204,7 +202,7 @@ def _image_names(folder: Path) -> list[str]:
 def _entries(
     folder: Path, prefix: str = "", ancestors: tuple[Path, ...] = ()
 ) -> Iterator[tuple[str, os.DirEntry]]:
-    """All but folders and hidden files, by their paths within. Follows linked folders, but not round a loop."""
+    """Yield each file that is not hidden, with its relative path. Linked folders are followed, except in a loop."""
     if folder.resolve() in ancestors:
         return
     for entry in list(os.scandir(folder)):

@@ -1,4 +1,7 @@
-"""Which pixels of a page are ink: one threshold for the page, whichever its polarity."""
+"""Binarise a page with one global threshold, for the patch methods and the baselines.
+
+The shipped retriever binarises locally instead, in `wrlib.dense`.
+"""
 
 import cv2
 import numpy as np
@@ -16,12 +19,13 @@ class BlankPage(ValueError):
 
 
 def find_ink(grey: np.ndarray) -> np.ndarray:
-    """uint8 (H, W) -> bool (H, W), by Otsu's threshold. Exact on a binary page; all False on a blank one."""
+    """Return a boolean mask of the ink, by Otsu's method. A negative is inverted, and a blank page has no ink."""
     dark = grey <= ink_threshold(grey)
     return ~dark if _has_light_strokes(dark) else dark
 
 
 def read_ink(page: Page, scale: float = 1.0) -> np.ndarray:
+    """Read a page, resize it by `scale` and return its ink mask. Raise `BlankPage` if it has no ink."""
     grey = read_scan(page)
     ink = find_ink(grey if scale == 1 else resize(grey, scale))
     if not ink.any():
@@ -30,7 +34,7 @@ def read_ink(page: Page, scale: float = 1.0) -> np.ndarray:
 
 
 def ink_threshold(grey: np.ndarray) -> int:
-    """Otsu's threshold, which is the lightest tone of the darker class, or -1 if the pixels are all paper."""
+    """Return Otsu's threshold, which is the lightest tone of the darker class, or -1 if all pixels are paper."""
     if not grey.size:
         return -1
     pixels = grey.reshape(1, -1)
@@ -44,17 +48,17 @@ def ink_threshold(grey: np.ndarray) -> int:
 
 
 def is_negative(grey: np.ndarray) -> bool:
+    """Say whether the writing is lighter than its ground, as on a microfilm."""
     return _has_light_strokes(grey <= ink_threshold(grey))
 
 
 def _has_light_strokes(dark: np.ndarray) -> bool:
-    """Whether a binary page is a negative: mostly dark, with light parts thin enough to vanish under erosion.
+    """Say whether a binary page is mostly dark, with light parts thin enough to vanish under erosion.
 
     Heavy script can cover half of a crop, and a light sheet may lie on a black table: neither is a negative.
     """
     if np.count_nonzero(dark) <= 0.6 * dark.size:
         return False
     light, side = (~dark).view(np.uint8), max(9, min(dark.shape) // 100)
-    return cv2.countNonZero(cv2.erode(light, np.ones((side, side), np.uint8))) < 0.25 * cv2.countNonZero(
-        light
-    )
+    eroded = cv2.erode(light, np.ones((side, side), np.uint8))
+    return cv2.countNonZero(eroded) < 0.25 * cv2.countNonZero(light)

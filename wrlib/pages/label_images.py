@@ -1,4 +1,4 @@
-"""Label images in the coding of DIVA-HisDB.
+"""Read and write the ground truth of layout analysis: RGB label images in the coding of DIVA-HisDB.
 
 Blue holds a bit for each class: 1 background, 2 comment, 4 decoration, 8 main text. Red is 128 on a boundary
 pixel, which lies within a line of text but beside its ink. Green is 0.
@@ -35,25 +35,26 @@ def save_label_image(path: Path, labels: np.ndarray) -> None:
 
 
 def labels_from_masks(main_text: np.ndarray, comment: np.ndarray, decoration: np.ndarray) -> np.ndarray:
-    """Three masks (H, W), not zero where the class is -> an RGB label image."""
+    """Combine three masks (H, W), each non-zero where its class is present, into an RGB label image."""
     comment, decoration, main_text = (np.asarray(mask) != 0 for mask in (comment, decoration, main_text))
     return labels_from_classes(comment + 2 * decoration + 4 * main_text)
 
 
 def labels_from_classes(classes: np.ndarray) -> np.ndarray:
+    """Convert each pixel's index in `BLUES` to an RGB label image."""
     labels = np.zeros((*classes.shape, 3), np.uint8)
     labels[..., 2] = BLUES[classes]
     return labels
 
 
 def classes_from_labels(labels: np.ndarray, boundary_as_background: bool = True) -> np.ndarray:
-    """uint8 (H, W): each pixel's index in BLUES."""
+    """Return each pixel's index in `BLUES`, as uint8 (H, W)."""
     classes = labels[..., 2] >> 1
     return classes * (labels[..., 0] < 128) if boundary_as_background else classes
 
 
 def coloured(labels: np.ndarray) -> np.ndarray:
-    """To look at: main text is blue, comments are orange, and decoration is magenta."""
+    """Colour a label image for display: main text is blue, comments are orange, and decoration is magenta."""
     bits = (np.arange(8)[:, None] >> np.arange(3)) & 1
     palette = bits @ _BIT_COLOURS / bits.sum(1, keepdims=True).clip(min=1)
     palette[0] = 255

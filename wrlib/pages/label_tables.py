@@ -1,125 +1,21 @@
-"""The cells of a label file, as text: from a CSV file under each possible separator, or from a workbook.
+"""Read a label file: find its header, its column of file names and its column of labels.
 
-Find the header of a label file, and in it the columns of file names and of writers.
-
-Label files as spreadsheets save them: a column of file names, a column of labels, and any others.
+A label file is a table as a spreadsheet saves it, with any other columns beside those two. The module `labels`
+matches its rows to pages.
 """
 
-import csv
-import datetime
-import io
 import re
 import unicodedata
-import warnings
-import zipfile
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
-
-import charset_normalizer
+from typing import NamedTuple
 
 from wrlib.io.outputs import unescaped
 from wrlib.pages.formats import has_image_suffix
+from wrlib.pages.spreadsheets import WORKBOOKS, Rows, read_sheets, read_text, split_text
 
-MAX_BYTES = 50_000_000
-MAX_CELLS = 5_000_000
-SEPARATORS = ",;\t| "
-WORKBOOKS = (".xlsx", ".xlsm")
-UNREAD_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
-
-Rows = list[tuple[int, list[str]]]  # the first line's number and the cells of each row that is not empty
-
-
-def read_text(path: Path) -> str:
-    _check_size(path)
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-    if text is None or path.suffix.lower() in UNREAD_WORKBOOKS:
-        raise ValueError(f"{path}: not a text file; save the sheet as .xlsx or as CSV (UTF-8)")
-    return io.StringIO(str(text), newline=None).read()
-
-
-def split_text(path: Path, text: str, separator: str) -> Rows:
-    """A cell that runs over several lines keeps its line breaks, even at its ends."""
-    lines = io.StringIO(text).readlines()
-    # After a quote that is never closed, the empty line added here ends up in a cell and not as a row.
-    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
-    rows, line = [], 1
-    try:
-        for row in reader:
-            if row and reader.line_num > len(lines):
-                raise csv.Error("a cell runs to the end of the file")
-            if cells := _trimmed(row):
-                rows.append((line, cells))
-            line = reader.line_num + 1
-    except csv.Error as error:
-        raise ValueError(f"{path}, line {line}: {error}; is a quote left open?") from None
-    return rows
-
-
-def read_sheets(path: Path) -> dict[str, Rows]:
-    """The visible sheets of a workbook that are not empty, by title. A formula gives its saved result."""
-    import openpyxl
-
-    _check_size(path)
-    try:
-        with zipfile.ZipFile(path) as archive, warnings.catch_warnings():
-            if (
-                sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
-                > MAX_BYTES
-            ):
-                raise ValueError(f"unpacked, it has more than {MAX_BYTES // 10**6} MB")
-            warnings.simplefilter("ignore")  # about styles and extensions, which hold no cells
-            book = openpyxl.load_workbook(path, data_only=True)
-        sheets = {s.title: _sheet_rows(s) for s in book.worksheets if s.sheet_state == "visible"}
-    except Exception as error:  # a damaged workbook raises nearly every type of error
-        raise ValueError(f"{path}: cannot be read as a workbook ({error}); save the sheet as CSV") from None
-    return {title: rows for title, rows in sheets.items() if rows}
-
-
-def _check_size(path: Path) -> None:
-    if not path.is_file():
-        raise FileNotFoundError(f"{path}: no such label file")
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path}: a label file may have at most {MAX_BYTES // 10**6} MB")
-
-
-def _trimmed(row: Iterable[str]) -> list[str]:
-    cells = [cell if "\n" in cell else cell.replace("\xa0", " ").strip() for cell in row]
-    while cells and not cells[-1].strip():
-        cells.pop()
-    return cells
-
-
-def _sheet_rows(sheet: Any) -> Rows:
-    if sheet.max_row * sheet.max_column > MAX_CELLS:
-        raise ValueError(f"the sheet {sheet.title!r} spans more than {MAX_CELLS:,} cells")
-    table = [[_as_typed(cell) for cell in row] for row in sheet.iter_rows()]
-    for merged in sheet.merged_cells.ranges:  # a cell that is merged downwards holds for each of its rows
-        for row in table[merged.min_row : merged.max_row]:
-            row[merged.min_col - 1] = table[merged.min_row - 1][merged.min_col - 1]
-    return [(number, cells) for number, row in enumerate(table, 1) if (cells := _trimmed(row))]
-
-
-def _as_typed(cell: Any) -> str:
-    """1410 and not 1410.0, 0999 under the format 0000, and a date without a time of day."""
-    value = cell.value
-    if value is None or cell.data_type == "e":  # an error, such as #N/A, names nobody
-        return ""
-    if isinstance(value, datetime.datetime):
-        return str(value).removesuffix(" 00:00:00")
-    if isinstance(value, bool):
-        return str(value).upper()
-    if not isinstance(value, int | float):
-        return str(value)
-    if fixed := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format):
-        width, decimals = len(fixed[0].rstrip("%")), len(fixed[2] or "")
-        padded = f"{value * (100 if fixed[3] else 1):0{width}.{decimals}f}"
-        if fixed[3] or float(padded) == value:  # a format that rounds would make two values one
-            return padded + fixed[3]
-    return str(value) if isinstance(value, int) else f"{value:.15g}"
-
-
+# The headings that are recognised, in order of preference.
 FILE_COLUMNS = (
     *("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name"),
     *("fichier", "datei", "dateiname", "archivo"),
@@ -131,158 +27,45 @@ WRITER_COLUMNS = (
     *("copyist", "copiste", "scripteur", "schreiber", "kopist", "copista", "scriba", "escribano"),
     *LAST_RESORTS,
 )
-HEADER_WITHIN = 50  # rows
+HEADER_WITHIN = 50  # rows: a title and notes may stand above the header
+SEPARATORS = ",;\t| "  # the space only in a file of two columns
+DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
+
+NamesPage = Callable[[str], bool]  # says whether a cell is the name of one of the collection's pages
+Readings = list[tuple[str, Rows]]  # each possible separator, with the rows that it gives
 
 
 class Table(NamedTuple):
-    header: list[str]
-    rows: Rows
-    headed: bool = True  # False if the file has no header, and this one was supplied
+    header: list[str]  # made up if the file has none
+    rows: Rows  # those below the header
+    header_line: int = 1  # counted from 1, and 0 if the file has no header
+    separator: str = ","  # "" in a workbook
 
-
-def find_table(
-    path: Path, column_names: Sequence[str], required: bool, names_page: Callable[[str], bool] | None = None
-) -> Table:
-    """The header and the rows below it. `names_page` helps to tell an unknown heading from a file's name."""
-    if path.suffix.lower() in WORKBOOKS:
-        sheets = read_sheets(path)
-        headed = {
-            title: t for title, rows in sheets.items() if (t := _headed([rows], column_names, required))
-        }
-        if len(rivals := headed or sheets) > 1:
-            raise ValueError(
-                f"{path}: the sheets {' and '.join(map(repr, rivals))} could each hold the labels; "
-                "keep one, or hide the others"
-            )
-        readings = list(sheets.values())
-        table = next(iter(headed.values()), None) or _two_columns(
-            readings, column_names, required, names_page
-        )
-        start = ", ".join(readings[0][0][1]) if readings else ""
-    else:
-        start = read_text(path)
-        table = _text_table(path, start, column_names, required, names_page)
-    if table is None:
-        raise ValueError(
-            f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS[:7])}) and a column "
-            f"of labels ({', '.join(column_names[:9])}); the file starts with {start.strip()[:60]!r}"
-        )
-    return table
-
-
-def find_columns(header: list[str], names: Sequence[str]) -> list[int]:
-    """The columns headed by one of `names`, in the order of `names`. Case, spaces and underscores don't count."""
-    headings = [_plain(cell) for cell in header]
-    wanted = dict.fromkeys(map(_plain, names))
-    return [column for name in wanted for column, heading in enumerate(headings) if heading == name]
-
-
-def _text_table(
-    path: Path,
-    text: str,
-    column_names: Sequence[str],
-    required: bool,
-    names_page: Callable[[str], bool] | None,
-) -> Table | None:
-    readings, errors = {}, []
-    for separator in SEPARATORS:
-        try:
-            readings[separator] = split_text(path, text, separator)
-        except ValueError as error:  # it matters only if this is the file's separator
-            errors.append(error)
-    table = _headed([rows for s, rows in readings.items() if s != " "], column_names, required)
-    if table is None and errors:
-        raise errors[0]
-    table = table or _two_columns(list(readings.values()), column_names, required, names_page)
-    if table and table.rows:
-        separator = next(s for s, rows in readings.items() if rows and rows[-1] is table.rows[-1])
-        _refuse_stray_quotes(path, table, text.split("\n"), separator)
-    return table
-
-
-def _headed(readings: list[Rows], column_names: Sequence[str], required: bool) -> Table | None:
-    """The first row with known headings. One with a label column goes before one without."""
-    for needs_label in (True,) if required else (True, False):
-        for rows in readings:
-            for number, (_, cells) in enumerate(rows[:HEADER_WITHIN]):
-                labels = find_columns(cells, column_names)
-                if len(cells) > 1 and find_columns(cells, FILE_COLUMNS) and (labels or not needs_label):
-                    return Table([cell.strip() for cell in cells], rows[number + 1 :])
-    return None
-
-
-def _two_columns(
-    readings: list[Rows],
-    column_names: Sequence[str],
-    required: bool,
-    names_page: Callable[[str], bool] | None,
-) -> Table | None:
-    """File names and labels without a header, or under headings that are not all known."""
-    for rows in readings:
-        if not rows or any(len(cells) != 2 for _, cells in rows):
-            continue
-        first = rows[0][1]
-        if table := _headed([rows[:1]], column_names, required):
-            return table._replace(rows=rows[1:])
-        if _is_heading(first[0], [cells[0] for _, cells in rows[1:]], names_page):
-            usable = not required or find_columns(first[1:], column_names)
-            return Table([FILE_COLUMNS[0], first[1]], rows[1:]) if usable else None
-        if not find_columns(first, [*FILE_COLUMNS, *column_names]) or has_image_suffix(first[0]):
-            return Table([FILE_COLUMNS[0], column_names[0]], rows, headed=False)
-    return None
-
-
-def _is_heading(cell: str, below: list[str], names_page: Callable[[str], bool] | None) -> bool:
-    if not below or has_image_suffix(cell) or (names_page and names_page(cell)):
-        return False
-    if all(map(has_image_suffix, below)):
-        return True
-    return not re.search(r"\d", cell) and (bool(names_page) or all(re.search(r"\d", name) for name in below))
-
-
-def _refuse_stray_quotes(path: Path, table: Table, lines: list[str], separator: str) -> None:
-    """Two lone quotes, such as ditto marks, are valid CSV: they make one cell of all that lies between them."""
-    file_column = find_columns(table.header, FILE_COLUMNS)[0]
-    for line, cells in table.rows:
-        own = lines[line - 1 : line + sum(cell.count("\n") for cell in cells)]
-        first, *rest = ([cell.strip() for cell in text.split(separator)] for text in own)
-        names = [row[file_column] for row in rest if len(row) > max(1, file_column)]
-        like_own = re.sub(r"\d+", r"\\d+", re.escape("".join(first[file_column : file_column + 1])))
-        swallows = any(has_image_suffix(name) or re.fullmatch(like_own, name) for name in filter(None, names))
-        if swallows or ('"' in first and (separator in cells or any(len(row) >= len(first) for row in rest))):
-            raise ValueError(
-                f"{path}, line {line}: a stray quote joins several cells or rows into one cell; "
-                "remove it, or write out the value that a ditto mark stands for"
-            )
-
-
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
-
-
-DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
+    @property
+    def headed(self) -> bool:
+        return self.header_line > 0
 
 
 class Label(NamedTuple):
-    value: str  # the cell in the wanted column; may be empty
-    columns: dict[str, str]  # the row's other cells, by their headings
+    """What one row says about its file."""
+
+    value: str  # the cell in the label column, which may be empty
+    columns: dict[str, str]  # the other cells, by their headings
 
 
 class LabelFile(NamedTuple):
     labels: dict[str, Label]  # by file name
-    column: (
-        str | None
-    )  # the heading of the wanted column; "" without a header; None if there is no such column
-    respelt: dict[str, str]  # a writer's rarer spellings -> the one that is used
+    column: str | None  # the label column's heading: "" without a header, and None without such a column
+    respelt: dict[str, str]  # each rarer spelling of a writer's name, with the spelling that replaced it
 
 
 def read_labels(
     path: Path, column_names: Sequence[str] = WRITER_COLUMNS, required: bool = True
 ) -> dict[str, Label]:
-    """Each row by its file name. The label is in the first of `column_names` that the header has.
+    """Return each row by its file name. The label is taken from the first of `column_names` in the header.
 
-    Headings match whatever their case, spaces and underscores. A file without a header has two columns:
-    file name and label. Unless `required`, the label column may be absent, and all values are then empty.
+    A file without a header has two columns: file name and label. Unless `required`, the label column may be
+    missing, and all labels are then empty.
     """
     return read_label_file(path, column_names, required).labels
 
@@ -291,73 +74,185 @@ def read_label_file(
     path: Path,
     column_names: Sequence[str] = WRITER_COLUMNS,
     required: bool = True,
-    names_page: Callable[[str], bool] | None = None,
+    names_page: NamesPage | None = None,
 ) -> LabelFile:
-    """`read_labels`, with the choices that were made. `names_page` says whether a cell names one of the pages."""
+    """Return the rows as `read_labels` does, together with the choices made, which the user should be told."""
     table, of_writers = find_table(path, column_names, required, names_page), column_names == WRITER_COLUMNS
-    header, rows = _distinct(table.header), _full_rows(path, table)
-    file_column, candidates = (
-        find_columns(table.header, FILE_COLUMNS)[0],
-        find_columns(table.header, column_names),
-    )
-    rows = [(line, cells) for line, cells in rows if cells[file_column]]
+    header, file_column = _distinct(table.header), find_columns(table.header, FILE_COLUMNS)[0]
+    rows = [(line, cells) for line, cells in _full_rows(path, table) if cells[file_column]]
     if not rows:
         raise ValueError(f"{path}: the label file has no rows")
-    column = (
-        _writer_column(path, table.header, rows, required) if of_writers else next(iter(candidates), None)
-    )
+    if of_writers:
+        column = _writer_column(path, table.header, rows, required)
+    else:
+        column = next(iter(find_columns(table.header, column_names)), None)
     values = ["" if column is None else cells[column] for _, cells in rows]
     respelt = _respellings(values) if of_writers else {}
     labels: dict[str, Label] = {}
     for (line, cells), value in zip(rows, values, strict=True):
+        where, name = f"{path}, line {line}", cells[file_column]
         if value.casefold() in DITTO_MARKS:
-            raise ValueError(
-                f"{path}, line {line}: write out the value that the ditto mark {value} stands for"
-            )
+            raise ValueError(f"{where}: write out the value that the ditto mark {value} stands for")
         others = {h: cells[n] for n, h in enumerate(header) if h and n not in (file_column, column)}
-        name, value = cells[file_column], respelt.get(value, value)
-        earlier = labels.setdefault(name, Label(value, others))
-        clashes = [("", earlier.value, value)] if earlier.value != value else []
-        for heading, cell in others.items() if of_writers else ():
-            if cell and earlier.columns[heading] not in ("", cell):
-                clashes.append((f" under {heading!r}", earlier.columns[heading], cell))
-            earlier.columns[heading] = earlier.columns[heading] or cell
-        for where, one, other in clashes:
+        label = Label(respelt.get(value, value), others)
+        _merge(labels.setdefault(name, label), label, f"{where}: {name}", with_columns=of_writers)
+    return LabelFile(labels, None if column is None else header[column] if table.header_line else "", respelt)
+
+
+def find_table(
+    path: Path, column_names: Sequence[str], required: bool, names_page: NamesPage | None = None
+) -> Table:
+    """Return the header and the rows below it. If `required`, the header must have one of `column_names`."""
+    errors = []
+    if path.suffix.lower() in WORKBOOKS:
+        sheets = read_sheets(path)
+        headed = [t for t, rows in sheets.items() if _known_header([("", rows)], column_names, required)]
+        if len(titles := headed or list(sheets)) > 1:
             raise ValueError(
-                f"{path}, line {line}: {name} is both {one!r} and {other!r}{where}; keep one row for each page"
+                f"{path}: the sheets {' and '.join(map(repr, titles))} could each hold the labels; "
+                "keep one, or hide the others"
             )
-    return LabelFile(labels, None if column is None else header[column] if table.headed else "", respelt)
+        readings = [("", sheets[title]) for title in titles]
+        text = ", ".join(sheets[titles[0]][0][1]) if titles else ""
+    else:
+        readings, text = [], read_text(path)
+        for separator in SEPARATORS:
+            try:
+                readings.append((separator, split_text(path, text, separator)))
+            except ValueError as error:  # it matters only if this is the file's true separator
+                errors.append(error)
+    table = _known_header(readings, column_names, required)
+    if table is None and errors:
+        raise errors[0]
+    table = table or _two_columns(readings, column_names, required, names_page)
+    if table is None:
+        raise ValueError(
+            f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS[:7])}) and a column "
+            f"of labels ({', '.join(column_names[:9])}); the file starts with {text.strip()[:60]!r}"
+        )
+    if table.separator:
+        _refuse_stray_quotes(path, table, text.split("\n"))
+    return table
+
+
+def find_columns(header: list[str], names: Sequence[str]) -> list[int]:
+    """Return the columns headed by one of `names`, in the order of `names`. Case and punctuation do not count."""
+    headings = [_plain(cell) for cell in header]
+    wanted = dict.fromkeys(map(_plain, names))
+    return [column for name in wanted for column, heading in enumerate(headings) if heading == name]
 
 
 def writer_key(name: str) -> str:
-    """Equal for names that differ only in letter case, spacing or Unicode form. "1 2" stays apart from "12"."""
+    """Return a key that is equal for names that differ only in letter case, spacing or Unicode form.
+
+    A space between digits counts, so "1 2" stays apart from "12".
+    """
     spaced = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold().split())
     return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
+def _plain(heading: str) -> str:
+    return re.sub(r"[\W_]", "", heading).casefold()
+
+
+def _known_header(readings: Readings, column_names: Sequence[str], required: bool) -> Table | None:
+    """Find the first row with known headings, preferring one that has a label column."""
+    for needs_label in (True,) if required else (True, False):
+        for separator, rows in readings:
+            for number, (line, cells) in enumerate(rows[:HEADER_WITHIN] if separator != " " else []):
+                labels = find_columns(cells, column_names)
+                if len(cells) > 1 and find_columns(cells, FILE_COLUMNS) and (labels or not needs_label):
+                    return Table([cell.strip() for cell in cells], rows[number + 1 :], line, separator)
+    return None
+
+
+def _two_columns(
+    readings: Readings, column_names: Sequence[str], required: bool, names_page: NamesPage | None
+) -> Table | None:
+    """Read a file of two columns, file name and label, that has unknown headings or none."""
+    for separator, rows in readings:
+        if not rows or any(len(cells) != 2 for _, cells in rows):
+            continue
+        (line, first), below = rows[0], rows[1:]
+        if find_columns(first, FILE_COLUMNS) and not has_image_suffix(first[0]):
+            header = first
+        elif _is_heading(first[0], [cells[0] for _, cells in below], names_page):
+            header = [FILE_COLUMNS[0], first[1]]
+        elif has_image_suffix(first[0]) or not find_columns(first, column_names):
+            return Table([FILE_COLUMNS[0], column_names[0]], rows, 0, separator)
+        else:
+            continue
+        if not required or find_columns(header, column_names):
+            return Table(header, below, line, separator)
+    return None
+
+
+def _is_heading(cell: str, below: list[str], names_page: NamesPage | None) -> bool:
+    """Say whether the first cell of a column of file names is a heading: it is unlike the names below it."""
+    if not below or has_image_suffix(cell) or (names_page and names_page(cell)):
+        return False
+    if all(map(has_image_suffix, below)):
+        return True
+    return not re.search(r"\d", cell) and (bool(names_page) or all(re.search(r"\d", name) for name in below))
+
+
+def _refuse_stray_quotes(path: Path, table: Table, lines: list[str]) -> None:
+    """Raise if a quoted cell has swallowed other cells or rows.
+
+    Two lone quotes, such as ditto marks, are valid CSV, which makes one cell of all that lies between them.
+    """
+    file_column = find_columns(table.header, FILE_COLUMNS)[0]
+    for line, cells in table.rows:
+        # Split the row's own lines again, as if quotes meant nothing.
+        own = lines[line - 1 : line + sum(cell.count("\n") for cell in cells)]
+        first, *rest = ([cell.strip() for cell in text.split(table.separator)] for text in own)
+        names = [row[file_column] for row in rest if len(row) > max(1, file_column)]
+        like_own = re.sub(r"\d+", r"\\d+", re.escape("".join(first[file_column : file_column + 1])))
+        holds_file_name = any(has_image_suffix(n) or re.fullmatch(like_own, n) for n in filter(None, names))
+        holds_cells = table.separator in cells or any(len(row) >= len(first) for row in rest)
+        if holds_file_name or ('"' in first and holds_cells):
+            raise ValueError(
+                f"{path}, line {line}: a stray quote joins several cells or rows into one cell; "
+                "remove it, or write out the value that a ditto mark stands for"
+            )
+
+
 def _full_rows(path: Path, table: Table) -> Rows:
+    """Return the rows with one cell for each heading. Surplus cells in a workbook are remarks, and are dropped."""
     rows, width = [], len(table.header)
     for line, cells in table.rows:
-        if len(cells) > width:
-            if path.suffix.lower() not in WORKBOOKS:
-                raise ValueError(
-                    f"{path}, line {line}: {len(cells)} cells under {width} headings; "
-                    "put quotes around a value that contains the separator"
-                )
-            cells = cells[:width]  # a remark beside the table: a workbook's cells cannot have slipped
-        if cells != table.header:  # repeated where two tables were joined
+        if len(cells) > width and table.separator:
+            raise ValueError(
+                f"{path}, line {line}: {len(cells)} cells under {width} headings; "
+                "put quotes around a value that contains the separator"
+            )
+        if (cells := cells[:width]) != table.header:  # the header is repeated where two tables were joined
             rows.append((line, [unescaped(cell.strip()) for cell in cells] + [""] * (width - len(cells))))
     return rows
 
 
+def _merge(earlier: Label, label: Label, where: str, with_columns: bool) -> None:
+    """Fill the empty cells of a file's first row from a later one. Raise if the two contradict each other."""
+    advice = "keep one row for each page"
+    if earlier.value != label.value:
+        raise ValueError(f"{where} is both {earlier.value!r} and {label.value!r}; {advice}")
+    for heading, cell in label.columns.items() if with_columns else ():
+        known = earlier.columns[heading] = earlier.columns[heading] or cell
+        if cell not in ("", known):
+            raise ValueError(f"{where} is both {known!r} and {cell!r} under {heading!r}; {advice}")
+
+
 def _distinct(header: list[str]) -> list[str]:
-    """[note, note] -> [note, note (2)], so that neither column is lost."""
+    """Number repeated headings, as in "note" and "note (2)", so that neither column is lost."""
     counts = [header[:number].count(heading) for number, heading in enumerate(header)]
     return [f"{h} ({count + 1})" if h and count else h for h, count in zip(header, counts, strict=True)]
 
 
 def _writer_column(path: Path, header: list[str], rows: Rows, required: bool) -> int | None:
-    """Several columns may name the writers, such as by number and by name, if they group the pages alike."""
+    """Choose the column that names the writers.
+
+    Several may do so, such as one by number and one by name, but only if they group the pages alike.
+    """
     last = find_columns(header, LAST_RESORTS)
     columns = [column for column in find_columns(header, WRITER_COLUMNS) if column not in last] or last
     columns = [column for column in columns if any(cells[column] for _, cells in rows)] or columns
@@ -379,6 +274,7 @@ def _writer_column(path: Path, header: list[str], rows: Rows, required: bool) ->
 
 
 def _respellings(writers: list[str]) -> dict[str, str]:
+    """Map each rarer spelling of a name to the commonest one."""
     spellings = defaultdict(list)
     for writer, _ in Counter(writers).most_common():
         spellings[writer_key(writer)].append(writer)

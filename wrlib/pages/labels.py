@@ -1,160 +1,25 @@
-"""Which row of a label file belongs to which page.
-
-Give pages the writers and other columns of a label file, and say how the two met.
-"""
+"""Match the rows of a label file to a collection's pages, and give the pages their writers and other columns."""
 
 import os
 import posixpath
-import re
 import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 
-from wrlib.pages.label_tables import UNREAD_WORKBOOKS, WORKBOOKS, read_label_file, read_labels, writer_key
+from wrlib.pages.label_tables import read_label_file, read_labels, writer_key
 from wrlib.pages.scans import Page
-
-
-def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
-    """The row that names each page most fully: by any end of its path, with or without the extension.
-
-    `names` are the file names in the label file at `path`. A page without a row is left out.
-    """
-    return match_with_prefix(pages, names, path)[0]
-
-
-def match_with_prefix(pages: list[Page], names: list[str], path: Path) -> tuple[dict[Page, str], str]:
-    """`match_rows`, and any folder of another machine that the rows name and was taken for the collection."""
-    spelt = defaultdict(list)
-    for name in names:
-        spelt[_folded(name)].append(name)
-    rows = {page: row for page in pages if (row := _named_row(page, _spellings(page), spelt, path))}
-    prefix = _match_moved(pages, rows, spelt, path)
-    _match_numbers(pages, rows, names)
-    if not rows:
-        raise ValueError(
-            f"{path}: no row names a file of the collection: it has {names[0]!r}, and the folder "
-            f"{_collection_folder(pages[0]).name!r} has {pages[0].name!r}"
-        )
-    first_match: dict[str, Page] = {}
-    for page, row in rows.items():
-        other = first_match.setdefault(row, page)
-        if other.path.parent != page.path.parent:
-            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its subfolder")
-        if _folded(other.path.stem) != _folded(page.path.stem) and row.isdecimal():
-            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its zeros")
-    return {page: rows[page] for page in pages if page in rows}, prefix
-
-
-def _spellings(page: Page) -> list[str]:
-    """The ways to name a page, fullest first: a/b.png#1, a/b.png, a/b, b.png#1, b.png, b."""
-    parts = _folded(os.path.abspath(page.path)).split("/")
-    return [form for start in range(len(parts)) for form in _forms("/".join(parts[start:]), page)]
-
-
-def names_one_of(pages: Sequence[Page], name: str) -> bool:
-    return any(_folded(name).rpartition("/")[2] in _forms(_folded(page.path.name), page) for page in pages)
-
-
-def _collection_folder(page: Page) -> Path:
-    return Path(os.path.abspath(page.path)).parents[page.name.count("/")]
-
-
-def _forms(file: str, page: Page) -> list[str]:
-    return [f"{file}#{page.frame + 1}", file, posixpath.splitext(file)[0]]
-
-
-def _named_row(page: Page, wanted: list[str], spelt: dict[str, list[str]], path: Path) -> str | None:
-    rows = next((spelt[name] for name in wanted if name in spelt), [])
-    if len(rows) > 1:  # a.png and A.png may be two files
-        own = f"{Path(os.path.abspath(page.path)).as_posix()}#{page.frame + 1}"
-        exact = [row for row in rows if "/" + row.replace("\\", "/").lstrip("/") in own]
-        if len(exact) != 1:
-            raise ValueError(f"{path}: the rows {rows[0]!r} and {rows[1]!r} both name {page.name}; keep one")
-        return exact[0]
-    return next(iter(rows), None)
-
-
-def _match_moved(pages: list[Page], rows: dict[Page, str], spelt: dict[str, list[str]], path: Path) -> str:
-    """Adds the rows that start with other folders than the collection's, where those cannot be another's."""
-    if len(rows) == len(pages):
-        return ""
-    folder, used = (
-        Path(os.path.commonpath(list({_collection_folder(page) for page in pages}))),
-        set(rows.values()),
-    )
-    prefixes = defaultdict(list)  # of the rows, by what follows
-    for name, originals in spelt.items():
-        for slash in re.finditer("/", name) if used.isdisjoint(originals) else ():
-            prefixes[name[slash.end() :]].append(name[: slash.start()])
-    found: dict[str, dict[Page, list[str]]] = defaultdict(lambda: defaultdict(list))
-    for page in (page for page in pages if page not in rows):
-        file = Path(os.path.abspath(page.path)).relative_to(folder).as_posix()
-        for form in _forms(_folded(file), page):
-            for prefix in prefixes.get(form, ()):
-                found[prefix][page].append(f"{prefix}/{form}")
-    typed = {
-        prefix: _typed(prefix, spelt[next(iter(named.values()))[0]][0]) for prefix, named in found.items()
-    }
-    chosen = [prefix for prefix in found if (path.parent / typed[prefix]).resolve() == folder.resolve()]
-    if not chosen and not any("/" in _folded(row) for row in used):  # else rows have told its true place
-        chosen = [prefix for prefix in found if prefix.rpartition("/")[2] == _folded(folder.name)]
-    renamed = (
-        not chosen
-        and not rows
-        and len(found) == 1
-        and _was_renamed(folder, next(iter(typed.values())), spelt, path)
-    )
-    if renamed:
-        chosen = list(found)
-    if len(chosen) != 1:
-        return ""
-    for page, wanted in found[chosen[0]].items():
-        rows[page] = _named_row(page, wanted, spelt, path) or ""
-    return typed[chosen[0]] if renamed and path.parent.resolve() != folder.resolve() else ""
-
-
-def _typed(prefix: str, row: str) -> str:
-    """A folded prefix as the row spells it."""
-    return "/".join(posixpath.normpath(row.replace("\\", "/")).split("/")[: prefix.count("/") + 1])
-
-
-def _was_renamed(folder: Path, prefix: str, spelt: dict[str, list[str]], path: Path) -> bool:
-    """Whether the rows' folder can only be this one. Manuscripts share file names, so like names prove nothing."""
-    if not all(name.startswith(f"{_folded(prefix)}/") for name in spelt):
-        return False  # a catalogue of several folders
-    if path.parent.resolve() == folder.resolve():
-        return True
-    elsewhere = (path.parent / prefix, folder.parent / prefix.rpartition("/")[2])
-    return bool(PureWindowsPath(prefix).root) and not any(map(os.path.isdir, elsewhere))
-
-
-def _match_numbers(pages: list[Page], rows: dict[Page, str], names: list[str]) -> None:
-    """Adds the rows that a spreadsheet took for numbers: 999 names 0999.jpg."""
-    numbers, used = defaultdict(list), set(rows.values())
-    for name in names:
-        if name.isdecimal() and name not in used:
-            numbers[name.lstrip("0")].append(name)
-    for page in pages:
-        same = numbers.get(page.path.stem.lstrip("0"), [])
-        if page not in rows and len(same) == 1:
-            rows[page] = same[0]
-
-
-def _folded(name: str) -> str:
-    """A\\b.png -> a/b.png: spelt alike whichever system wrote the name."""
-    return posixpath.normpath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/"))
-
+from wrlib.pages.spreadsheets import UNREAD_WORKBOOKS, WORKBOOKS
 
 LABEL_FILES = ("labels.csv", "labels.tsv", "labels.txt", *(f"labels{suffix}" for suffix in WORKBOOKS))
 
 
 @dataclass(frozen=True)
 class LabelSummary:
-    """How a label file met a collection. `str()` gives one line for the user."""
+    """How well a label file matched a collection. `str()` gives one line for the user."""
 
     path: Path
     writer_column: str | None  # its heading; "" in a file without a header; None if no column was taken
@@ -184,12 +49,12 @@ Report = Callable[[LabelSummary], object]
 
 
 def examples(names: Sequence[str], most: int = 3) -> str:
-    """The first names in brackets, after a space, to follow a count. Empty if there are none."""
+    """Format the first names to follow a count in a message, as in " (a, b, c, ...)", or return an empty string."""
     return f" ({', '.join(names[:most])}{', ...' * (len(names) > most)})" if names else ""
 
 
 def find_label_file(folder: Path) -> Path | None:
-    """The folder's `labels.csv`, `labels.xlsx` or the like. Two that say different things are refused."""
+    """Return the folder's `labels.csv`, `labels.xlsx` or the like. Raise if it has two that differ."""
     paths = sorted(path for path in folder.iterdir() if path.name.lower().startswith("labels."))
     found = [path for path in paths if path.name.lower() in LABEL_FILES]
     for other in found[1:]:
@@ -198,7 +63,7 @@ def find_label_file(folder: Path) -> Path | None:
                 f"{folder}: has two label files that differ, {found[0].name} and {other.name}; "
                 "remove one, or name the right one with --labels"
             )
-    # One that cannot be read is found too, so that it is refused and not passed over.
+    # A format that cannot be read, such as labels.ods, is returned too, so that reading it reports the cause.
     return next(iter(found or [path for path in paths if path.suffix.lower() in UNREAD_WORKBOOKS]), None)
 
 
@@ -209,16 +74,16 @@ def apply_labels(
     report: Report | None = None,
     beside: Sequence[Page] = (),
 ) -> list[Page]:
-    """The pages with the writers and other columns of a label file.
+    """Return the pages with the writers and other columns that a label file gives them.
 
-    Without `writers_required` the file needs no writer column. `report`, such as `print`, is given the
-    `LabelSummary`, which commands should show; without it, a summary that is not clean is a warning.
-    `beside` are other pages that share the file, whose rows do not count.
+    Without `writers_required` the file needs no writer column. `report`, such as `print`, is called with the
+    `LabelSummary`. Without `report`, there is a warning if the summary has something to check. `beside` are the
+    pages of other splits that share the file, so that their rows are not reported as unused.
     """
     file = read_label_file(
-        path, required=writers_required, names_page=partial(names_one_of, [*pages, *beside])
+        path, required=writers_required, names_page=partial(_names_one_of, [*pages, *beside])
     )
-    rows, prefix = match_with_prefix([*pages, *beside], list(file.labels), path)
+    rows, prefix = _match([*pages, *beside], list(file.labels), path)
     own = {page: file.labels[rows[page]] for page in pages if page in rows}
     used, notes = set(rows.values()), []
     if prefix:
@@ -259,3 +124,120 @@ def _say_the_same(one: Path, other: Path) -> bool:
         return read_labels(one, required=False) == read_labels(other, required=False)
     except ValueError:
         return False
+
+
+def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
+    """Return the row that names each page. `names` is the column of file names in the label file at `path`.
+
+    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken.
+    Pages without a row are left out. Raise if a row is ambiguous, or if no row names a page.
+    """
+    return _match(pages, names, path)[0]
+
+
+def _match(pages: list[Page], names: list[str], path: Path) -> tuple[dict[Page, str], str]:
+    """Return the result of `match_rows`, and any other folder name that was taken to mean the collection."""
+    spelt = defaultdict(list)  # the rows, by their folded names
+    for name in names:
+        spelt[_folded(name)].append(name)
+    rows = {page: row for page in pages if (row := _named_row(page, _spellings(page), spelt, path))}
+    prefix = _add_moved_rows(pages, rows, spelt, path) if len(rows) < len(pages) else ""
+    _add_numbered_rows(pages, rows, names)
+    if not rows:
+        raise ValueError(
+            f"{path}: no row names a file of the collection: it has {names[0]!r}, and the folder "
+            f"{_collection_folder(pages[0]).name!r} has {pages[0].name!r}"
+        )
+    first_match: dict[str, Page] = {}
+    for page, row in rows.items():
+        other = first_match.setdefault(row, page)
+        if other.path.parent != page.path.parent:
+            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its subfolder")
+        if _folded(other.path.stem) != _folded(page.path.stem) and row.isdecimal():
+            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its zeros")
+    return {page: rows[page] for page in pages if page in rows}, prefix
+
+
+def _spellings(page: Page) -> list[str]:
+    """List the ways to name a page, fullest first: a/b.png#1, a/b.png, a/b, b.png#1, b.png, b."""
+    parts = _folded(os.path.abspath(page.path)).split("/")
+    return [form for start in range(len(parts)) for form in _forms("/".join(parts[start:]), page)]
+
+
+def _names_one_of(pages: Sequence[Page], name: str) -> bool:
+    return any(_folded(name).rpartition("/")[2] in _forms(_folded(page.path.name), page) for page in pages)
+
+
+def _collection_folder(page: Page) -> Path:
+    return Path(os.path.abspath(page.path)).parents[page.name.count("/")]
+
+
+def _forms(file: str, page: Page) -> list[str]:
+    return [f"{file}#{page.frame + 1}", file, posixpath.splitext(file)[0]]
+
+
+def _named_row(page: Page, wanted: list[str], spelt: dict[str, list[str]], path: Path) -> str | None:
+    """Return the row for the first of the `wanted` spellings that has one."""
+    rows = next((spelt[name] for name in wanted if name in spelt), [])
+    if len(rows) > 1:  # a.png and A.png may be two files, so the exact spelling decides
+        own = f"{Path(os.path.abspath(page.path)).as_posix()}#{page.frame + 1}"
+        exact = [row for row in rows if "/" + row.replace("\\", "/").lstrip("/") in own]
+        if len(exact) != 1:
+            raise ValueError(f"{path}: the rows {rows[0]!r} and {rows[1]!r} both name {page.name}; keep one")
+        return exact[0]
+    return next(iter(rows), None)
+
+
+def _add_moved_rows(pages: list[Page], rows: dict[Page, str], spelt: dict[str, list[str]], path: Path) -> str:
+    """Add the rows that reach the collection by another path, such as the one it had on another machine.
+
+    Manuscripts share file names such as 0001.jpg, so matching names are not enough: the rows' folder must lead to
+    the collection, or have its name, or be the only folder that the rows mention. In the last case it is returned
+    for the user to check, unless the label file lies in the collection.
+    """
+    folder = Path(os.path.commonpath(list({_collection_folder(page) for page in pages})))
+    unused = {name for same in spelt.values() for name in same} - set(rows.values())
+    prefixes = {str(up) for name in unused for up in PurePosixPath(name.replace("\\", "/")).parents} - {"."}
+    files = {page: os.path.relpath(page.path, folder) for page in pages if page not in rows}
+    is_inside = path.parent.resolve() == folder.resolve()
+    knows_place = any("/" in _folded(row) for row in rows.values())  # those rows give the true path
+
+    def leads_here(prefix: str) -> bool:
+        return (path.parent / prefix).resolve() == folder.resolve()
+
+    def has_same_name(prefix: str) -> bool:
+        return _folded(prefix).rpartition("/")[2] == _folded(folder.name) and not knows_place
+
+    def was_renamed(prefix: str) -> bool:
+        elsewhere = (path.parent / prefix, folder.parent / prefix.rpartition("/")[2])
+        is_gone = bool(PureWindowsPath(prefix).root) and not any(map(os.path.isdir, elsewhere))
+        return not rows and (is_inside or is_gone) and all(n.startswith(f"{_folded(prefix)}/") for n in spelt)
+
+    for means_collection in (leads_here, has_same_name, was_renamed):
+        found = {}
+        for prefix in filter(means_collection, sorted(prefixes)):
+            wanted = {page: _forms(_folded(f"{prefix}/{file}"), page) for page, file in files.items()}
+            if named := {page: row for page in files if (row := _named_row(page, wanted[page], spelt, path))}:
+                found[_folded(prefix)] = prefix, named
+        if len(found) == 1:
+            prefix, named = found.popitem()[1]
+            rows |= named
+            return prefix if means_collection is was_renamed and not is_inside else ""
+    return ""
+
+
+def _add_numbered_rows(pages: list[Page], rows: dict[Page, str], names: list[str]) -> None:
+    """Add the rows whose leading zeros a spreadsheet has dropped: 999 names 0999.jpg."""
+    numbers, used = defaultdict(list), set(rows.values())
+    for name in names:
+        if name.isdecimal() and name not in used:
+            numbers[name.lstrip("0")].append(name)
+    for page in pages:
+        same = numbers.get(page.path.stem.lstrip("0"), [])
+        if page not in rows and len(same) == 1:
+            rows[page] = same[0]
+
+
+def _folded(name: str) -> str:
+    """Spell a path in one way, whatever its letter case, Unicode form and kind of slashes."""
+    return posixpath.normpath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/"))

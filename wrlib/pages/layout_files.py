@@ -1,72 +1,43 @@
-"""The outlines of the main text in an ALTO or PAGE file, in the file's own units.
+"""Find a scan's ALTO or PAGE file, and turn it into a mask of the main text.
 
-Fit the main text that an ALTO or PAGE file marks to its scan, or say why the file does not fit.
+The retriever then embeds only the writing within the mask, and so leaves out marginalia by other hands. A file
+that does not fit its scan is set aside with a note.
 """
 
-import functools
 import math
 import os
-import re
 from pathlib import Path
-from typing import Any, NamedTuple
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element
+from typing import Any
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from wrlib.pages.formats import file_stamp
+from wrlib.pages.layout_xml import Layout, TextLine, read_layouts
 from wrlib.pages.pixels import Geometry
 from wrlib.pages.scans import Page, count_frames, read_scan, stored_geometry
 
-MAX_BYTES = 50_000_000
-# How the types of other zones and lines start: SegmOnto's, PAGE's region types, and ALTO's margins.
-NOT_MAIN_TEXT = re.compile(
-    "(top|bottom|left|right|inner|outer)?margin|numbering|pagenum|foliation|running(title|head)|header$|footer"
-    "|footnote|endnote|quiremark|catchword|signaturemark|dropcapital|caption|stamp|seal|graphic|decoration"
-    "|illustration|digiti[sz]ationartefact|music|interlinear|gloss(zone|line)?$"
-)
-_SIZE = ("WIDTH", "imageWidth"), ("HEIGHT", "imageHeight")
+MASK_SIDE = 1000  # pixels: a mask is square, and is stretched over its scan
+PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout and scan may differ
+OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
+CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
+UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
 
 
-class TextLine(NamedTuple):
-    """Points are arrays (N, 2) of x and y. They are empty where the file gives none."""
-
-    outline: np.ndarray
-    baseline: np.ndarray
-    is_main: bool  # False for marginalia, page numbers and the like
-    has_polygon: bool  # False if the outline is only ALTO's bounding box
-
-
-class Block(NamedTuple):
-    """An ALTO `TextBlock` or a PAGE `TextRegion`. A line outside any of them gets a block without an outline."""
-
-    outline: np.ndarray
-    lines: list[TextLine]
-    is_main: bool
+def find_layout_file(scan: Path) -> Path | None:
+    """Return the XML file with the scan's name, from beside it or from the subfolder that Transkribus exports to."""
+    # An update asks this for every scan of a library, and pathlib would take most of its time.
+    folder, stem = os.path.join(os.path.dirname(scan), ""), scan.stem
+    names = [stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
+    beside = [Path(folder, name) for name in names if os.access(folder + name, os.F_OK)]
+    subfolders = [name for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
+    below = (Path(folder, subfolder, name) for subfolder in subfolders for name in names)
+    return next((path for path in (*beside, *below) if path.is_file()), None)
 
 
-class Layout(NamedTuple):
-    """One page of a layout file, in the file's own units."""
-
-    blocks: list[Block]
-    size: tuple[float, float] | None  # the page's width and height, which ALTO need not state
-    unit: str  # "pixel", "mm10" or "inch1200"
-
-    @property
-    def lines(self) -> list[TextLine]:
-        return [line for block in self.blocks for line in block.lines]
-
-    @property
-    def outlines(self) -> list[np.ndarray]:
-        """The outlines of the main text's lines or, if there are none, of its blocks."""
-        lines = [line.outline for line in self.lines if line.is_main and len(line.outline)]
-        return lines or [block.outline for block in self.blocks if block.is_main and len(block.outline)]
-
-    @property
-    def has_other_text(self) -> bool:
-        return any(len(part.outline) and not part.is_main for part in (*self.blocks, *self.lines))
+def with_layout_file(scan: Path) -> list[Path]:
+    """Return the scan and its layout file, if it has one. A page must be embedded again if either changes."""
+    return [path for path in (scan, find_layout_file(scan)) if path]
 
 
 def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
@@ -87,120 +58,11 @@ def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
     )
 
 
-def read_layouts(path: Path) -> list[Layout]:
-    """One for each page that the file describes; none for other XML."""
-    if path.stat().st_size > MAX_BYTES:
-        raise ValueError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB")
-    try:
-        return _read(path, file_stamp(path))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise ValueError(f"{path.name} cannot be read as ALTO or PAGE ({error})") from None
-
-
-@functools.lru_cache(maxsize=4)  # a book's file is asked for once for each of its pages
-def _read(path: Path, stamp: tuple[int, ...]) -> list[Layout]:
-    root = ElementTree.parse(path).getroot()
-    labels = {tag.get("ID", ""): tag.get("LABEL", "") for tag in root.iterfind(".//{*}Tags/*")}
-    unit = (root.findtext(".//{*}MeasurementUnit") or "").strip().lower() or "pixel"
-    return [_layout(page, labels, unit) for page in root.iterfind(".//{*}Page")]
-
-
-def _layout(page: Element, labels: dict[str, str], unit: str) -> Layout:
-    blocks: list[Block] = []
-    waiting: list[tuple[Element, bool, Block | None]] = [(child, True, None) for child in reversed(page)]
-    while waiting:
-        element, is_main, block = waiting.pop()
-        tag = element.tag.rpartition("}")[2]
-        is_main = is_main and not any(map(NOT_MAIN_TEXT.match, _types(tag, element, labels)))
-        if tag in ("TextBlock", "TextRegion"):
-            blocks.append(block := Block(_outline(element), [], is_main))
-        if tag == "TextLine":
-            if block is None:
-                blocks.append(block := Block(_points(""), [], is_main))
-            has_polygon = len(_polygon(element)) > 2
-            block.lines.append(TextLine(_outline(element), _baseline(element), is_main, has_polygon))
-        else:
-            waiting += [(child, is_main, block) for child in reversed(element)]
-    width, height = (float(page.get(alto) or page.get(other) or 0) for alto, other in _SIZE)
-    size = (width, height) if 0 < width < np.inf and 0 < height < np.inf else None
-    return Layout(blocks, size, unit)
-
-
-def _types(tag: str, element: Element, labels: dict[str, str]) -> list[str]:
-    """Each type that the element is given, in lower case and with letters only."""
-    types = [tag, element.get("type", ""), element.get("TYPE", "")]
-    types += [labels.get(reference, "") for reference in element.get("TAGREFS", "").split()]
-    types += re.findall(
-        r"structure\s*\{[^}]*?type:([^;}]*)", element.get("custom", "")
-    )  # Transkribus, eScriptorium
-    return [re.sub("[^a-z]", "", name.lower()) for name in types]
-
-
-def _outline(element: Element) -> np.ndarray:
-    """Return the element's polygon, or else its bounding box. Fewer than three points are no outline."""
-    outline = _polygon(element)
-    if not len(outline) and all(name in element.attrib for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT")):
-        (x, y), (width, height) = _points("{HPOS} {VPOS} {WIDTH} {HEIGHT}".format_map(element.attrib))
-        return np.array([(x, y), (x + width, y), (x + width, y + height), (x, y + height)])
-    return outline if len(outline) > 2 else _points("")
-
-
-def _polygon(element: Element) -> np.ndarray:
-    for shape in (*element.findall("{*}Shape/{*}Polygon"), *element.findall("{*}Coords")):
-        corners = (
-            f"{point.attrib['x']},{point.attrib['y']}" for point in shape.findall("{*}Point")
-        )  # PAGE 2010
-        return _points(shape.get("POINTS") or shape.get("points") or " ".join(corners))
-    return _points("")
-
-
-def _baseline(line: Element) -> np.ndarray:
-    baseline = line.find("{*}Baseline")
-    points = line.get("BASELINE", "") if baseline is None else baseline.get("points", "")
-    if len(points.split()) == 1 and "," not in points:  # before version 4.2, ALTO gives only a height
-        left, width = float(line.get("HPOS", 0)), float(line.get("WIDTH", 0))
-        points = f"{left},{points} {left + width},{points}"
-    try:
-        return _points(points)
-    except ValueError:  # the line can be used without its baseline
-        return _points("")
-
-
-def _points(text: str) -> np.ndarray:
-    numbers = np.array(re.findall(r"[^\s,;()]+", text), float)
-    if numbers.size % 2 or not np.isfinite(numbers).all():
-        raise ValueError("an outline is not made of pairs of numbers")
-    return numbers.reshape(-1, 2)
-
-
-MASK_SIDE = 1000
-PROPORTION_TOLERANCE = 0.02
-OVERHANG = 0.05  # of the page's side, by which an outline may leave it
-CLEARLY_MORE = 1.15  # times as many edges under one mask as under another
-UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}
-
-
-def find_layout_file(scan: Path) -> Path | None:
-    """Beside the scan, or in the subfolder that Transkribus exports to."""
-    # An update asks this for every scan of a library, and pathlib would take most of its time.
-    folder, stem = os.path.join(os.path.dirname(scan), ""), scan.stem
-    names = [stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
-    beside = [Path(folder, name) for name in names if os.access(folder + name, os.F_OK)]
-    subfolders = [name for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
-    below = (Path(folder, subfolder, name) for subfolder in subfolders for name in names)
-    return next((path for path in (*beside, *below) if path.is_file()), None)
-
-
-def with_layout_file(scan: Path) -> list[Path]:
-    """The files on which a page's writing depends."""
-    return [path for path in (scan, find_layout_file(scan)) if path]
-
-
 def marked_text(page: Page, shape: Any) -> tuple[np.ndarray | None, str]:
-    """The main text that the page's layout file marks on its upright scan of `shape` (height, width).
+    """Return a mask of the main text that the page's layout file marks, and a note for the user.
 
-    Returns a square uint8 mask that stretches over the scan, or None, and a note that says why a layout
-    file was set aside, or "". Other XML, and a layout with nothing marked, give neither.
+    The mask is square uint8, and stretches over the upright scan. It is None if there is no layout file, if the
+    file marks nothing, or if it was set aside. Only in the last case is there a note, which gives the cause.
     """
     path, shape = find_layout_file(page.path), getattr(shape, "shape", shape)
     try:
@@ -217,7 +79,11 @@ def marked_text(page: Page, shape: Any) -> tuple[np.ndarray | None, str]:
 
 
 def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np.ndarray:
-    """Some programs describe a scan as it is shown, and others as it is stored, before its EXIF orientation."""
+    """Draw the layout over the upright scan, or raise if it does not fit.
+
+    Some programs describe a scan as it is shown, and others as it is stored, before its EXIF orientation is
+    applied. Both are tried.
+    """
     shown = Geometry((shape[1], shape[0]))
     stored = stored_geometry(page)
     if stored and stored.dpi:
@@ -240,10 +106,10 @@ def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np
 
 
 def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]:
-    """The scan's width and height in the layout's units."""
+    """Return the scan's width and height in the layout's units. Raise if the layout has other proportions."""
     width, height = view.size
     if layout.size:
-        # Only pixels can be oblong: lengths describe the sheet.
+        # A size in lengths describes the sheet, so compare it with the scan once its pixels are square.
         across, down = (1, 1) if layout.unit == "pixel" else view.stretch
         proportion = width * across / (height * down)
         if not math.isclose(layout.size[0] / layout.size[1], proportion, rel_tol=PROPORTION_TOLERANCE):
@@ -259,9 +125,8 @@ def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]
         raise ValueError(
             f"{name} measures in {layout.unit}, but states no page size, and the scan no resolution"
         )
-    return width / view.dpi[0] * UNITS_PER_INCH[layout.unit], height / view.dpi[1] * UNITS_PER_INCH[
-        layout.unit
-    ]
+    per_inch = UNITS_PER_INCH[layout.unit]
+    return width / view.dpi[0] * per_inch, height / view.dpi[1] * per_inch
 
 
 def _mask(layout: Layout, size: tuple[float, float], name: str) -> np.ndarray:
@@ -277,7 +142,7 @@ def _mask(layout: Layout, size: tuple[float, float], name: str) -> np.ndarray:
 
 
 def _on_the_writing(masks: list[np.ndarray], grey: np.ndarray, name: str) -> np.ndarray:
-    """The mask under which the scan has clearly more edges."""
+    """Return the one of two masks under which the scan has clearly more edges. Raise if there is none."""
     small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
     edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
     # Where the masks overlap, there is nothing to tell them apart.
@@ -291,5 +156,5 @@ def _on_the_writing(masks: list[np.ndarray], grey: np.ndarray, name: str) -> np.
 
 
 def _widened(mask: np.ndarray) -> np.ndarray:
-    """Outlines often clip ascenders and descenders."""
+    """Widen a mask a little, since outlines often clip ascenders and descenders."""
     return cv2.dilate(mask, np.ones((9, 9), np.uint8))

@@ -1,9 +1,13 @@
-"""Render a page of a PDF file at the resolution of its finest picture."""
+"""Render a page of a PDF file, for `scans.read_scan`.
+
+A scan in a PDF should come back pixel for pixel, so the page is rendered at the resolution of its pictures.
+"""
 
 import functools
 import math
 import os
 import threading
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -12,12 +16,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from wrlib.pages.formats import file_stamp, warn
+from wrlib.pages.formats import file_stamp
 from wrlib.pages.pixels import DIM, check_size, image_from_samples
 
 PDF_DPI = 300  # for a page that is not covered by pictures
-MOST_PIXELS_FOR_DETAIL = 40e6  # to which pictures that cover only a little of a page may enlarge it
-PAGES_PER_OPENING = 50  # PDFium holds on to the bytes of every page that it has read
+MOST_PIXELS_FOR_DETAIL = 40e6  # the most pixels to which a small, fine picture may enlarge its page
+PAGES_PER_OPENING = 50  # then the file is reopened, since PDFium keeps every page that it has read in memory
 
 Size = tuple[int, int]
 
@@ -25,11 +29,11 @@ _lock = threading.Lock()  # PDFium is not thread-safe
 _kept: dict[tuple, tuple[Any, int]] = {}  # at most one open document, and how many pages it has given
 
 
-class _Unseen(NamedTuple):
-    """What PDFium renders rightly, or ignores, but does not tell."""
+class _Details(NamedTuple):
+    """Facts about a file's pictures and pages that PDFium's interface does not give, so pikepdf reads them."""
 
-    masks: dict[tuple[Size, int], Size]  # by their picture's size and number of bytes
-    sixteen_bits: set[Size]
+    masks: dict[tuple[Size, int], Size]  # each mask's size, by the size and byte count of its picture
+    sixteen_bits: set[Size]  # the sizes of the pictures with 16 bits a sample
     units: list[float]  # each page's UserUnit, in 1/72 inch
 
 
@@ -44,12 +48,12 @@ def render_pdf_page(path: Path, number: int, most_pixels: int) -> Image.Image:
     import pypdfium2
 
     with _lock, _document(path, number) as document, closing(document[number]) as sheet:
-        unseen = _unseen(path, file_stamp(path))
+        details = _read_details(path, file_stamp(path))
         pictures = list(sheet.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE], max_depth=64))
-        scale = _scale(sheet, pictures, unseen, unseen.units[number] if number < len(unseen.units) else 1)
+        scale = _scale(sheet, pictures, details, details.units[number] if number < len(details.units) else 1)
         check_size((side * scale for side in sheet.get_size()), most_pixels)
         for picture in pictures:
-            if picture.get_px_size() in unseen.sixteen_bits:
+            if picture.get_px_size() in details.sixteen_bits:
                 _keep_grey_levels(picture)
         # The renderer rounds sizes up, and one pixel too many would blur the whole scan.
         return sheet.render(scale=scale * (1 - 1e-6)).to_pil().copy()
@@ -57,10 +61,10 @@ def render_pdf_page(path: Path, number: int, most_pixels: int) -> Image.Image:
 
 @contextmanager
 def _document(path: Path, number: int) -> Iterator[Any]:
-    """Opening takes a step for each page, so the document stays open for the next, unless this is the last."""
+    """Open the file, and keep it open for its next page, since opening takes longer the more pages it has."""
     import pypdfium2
 
-    key = path, file_stamp(path), os.getpid()  # a forked process must not share the place in the file
+    key = path, file_stamp(path), os.getpid()  # a forked process must not share the file position
     document, used = _kept.pop(key) if key in _kept else (pypdfium2.PdfDocument(path), 0)
     while _kept:
         _kept.popitem()[1][0].close()
@@ -75,16 +79,21 @@ def _document(path: Path, number: int) -> Iterator[Any]:
             document.close()
 
 
-def _scale(sheet: Any, pictures: list[Any], unseen: _Unseen, unit: float) -> float:
-    """Pixels to a unit of the page: the finest that enough of the page has. Strips and tiles add up; a logo doesn't."""
+def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> float:
+    """Return the resolution at which to render the page, in pixels per PDF unit.
+
+    It is the finest resolution whose pictures cover more than a quarter of the page, so strips and tiles add up
+    and a logo does not count. `unit` is the page's UserUnit.
+    """
     area = math.prod(sheet.get_size())
     placed = sorted(
-        ((*_placement(sheet, picture, unseen), picture) for picture in pictures), key=lambda p: -p[0]
+        ((*_placement(sheet, picture, details), picture) for picture in pictures), key=lambda p: -p[0]
     )
     covered = np.cumsum([visible for _, visible, _, _ in placed])
     scan = int(np.searchsorted(covered, area / 4, side="right"))
     scale = placed[scan][0] if scan < len(placed) else PDF_DPI / 72 * unit
-    # A finer inset, a fragment on an empty sheet, or the text of mixed raster content, which is mostly gaps.
+    # Still finer pictures win if they cover a fiftieth of the page and a tenth of what all pictures cover, as an
+    # inset or a fragment does. The two-tone text of mixed raster content is mostly gaps, so it counts five times.
     enough = max(area / 50, min(area, covered[-1]) / 10) if placed else 0
     for finer, visible, masked, picture in placed[:scan]:
         enough -= visible * (5 if masked or picture.get_metadata().bits_per_pixel == 1 else 1)
@@ -93,8 +102,8 @@ def _scale(sheet: Any, pictures: list[Any], unseen: _Unseen, unit: float) -> flo
     return scale
 
 
-def _placement(sheet: Any, picture: Any, unseen: _Unseen) -> tuple[float, float, bool]:
-    """A picture's pixels to a unit of the page, the area of the page that it covers, and if a finer mask cuts it."""
+def _placement(sheet: Any, picture: Any, details: _Details) -> tuple[float, float, bool]:
+    """Return a picture's pixels per PDF unit, the area that it covers, and whether it has a finer mask."""
     import pypdfium2
 
     matrix, form = picture.get_matrix(), picture.container
@@ -104,8 +113,8 @@ def _placement(sheet: Any, picture: Any, unseen: _Unseen) -> tuple[float, float,
     corners = np.array([matrix.on_rect(0, 0, 1, 1), sheet.get_bbox()])
     overlap = (corners[:, 2:].min(0) - corners[:, :2].max(0)).clip(min=0)
     size = picture.get_px_size()
-    length = pypdfium2.raw.FPDFImageObj_GetImageDataRaw(picture, None, 0) if unseen.masks else 0
-    mask = unseen.masks.get((size, length), (0, 0))
+    length = pypdfium2.raw.FPDFImageObj_GetImageDataRaw(picture, None, 0) if details.masks else 0
+    mask = details.masks.get((size, length), (0, 0))
     width, height = map(max, size, mask)
     if not a * d - b * c or width * height <= 4:  # a flat tint has no resolution
         return 0, 0, False
@@ -116,27 +125,28 @@ def _placement(sheet: Any, picture: Any, unseen: _Unseen) -> tuple[float, float,
 
 
 @functools.lru_cache(maxsize=16)
-def _unseen(path: Path, stamp: tuple[int, ...]) -> _Unseen:
+def _read_details(path: Path, stamp: tuple[int, ...]) -> _Details:
     import pikepdf
 
-    unseen = _Unseen({}, set(), [])
+    details = _Details({}, set(), [])
     try:
         with pikepdf.open(path) as pdf:
-            unseen.units.extend(float(page.obj.get("/UserUnit", 1)) for page in pdf.pages)
+            details.units.extend(float(page.obj.get("/UserUnit", 1)) for page in pdf.pages)
             for one in pdf.objects:
                 if isinstance(one, pikepdf.Stream) and one.get("/Subtype") == "/Image":
                     size, mask = (int(one.Width), int(one.Height)), one.get("/SMask", one.get("/Mask"))
                     if isinstance(mask, pikepdf.Stream):
-                        unseen.masks[size, len(one.read_raw_bytes())] = int(mask.Width), int(mask.Height)
+                        details.masks[size, len(one.read_raw_bytes())] = int(mask.Width), int(mask.Height)
                     elif one.get("/BitsPerComponent") == 16 and "/Decode" not in one:
-                        unseen.sixteen_bits.add(size)
+                        details.sixteen_bits.add(size)
     except (pikepdf.PdfError, pikepdf.PasswordError, AttributeError, TypeError, ValueError) as error:
-        warn(f"the file is damaged, so a picture's mask may not be read at its full resolution ({error})")
-    return unseen
+        cause = f"the file is damaged, so a picture's mask may not be read at its full resolution ({error})"
+        warnings.warn(f"{path}: {cause}", stacklevel=2)
+    return details
 
 
 def _keep_grey_levels(picture: Any) -> None:
-    """PDFium keeps the high byte of 16 bits, which is too little if only 10 to 14 of them are used."""
+    """Convert a 16-bit picture to 8 bits if it uses just 10 to 14, since PDFium would keep only the high byte."""
     import pypdfium2
 
     (width, height), content = picture.get_px_size(), picture.get_data(decode_simple=True)

@@ -1,7 +1,4 @@
-"""What every decoded picture goes through: the size limit, turning upright, square pixels and a white ground.
-
-Samples of any depth and kind become 8 bits, keeping as many of their grey levels as 8 bits can hold.
-"""
+"""The steps that all decoders share: limit the size, turn upright, make pixels square, and reduce to 8 bits."""
 
 import math
 from collections.abc import Iterable
@@ -11,8 +8,14 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
-# A fax has 204 × 98 dots to the inch. Outside these ratios, unequal resolutions are rounding or nonsense.
+# Pixels are made square if the ratio of the two resolutions lies in this range, as with a fax's 204 × 98 dpi.
+# A smaller ratio comes from rounding, and a larger one from a faulty header.
 OBLONG = 1.02, 4.5
+USUAL_DEPTHS = (1, 8, 10, 12, 14, 16)  # the bits that scanners and cameras use, of the 16 or 32 stored
+STRAY_SHARE = (
+    1e-4  # the share of samples, such as a sensor's hot pixels, that may lie beyond an image's range
+)
+DIM = 64  # a 16-bit picture whose high bytes all lie below this may use only 14 bits or fewer
 
 
 class Geometry(NamedTuple):
@@ -20,12 +23,12 @@ class Geometry(NamedTuple):
 
     size: tuple[int, int]
     orientation: int = 1  # as in EXIF; from 5 to 8, width and height change places
-    stretch: tuple[float, float] = (1, 1)  # makes the pixels square
+    stretch: tuple[float, float] = (1, 1)  # the factors that make the pixels square
     dpi: tuple[float, float] | None = None
 
     @classmethod
     def of(cls, size: tuple[int, int], orientation: Any, density: Any, per_inch: float) -> "Geometry":
-        """From a header's values, which may be invalid. `density` times `per_inch` is in dots to the inch."""
+        """Build one from a header's values, ignoring invalid ones. `density` times `per_inch` gives the dpi."""
         orientation = int(orientation) if orientation in range(1, 9) else 1
         try:
             across, down = map(float, density)
@@ -38,16 +41,14 @@ class Geometry(NamedTuple):
         stretch = (finer / across, finer / down) if oblong else (1, 1)
         return cls(size, orientation, stretch, (across * per_inch, down * per_inch) if per_inch else None)
 
-    def turned(self, pair: tuple[Any, Any]) -> tuple[Any, Any]:
-        return (pair[1], pair[0]) if self.orientation > 4 else pair
-
     @property
     def read_size(self) -> tuple[int, int]:
         """The width and height when upright, with square pixels."""
-        return self.turned((round(self.size[0] * self.stretch[0]), round(self.size[1] * self.stretch[1])))
+        width, height = round(self.size[0] * self.stretch[0]), round(self.size[1] * self.stretch[1])
+        return (height, width) if self.orientation > 4 else (width, height)
 
     def upright(self, image: Image.Image) -> Image.Image:
-        """Turns an image that was made from the stored pixels."""
+        """Turn an image of the stored pixels upright, in place."""
         image.getexif()[ExifTags.Base.Orientation] = self.orientation
         ImageOps.exif_transpose(image, in_place=True)
         return image
@@ -64,7 +65,7 @@ def check_size(size: Iterable[float], most_pixels: int) -> None:
 
 
 def flattened(image: Image.Image, colour: bool) -> np.ndarray:
-    """An 8-bit image of any mode -> uint8 (H, W), or RGB (H, W, 3). Transparent parts become white."""
+    """Convert an 8-bit image of any mode to uint8 (H, W) or RGB (H, W, 3). Transparent parts become white."""
     if image.mode == "LAB":
         image = image.convert("RGB")
     elif image.has_transparency_data:
@@ -75,16 +76,11 @@ def flattened(image: Image.Image, colour: bool) -> np.ndarray:
     return np.array(image if image.mode == mode else image.convert(mode))
 
 
-USUAL_DEPTHS = (1, 8, 10, 12, 14, 16)  # of scanners and cameras, which store them in 16 or 32 bits
-STRAY_SHARE = 1e-4  # of the samples, such as a sensor's hot pixels, may lie beyond the range
-DIM = 64  # a picture whose high bytes all lie below this may have 14 bits or fewer in its 16
-
-
 def eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
-    """Integers or floats -> uint8 of the same shape, where Pillow's own conversion would clip.
+    """Scale integers or floats to uint8. Pillow's own conversion would clip them.
 
-    Files seldom state their true range, so it is the smallest usual one that holds the values, up to `bits`.
-    The contrast is not stretched, since that would turn the grain of a blank page into ink.
+    Files seldom state their true range, so it is taken to be the smallest usual one that holds the values.
+    `bits` is the stated depth. The contrast is not stretched, which would turn a blank page's grain into ink.
     """
     if samples.dtype == np.uint8:
         bits = bits or 8
@@ -98,7 +94,7 @@ def eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
         )
         scaled = (samples.astype(np.float32) - np.float32(black)) * np.float32(255 / (white - black))
         return np.nan_to_num(scaled, nan=255).clip(0, 255).round().astype(np.uint8)
-    signed = -low > high / 16  # and not merely noise around black
+    signed = -low > high / 16  # slightly negative values are only noise around black
     needed = int(max(high, -low - 1)).bit_length() + signed
     depth = min(next((depth for depth in USUAL_DEPTHS if depth >= needed), needed), bits or 64)
     levels = samples >> (depth - 8) if depth > 8 else samples.astype(np.int16) * (255 if depth == 1 else 1)
@@ -106,7 +102,7 @@ def eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
 
 
 def image_from_samples(samples: np.ndarray, mode: str, bits: int | None = None) -> Image.Image:
-    """Samples (H, W, C) of any kind -> an 8-bit image of Pillow's `mode`. Alpha has a range of its own."""
+    """Convert samples (H, W, C) of any type to an 8-bit image of Pillow's `mode`. Alpha is scaled on its own."""
     colours = len(mode) - (mode in ("LA", "La", "RGBA", "RGBa"))
     parts = (samples[..., :colours], samples[..., colours : len(mode)])
     if mode in ("CMYK", "LAB"):  # small values are light or neutral here, and tell nothing of the range
@@ -118,6 +114,7 @@ def image_from_samples(samples: np.ndarray, mode: str, bits: int | None = None) 
 
 
 def _range(samples: np.ndarray) -> tuple[float, float]:
+    """Estimate the lowest and highest value, leaving out strays, from about a million pixels."""
     step = max(1, round((samples.shape[0] * samples.shape[1] / 1e6) ** 0.5))
     some = samples[::step, ::step].astype(np.float64).ravel()
     some = some[np.isfinite(some)]

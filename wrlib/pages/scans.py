@@ -1,4 +1,7 @@
-"""The one loader for scans: any supported file becomes upright, square, 8-bit pixels, 0 black and 255 white."""
+"""Decode a page. Every scan that wrlib uses is read by `read_scan`.
+
+Whatever the file's format, the result is upright and has square 8-bit pixels, with 0 for black and 255 for white.
+"""
 
 import os
 import warnings
@@ -11,7 +14,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
-from wrlib.pages.formats import UnreadFormat, naming_warnings, readable_format, warn
+from wrlib.pages.formats import UnreadFormat, readable_format
 from wrlib.pages.pdf import count_pdf_pages, render_pdf_page
 from wrlib.pages.pixels import DIM, Geometry, check_size, eight_bits, flattened, image_from_samples
 from wrlib.pages.tiff import Directory, read_tiff_page, tiff_pages
@@ -25,6 +28,8 @@ warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 @dataclass(frozen=True)
 class Page:
+    """One page of a scan, with what is known of it. `read_scan` gives its pixels."""
+
     path: Path
     frame: int = 0  # which page of a multi-page file, from 0
     name: str = ""  # the path in its collection, plus "#1", "#2", ... in a multi-page file
@@ -37,9 +42,9 @@ class Page:
 
 
 def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
-    """uint8 (H, W), or (H, W, 3) in RGB order with `colour`. Transparent parts become white."""
+    """Return the pixels as uint8 (H, W) or, with `colour`, as RGB (H, W, 3). Transparent parts become white."""
     page = page if isinstance(page, Page) else Page(Path(page))
-    with _naming(page):
+    with _naming_errors(page):
         kind = readable_format(page.path)
         if kind == "PDF":
             return flattened(render_pdf_page(page.path, page.frame, MAX_PIXELS), colour)
@@ -53,22 +58,22 @@ def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
             geometry = _geometry(image)
             check_size(geometry.read_size, MAX_PIXELS)
             if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
-                warn("only the first frame of an animation is read")
+                warnings.warn(f"{page}: only the first frame of an animation is read", stacklevel=2)
             return geometry.with_square_pixels(flattened(_upright_eight_bits(image, page, geometry), colour))
 
 
 def resize(image: np.ndarray, scale: float) -> np.ndarray:
-    """By area to shrink, and cubic to enlarge."""
+    """Resize by the factor `scale`, averaging areas to shrink and interpolating cubically to enlarge."""
     size = [max(1, round(side * scale)) for side in image.shape[1::-1]]
     return cv2.resize(image, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
 
 
 def count_frames(path: Path) -> int:
-    """The number of pages in a file. An oversized single image is refused here.
+    """Return the number of pages in a file. Raise if its only page exceeds `MAX_PIXELS`.
 
     Only headers are read, except in a TIFF file where one picture may be a smaller version of another.
     """
-    with _naming(Page(path)):
+    with _naming_errors(Page(path)):
         kind = readable_format(path)
         if kind == "PDF":
             return count_pdf_pages(path)
@@ -84,8 +89,8 @@ def count_frames(path: Path) -> int:
 
 
 def stored_geometry(page: Page) -> Geometry | None:
-    """The page's size, orientation and resolution as its file has them. None for a PDF, which has no pixels."""
-    with _naming(page):
+    """Return the size, orientation and resolution in the file's header, or None for a PDF."""
+    with _naming_errors(page):
         kind = readable_format(page.path)
         if kind in ("PDF", "TIFF"):
             return _directory(page).geometry if kind == "TIFF" else None
@@ -94,11 +99,10 @@ def stored_geometry(page: Page) -> Geometry | None:
 
 
 @contextmanager
-def _naming(page: Page) -> Iterator[None]:
-    """Errors and warnings from within start with the page's name."""
+def _naming_errors(page: Page) -> Iterator[None]:
+    """Turn any error of a decoder into one that names the page and the cause."""
     try:
-        with naming_warnings(page):
-            yield
+        yield
     except FileNotFoundError:
         cause = f"a broken link to {page.path.readlink()}" if page.path.is_symlink() else ""
         raise FileNotFoundError(f"{page}: no such file{cause and f' ({cause})'}") from None
@@ -122,6 +126,7 @@ def _directory(page: Page) -> Directory:
 
 @contextmanager
 def _opened(page: Page, kind: str) -> Iterator[Image.Image]:
+    """Open the page with Pillow, without decoding it yet."""
     if kind == "HEIF":
         try:
             import pillow_heif
@@ -139,7 +144,7 @@ def _opened(page: Page, kind: str) -> Iterator[Image.Image]:
 
 
 def _frames(image: Image.Image) -> int:
-    """In other formats than HEIF, further frames are a camera's previews or an animation."""
+    """Count the pages. Except in HEIF, further frames are a camera's previews or an animation, and not pages."""
     return getattr(image, "n_frames", 1) if image.format == "HEIF" else 1
 
 
@@ -147,7 +152,7 @@ def _geometry(image: Image.Image) -> Geometry:
     info = image.info
     density = info.get("dpi") or info.get("jfif_density") or info.get("aspect")
     if info.get("jfif_unit") == 0 and len(set(info["jfif_density"])) > 1:
-        density = info["jfif_density"]  # only a ratio, which Pillow's `dpi` leaves out
+        density = info["jfif_density"]  # the pixels' aspect ratio, which Pillow's `dpi` leaves out
     orientation = image.getexif().get(ExifTags.Base.Orientation)
     return Geometry.of(image.size, orientation, density, per_inch=density is info.get("dpi"))
 
@@ -155,7 +160,7 @@ def _geometry(image: Image.Image) -> Geometry:
 def _upright_eight_bits(image: Image.Image, page: Page, geometry: Geometry) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         return geometry.upright(Image.fromarray(eight_bits(np.asarray(image))))
-    # Of 16-bit colour Pillow keeps the high byte, which is too little if only 10 to 14 bits are used.
+    # Pillow keeps only the high byte of 16-bit colour, which loses most levels if just 10 to 14 bits are used.
     if image.format in ("PNG", "JPEG2000", "PPM") and image.mode in ("RGB", "RGBA") and _is_dim(image):
         samples = _deep_colours(page.path, image.format)
         if samples is not None and samples.dtype == np.uint16 and samples.ndim == 3:
@@ -165,7 +170,8 @@ def _upright_eight_bits(image: Image.Image, page: Page, geometry: Geometry) -> I
 
 
 def _deep_colours(path: Path, kind: str) -> np.ndarray | None:
-    if kind == "JPEG2000":  # which conda's OpenCV refuses
+    """Decode a colour image at its full depth, in RGB order."""
+    if kind == "JPEG2000":  # conda's OpenCV refuses this format
         from imagecodecs import jpeg2k_decode
 
         return jpeg2k_decode(path.read_bytes())

@@ -1,38 +1,187 @@
-"""Tell the thumbnails and pyramid levels in a file from pages that merely are small, by what they show.
+"""List and decode the pages of a TIFF file, for `scans.read_scan`.
 
-The pages of a TIFF file. Each is an image file directory (IFD), but not each directory is a page.
+A TIFF file is a chain of image file directories, each with one picture. Not every picture is a page: thumbnails,
+pyramid levels and masks are left out. Indexes store pages by number, so which pictures count must not change.
 """
 
+import ctypes
 import functools
 import io
+import logging
+import re
 import struct
+import threading
+import warnings
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
 from PIL import Image, ImageChops
-from PIL.ExifTags import Base as Tag
-from PIL.TiffImagePlugin import ImageFileDirectory_v2
 
 from wrlib.pages.formats import RAW, UnreadFormat, file_stamp
 from wrlib.pages.pixels import Geometry, check_size, flattened, image_from_samples
 
-PREVIEW_SIDE = 192
-LARGEST_SCALE = 0.9
-LEAST_CORRELATION = 0.45  # of the fine detail: other leaves of one manuscript share only their layout
-MOST_TONE_DIFFERENCE = 16  # grey levels
+MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # Pillow's, by photometric interpretation
+
+# An unmarked picture is a smaller version of another if it has the same proportions and passes these tests.
+LARGEST_SCALE = 0.9  # the ratio of their sides
+MOST_TONE_DIFFERENCE = 16  # between their means, in grey levels
+LEAST_CORRELATION = 0.45  # of their fine detail, which two leaves of one manuscript do not share
+PREVIEW_SIDE = 192  # pixels: the size at which they are compared
+
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs odd tags, without the file's name
+
+
+class Directory(NamedTuple):
+    """What an image file directory says about its picture."""
+
+    offset: int  # its place in the file, in bytes
+    geometry: Geometry
+    deep: bool = False  # whether its samples are signed, or wider than a byte
+    secondary: bool = False  # whether it is marked as a thumbnail, a pyramid level or a mask
+
+
+LOST = Directory(0, Geometry((0, 0)))  # stands for the pages beyond the point at which a file is damaged
+
+
+def tiff_pages(path: Path, most_pixels: int) -> list[Directory]:
+    """Return the directories that are pages. The list is cached, since it is needed to read each of them."""
+    return _pages(path, file_stamp(path), most_pixels)
+
+
+def read_tiff_page(path: Path, directory: Directory, most_pixels: int) -> Image.Image:
+    """Return the directory's picture, upright and with 8 bits a sample."""
+    if directory == LOST:
+        raise ValueError("the file is damaged or cut short here")
+    check_size(directory.geometry.read_size, most_pixels)
+    if directory.deep:
+        return directory.geometry.upright(_read_deep(path, directory.offset))
+    _libtiff.error = ""
+    with _StartingAt(path, directory.offset) as file:
+        image = Image.open(file, formats=["TIFF"])
+        image.load()  # this also turns it upright
+    if _libtiff.error:
+        warnings.warn(f"{path}: the picture's data are damaged (libtiff: {_libtiff.error})", stacklevel=2)
+    return image
+
+
+@functools.lru_cache(maxsize=256)
+def _pages(path: Path, stamp: tuple[int, ...], most_pixels: int) -> list[Directory]:
+    directories = _directories(path)
+    pages = [page for page in directories if not page.secondary] or directories
+
+    def grey(number: int) -> np.ndarray | None:
+        try:
+            return flattened(read_tiff_page(path, pages[number], most_pixels), colour=False)
+        except Exception:  # it stays a page, so that the error is reported when the page is read
+            return None
+
+    repeated = smaller_versions([page.geometry.size for page in pages], grey)
+    return [page for number, page in enumerate(pages) if number not in repeated]
+
+
+def _directories(path: Path) -> list[Directory]:
+    """Return the file's chain of directories, followed by `LOST` if the chain is broken."""
+    import tifffile  # slow to import
+
+    found: dict[int, Directory] = {}
+    with tifffile.TiffFile(path, is_lsm=False, is_scanimage=False) as tiff, suppress(tifffile.TiffFileError):
+        if tiff.is_bigtiff and tiff.byteorder == ">":
+            raise UnreadFormat("big-endian BigTIFF is not supported; export it as TIFF, JPEG or PDF")
+        for page in (one.aspage() for one in tiff.pages):
+            if "DNGVersion" in page.tags:
+                raise UnreadFormat(f"{RAW} is not supported; export it as TIFF, JPEG or PDF")
+            if page.offset in found:  # the chain runs in a circle
+                return list(found.values())
+            # Some files put a thumbnail in the chain, and the picture itself in a directory below it.
+            versions = map(_describe, [page, *(page.pages or ())])
+            if (largest := max(versions, key=lambda version: version.geometry.size)) == LOST:
+                raise tifffile.TiffFileError("a directory has no picture")
+            found[page.offset] = largest
+        if found:
+            tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
+            if not any(tiff.filehandle.read(tiff.tiff.offsetsize)):  # a whole chain ends with the offset 0
+                return list(found.values())
+    if not found:
+        raise ValueError("damaged, empty or not an image")
+    warnings.warn(f"{path}: the file is damaged or cut short after picture {len(found)}", stacklevel=2)
+    return [*found.values(), LOST]
+
+
+def _describe(page: Any) -> Directory:
+    tag = page.tags.valueof
+    per_inch = {1: 0, 3: 2.54}.get(tag("ResolutionUnit"), 1)  # 1 means no unit, and 3 centimetres
+    density = (np.true_divide(*tag(name)) for name in ("XResolution", "YResolution"))
+    with np.errstate(all="ignore"):
+        geometry = Geometry.of((page.imagewidth, page.imagelength), tag("Orientation"), density, per_inch)
+    if not min(geometry.size):
+        return LOST
+    deep = np.max(page.bitspersample) > 8 or page.sampleformat == 2
+    return Directory(page.offset, geometry, deep, page.is_reduced or page.is_mask)
+
+
+def _read_deep(path: Path, offset: int) -> Image.Image:
+    """Decode with tifffile. Pillow keeps only the high byte of 16-bit colour, and refuses several other kinds."""
+    import tifffile
+
+    with tifffile.TiffFile(path) as tiff:
+        tiff.filehandle.seek(offset)
+        page = tifffile.TiffPage(tiff, index=0)
+        bits, kind = page.bitspersample, page.photometric
+        if kind not in MODES or (kind == 6 and page.compression != 7):  # only JPEG converts YCbCr to RGB
+            raise ValueError(f"{bits}-bit samples of the photometric kind {kind} are not supported")
+        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, samples in a plane)
+    samples, mode = np.dstack(list(planes)) if len(planes) > 1 else planes[0], MODES[kind]
+    alpha = {1: "a", 2: "A"}.get(next(iter(page.extrasamples), 0), "") if mode in ("L", "RGB") else ""
+    image = image_from_samples(samples, mode + alpha, bits)
+    return ImageChops.invert(image) if kind == 0 and not alpha else image
+
+
+class _StartingAt(io.BufferedReader):
+    """A TIFF file whose header points to the directory at `offset`, so that Pillow opens that picture.
+
+    Pillow's own `seek` walks the whole chain for each page, and cannot reach a directory below another.
+    """
+
+    def __init__(self, path: Path, offset: int) -> None:
+        super().__init__(io.FileIO(path))
+        header = super().read(8)
+        order, is_big = "<" if header[:2] == b"II" else ">", b"+" in header[2:4]
+        self._header = header[: 8 if is_big else 4] + struct.pack(order + ("Q" if is_big else "I"), offset)
+        self.seek(0)
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        start = self._header[self.tell() :]
+        content = super().read(size)
+        return start[: len(content)] + content[len(start) :] if start else content
+
+
+_libtiff = threading.local()  # `error` is libtiff's last complaint in this thread
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
+def _note_libtiff_error(_decoder: bytes | None, template: bytes, _arguments: int) -> None:
+    """Pillow returns a picture after some errors, such as a fax's bad lines, so only libtiff can tell of them."""
+    _libtiff.error = re.sub(r"%[\d.]*l*\w", "_", template.decode(errors="replace"))
+
+
+with suppress(AttributeError, OSError):  # on Windows, Pillow does not export its libtiff
+    ctypes.CDLL(vars(Image.core)["__file__"]).TIFFSetErrorHandler(_note_libtiff_error)
 
 
 def smaller_versions(sizes: Sequence[tuple[int, int]], read: Callable[[int], np.ndarray | None]) -> set[int]:
-    """The numbers of the pictures that show a larger one again.
+    """Return the numbers of the pictures that show the same as a larger one.
 
-    `read` gives a picture's grey pixels, or None. It is called, at most once each, only for pictures that
-    have the proportions of another at a different size.
+    `read` gives a picture's grey pixels, or None if it is damaged. It is called only for pictures that have the
+    proportions of another at a different size, and at most once for each.
     """
     sides = np.array(sizes, float).reshape(-1, 2).clip(min=1)
-    sketches = np.full((len(sides), 16 * 16), np.nan, np.float32)
+    sketches = np.full(
+        (len(sides), 16 * 16), np.nan, np.float32
+    )  # to choose the 8 likeliest originals quickly
 
     @functools.cache
     def preview(number: int) -> np.ndarray | None:
@@ -65,138 +214,13 @@ def _square(grey: np.ndarray, side: int) -> np.ndarray:
 def _show_the_same(small: np.ndarray, large: np.ndarray | None, small_side: int) -> bool:
     if large is None or abs(small.mean() - large.mean()) > MOST_TONE_DIFFERENCE:
         return False
-    side = min(PREVIEW_SIDE, small_side // 2)  # halved, so that the way it was resampled matters little
-    if side < 12:  # too small to be a page
+    side = min(PREVIEW_SIDE, small_side // 2)  # halved, so that the resampling method matters little
+    if side < 12:  # a picture so small cannot be a page
         return True
     squares = (_square(grey, side).astype(np.float32) for grey in (small, large))
-    # Less the mean of each row and column: leaves with the same ruling and edges have those in common.
+    # Subtract the mean of each row and column, since different leaves share their ruling and their edges.
     details = (square - cv2.GaussianBlur(square, (0, 0), 2) for square in squares)
     one, other = (d - d.mean(0) - d.mean(1, keepdims=True) + d.mean() for d in details)
     if max(one.std(), other.std()) < 0.5:  # neither has any detail
         return True
     return bool((one * other).mean() > LEAST_CORRELATION * one.std() * other.std())
-
-
-_MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # by photometric interpretation
-
-
-class Directory(NamedTuple):
-    offset: int
-    geometry: Geometry
-    bits: int
-    deep: bool  # its samples are wider than a byte, or signed
-    secondary: bool  # marked as a thumbnail, a pyramid level or a mask
-
-
-def tiff_pages(path: Path, most_pixels: int) -> list[Directory]:
-    """The directories that are pages. They are remembered, so that reading n pages takes n steps and not n²."""
-    return _pages(path, file_stamp(path), most_pixels)
-
-
-def read_tiff_page(path: Path, directory: Directory, most_pixels: int) -> Image.Image:
-    """The upright picture, with 8 bits a sample."""
-    if not min(directory.geometry.size):
-        raise ValueError("the file is damaged or cut short here")
-    check_size(directory.geometry.read_size, most_pixels)
-    with _StartingAt(path, directory.offset) as file:
-        if directory.deep:
-            return directory.geometry.upright(_read_deep(file, directory.bits))
-        # Given a path, Pillow maps an uncompressed TIFF into memory, and garbles one that is tagged as turned.
-        image = Image.open(file, formats=["TIFF"])
-        image.load()  # which turns it upright
-        return image
-
-
-@functools.lru_cache(maxsize=256)
-def _pages(path: Path, stamp: tuple[int, ...], most_pixels: int) -> list[Directory]:
-    directories: dict[int, Directory] = {}
-    with path.open("rb") as file:
-        header = _header(file)
-        offset = ImageFileDirectory_v2(header).next
-        while offset and offset not in directories:
-            tags = _load(file, header, offset)
-            if Tag.DNGVersion in tags:
-                raise UnreadFormat(f"{RAW} is not supported; export it as TIFF, JPEG or PDF")
-            # Some files put a thumbnail in the chain of directories, and the picture itself below it.
-            below = np.ravel(tags.get(Tag.SubIFDs, ())).tolist()[:32]
-            versions = [_describe(tags), *(_describe(_load(file, header, place)) for place in below)]
-            directories[offset] = max(versions, key=lambda version: version.geometry.size)
-            offset = tags.next if min(versions[0].geometry.size) else 0
-    if not directories or not min(next(iter(directories.values())).geometry.size):
-        raise ValueError("damaged, empty or not an image")
-    pages = [page for page in directories.values() if not page.secondary] or list(directories.values())
-
-    def grey(number: int) -> np.ndarray | None:
-        try:
-            return flattened(read_tiff_page(path, pages[number], most_pixels), colour=False)
-        except Exception:  # it stays a page, and reading that gives the cause
-            return None
-
-    repeated = smaller_versions([page.geometry.size for page in pages], grey) if len(pages) > 1 else set()
-    return [page for number, page in enumerate(pages) if number not in repeated]
-
-
-def _header(file: io.BufferedReader) -> bytes:
-    start = file.read(16)
-    if start[2:4] == b"\0+":
-        raise UnreadFormat("big-endian BigTIFF is not supported; export it as TIFF, JPEG or PDF")
-    return start if start[2:4] == b"+\0" else start[:8]  # BigTIFF's offsets have 8 bytes
-
-
-def _load(file: io.BufferedReader, header: bytes, offset: int) -> ImageFileDirectory_v2:
-    tags = ImageFileDirectory_v2(header)
-    file.seek(offset)
-    tags.load(file)
-    return tags
-
-
-def _describe(tags: ImageFileDirectory_v2) -> Directory:
-    def first(tag: int, default: int) -> Any:
-        value = tags.get(tag, default)
-        return value[0] if isinstance(value, tuple) else value
-
-    per_inch = {1: 0, 3: 2.54}.get(first(Tag.ResolutionUnit, 2), 1)
-    geometry = Geometry.of(
-        (first(Tag.ImageWidth, 0), first(Tag.ImageLength, 0)),
-        first(Tag.Orientation, 1),
-        (first(Tag.XResolution, 0), first(Tag.YResolution, 0)),
-        per_inch,
-    )
-    bits = first(Tag.BitsPerSample, 1)
-    deep = bits > 8 or first(Tag.SampleFormat, 1) == 2
-    secondary = bool(first(Tag.NewSubfileType, 0) & 0b101) or first(Tag.SubfileType, 1) == 2
-    return Directory(tags.offset or 0, geometry, bits, deep, secondary)
-
-
-def _read_deep(file: io.BufferedReader, bits: int) -> Image.Image:
-    """Pillow keeps only the high byte of 16-bit colour, and cannot read several other kinds at all."""
-    import tifffile
-
-    with tifffile.TiffFile(file) as tiff:
-        page = tiff.pages.first
-        if page.photometric not in _MODES or (page.photometric == 6 and page.compression != 7):
-            raise ValueError(
-                f"{bits}-bit samples of the photometric kind {page.photometric} are not supported"
-            )
-        planes = page.asarray(squeeze=False, maxworkers=1)[:, 0]  # (planes, H, W, samples in a plane)
-    samples, mode = np.dstack(list(planes)) if len(planes) > 1 else planes[0], _MODES[page.photometric]
-    alpha = {1: "a", 2: "A"}.get(next(iter(page.extrasamples), 0), "") if mode in ("L", "RGB") else ""
-    image = image_from_samples(samples, mode + alpha, bits)
-    return ImageChops.invert(image) if page.photometric == 0 and not alpha else image
-
-
-class _StartingAt(io.BufferedReader):
-    """A TIFF file whose header points to the directory at `offset`, so that a reader need not walk there."""
-
-    def __init__(self, path: Path, offset: int) -> None:
-        super().__init__(io.FileIO(path))
-        self._start = b""
-        header = _header(self)
-        order, kind = "<" if header[:2] == b"II" else ">", "Q" if len(header) == 16 else "I"
-        self._start = header[: len(header) // 2] + struct.pack(order + kind, offset)
-        self.seek(0)
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        start = self._start[self.tell() :]
-        content = super().read(size)
-        return start[: len(content)] + content[len(start) :] if start else content

@@ -94,6 +94,8 @@ def test_the_work_grows_in_step_with_the_pages(tmp_path, monkeypatch, compressio
     first.save(tmp_path / "a.tif", save_all=True, append_images=rest, compression=compression)
     loads, load = [], TiffImagePlugin.ImageFileDirectory_v2.load
     monkeypatch.setattr(TiffImagePlugin.ImageFileDirectory_v2, "load", lambda *a: loads.append(load(*a)))
+    read_page = tifffile.TiffPage.__init__
+    monkeypatch.setattr(tifffile.TiffPage, "__init__", lambda *a, **k: loads.append(read_page(*a, **k)))
     assert [read_scan(page)[0, 0] for page in list_pages(tmp_path)] == list(range(60))
     assert len(loads) < 8 * 60
 
@@ -104,7 +106,7 @@ def test_a_file_that_changes_or_is_cut_short(tmp_path):
     with tifffile.TiffFile(path) as file:
         end = file.pages[1].offset
     path.write_bytes(path.read_bytes()[:end])
-    with pytest.warns(match=r"a\.tif: Corrupt"):
+    with pytest.warns(match=r"a\.tif: the file is damaged or cut short after picture 1"):
         whole, lost = list_pages(tmp_path)
     assert np.array_equal(read_scan(whole), RAMP)
     with pytest.raises(ValueError, match=r"a\.tif#2: cannot be read: .*cut short"):
@@ -121,3 +123,13 @@ def test_a_fax_with_bad_lines_is_named(tmp_path, capfd):
     with pytest.warns(match=r"a\.tif: the picture's data are damaged"):
         read_scan(path)
     assert capfd.readouterr().err == ""
+
+
+def test_a_chain_of_directories_that_runs_in_a_circle_gives_each_page_once(tmp_path):
+    write(path := tmp_path / "a.tif", RAMP, RAMP, RAMP)
+    with tifffile.TiffFile(path) as file:
+        first, link = file.pages.first.offset, file.pages.next_page_offset
+    content = bytearray(path.read_bytes())
+    content[link : link + 4] = first.to_bytes(4, "little")
+    path.write_bytes(content)
+    assert [np.array_equal(read_scan(page), RAMP) for page in list_pages(tmp_path)] == [True] * 3
