@@ -20,6 +20,7 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
+    """Keep the tests out of the user's cache, except for the pretrained weights that are already there."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("HF_HOME", os.environ.get("HF_HOME", str(Path.home() / ".cache" / "huggingface")))
         patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
@@ -35,6 +36,8 @@ def real_data():
 
 @pytest.fixture(scope="session")
 def handwriting():
+    """`handwriting(writer, text, size)` renders a grey synthetic page. Writers and texts are numbered."""
+
     def page(writer=0, text=0, size=(288, 384)):
         rng = np.random.default_rng([writer, text + 1])
         return render_page(Style.random(np.random.default_rng(writer)), random_text(rng), size, rng)
@@ -44,6 +47,7 @@ def handwriting():
 
 @pytest.fixture(scope="session")
 def bank(private_cache):
+    """The patches of the training pages of `synthetic-tiny`."""
     from wrlib.datasets.writer_sets import load_writer_set
     from wrlib.sampling.patches import PatchBank
 
@@ -64,7 +68,7 @@ def browser():
 
 @pytest.fixture
 def visit(browser):
-    """Open a file with no network. An error in its script fails the test."""
+    """`visit(path)` opens an HTML file in an offline browser. An error in its script fails the test."""
     context, errors = browser.new_context(offline=True, viewport={"width": 1200, "height": 900}), []
     context.on("weberror", lambda error: errors.append(error.error))
 
@@ -78,6 +82,8 @@ def visit(browser):
 
 
 class RangeHandler(SimpleHTTPRequestHandler):
+    """Serves files with support for resuming, and with the faults that the `server` fixture describes."""
+
     def do_GET(self):
         path = Path(self.translate_path(self.path))
         if not path.is_file():
@@ -103,9 +109,10 @@ class RangeHandler(SimpleHTTPRequestHandler):
 
 @pytest.fixture
 def server(tmp_path, monkeypatch):
-    """Serves `server.folder` at `server.url` on loopback, and hangs up after `breaks_after` bytes.
+    """A loopback server at `server.url`. `server.serve(name, content)` adds a file and returns its md5.
 
-    It first gives each of `refusals`, a status and a Retry-After. `serve` adds a file and returns its md5.
+    It hangs up after `breaks_after` bytes, and ignores ranges unless `resumes` is true. Before it sends a file, it
+    uses up `refusals`, a list of (status, Retry-After). `starts` records the offset of each file that it sent.
     """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (folder := tmp_path / "served").mkdir()

@@ -1,4 +1,4 @@
-"""`wrlib fetch`."""
+"""The command `wrlib fetch`, which downloads either a named data set or a manuscript from a IIIF library."""
 
 import argparse
 import re
@@ -9,6 +9,7 @@ from wrlib.cli.flags import NewCommand
 
 
 def fetch(arguments: argparse.Namespace) -> int:
+    """Return 1 if a page is missing. A plain word that names no file is taken for a data set."""
     from wrlib.datasets.fetch import FETCHERS, fetch
 
     name = arguments.name
@@ -29,6 +30,7 @@ def fetch(arguments: argparse.Namespace) -> int:
 
 
 def long_side(text: str) -> int | None:
+    """Parse `--size`. None stands for the full size."""
     if text.lower() in ("full", "max"):
         return None
     if not text.isdecimal() or not int(text):

@@ -14,7 +14,7 @@ from PIL import Image
 from wrlib.cli import main
 from wrlib.io import download
 from wrlib.pages.collections import read_collection
-from wrlib.search.iiif import client, folders
+from wrlib.search.iiif import client, downloader, folders
 from wrlib.search.iiif.fetching import fetch_manifest
 
 
@@ -150,7 +150,7 @@ def test_the_services_own_description_corrects_the_manifest(library, tmp_path):
     ids=["404", "500", "empty", "cut", "endless", "file"],
 )
 def test_a_missing_page_is_named_and_fetched_next_time(library, tmp_path, capsys, monkeypatch, answer):
-    monkeypatch.setattr(client, "MOST_IMAGE_BYTES", 100_000)
+    monkeypatch.setattr(downloader, "MOST_IMAGE_BYTES", 100_000)
     url = library.book()
     library.answers[page(2)] = answer
     assert main(["fetch", url, "--to", str(tmp_path)]) == 1

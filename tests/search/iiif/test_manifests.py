@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from wrlib.search.iiif.folders import page_files
-from wrlib.search.iiif.images import picture_of, text_of
+from wrlib.search.iiif.images import picture_of
 from wrlib.search.iiif.manifests import parse_document, read_manuscript
+from wrlib.search.iiif.values import text_of
 
 HOST = "https://library.invalid"
 V1 = "http://library.stanford.edu/iiif/image-api/1.1/compliance.html#level2"
@@ -95,7 +96,7 @@ def test_shelfmark_link_and_rights():
         homepage=["javascript:alert(1)", {"id": f"{HOST}/a.pdf", "format": "application/pdf"}, f"{HOST}/5"],
         requiredStatement=terms,
     )
-    assert (manuscript.shelfmark, manuscript.leaves[0].link) == ("Cod. 5", f"{HOST}/5")
+    assert (manuscript.shelfmark, manuscript.canvases[0].link) == ("Cod. 5", f"{HOST}/5")
     assert manuscript.rights == ["Terms: Ask first", f"Terms: {HOST}/terms"]
 
 

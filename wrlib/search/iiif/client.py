@@ -1,10 +1,8 @@
-"""Requests that a library can live with: named, spaced out, limited in size, and ended by a refusal.
+"""Make polite requests to a library's servers, and read its manifests and collections.
 
-Get one manifest, the manifests of a collection, or one image.
+Every request names wrlib, keeps a pause after the last one to the same host, and is limited in size and time.
 """
 
-import io
-import json
 import math
 import time
 from collections.abc import Iterator
@@ -13,26 +11,27 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import requests
-from PIL import Image
 from requests.adapters import HTTPAdapter
 
 from wrlib import __version__
 from wrlib.io.download import BUSY, TIMEOUT_SECONDS, with_retries
-from wrlib.pages.pixels import check_size
-from wrlib.pages.scans import MAX_PIXELS
-from wrlib.search.iiif.images import Node, Picture, address_of
-from wrlib.search.iiif.manifests import is_collection, is_embedded, is_web_page, members_of, parse_document
+from wrlib.search.iiif.manifests import is_collection, is_embedded, members_of, parse_document
+from wrlib.search.iiif.values import Node, address_of
 
 USER_AGENT = f"wrlib/{__version__} (IIIF client for handwriting research)"
-PAUSE_SECONDS = 1.0
+PAUSE_SECONDS = 1.0  # between two requests to one host
+# Gallica is reported to allow five large images a minute.
 PAUSES_BY_HOST = {"gallica.bnf.fr": 12.0, "127.0.0.1": 0.0, "::1": 0.0, "localhost": 0.0}
 FORBIDDEN = (401, 403)
 LONGEST_ANSWER_SECONDS = 600
-MOST_UNANSWERED = 5  # addresses in a row
+MOST_UNANSWERED = 5  # the fetch stops when this many addresses in a row give no answer
+MOST_JSON_BYTES = 100_000_000
+MOST_MEMBERS = 2000  # of one collection, counting its manifests, inner collections and further pages
+JSON_TYPES = "application/ld+json, application/json;q=0.9, */*;q=0.1"
 
 
 class Stopped(OSError):
-    """To go on would be rude or pointless."""
+    """The whole fetch must end, because further requests would be impolite or pointless."""
 
 
 class Declined(OSError):
@@ -85,7 +84,7 @@ class Client(requests.Session):
 
 
 class _PacedAdapter(HTTPAdapter):
-    """Every request passes through here, also each retry and each step of a redirect."""
+    """Keeps the pause for each host. As an adapter, it also sees every retry and every step of a redirect."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -99,20 +98,12 @@ class _PacedAdapter(HTTPAdapter):
         self.last_asked[host] = time.monotonic()
         response = super().send(request, *args, **settings)
         if response.is_redirect:
-            response.close()  # or requests would read its body, however long
+            response.close()  # otherwise `requests` would read the redirect's body, however long it is
         return response
 
 
-MOST_JSON_BYTES = 100_000_000
-MOST_IMAGE_BYTES = 500_000_000
-MOST_MEMBERS = 2000  # manifests, inner collections and pages of one collection
-JSON_TYPES = "application/ld+json, application/json;q=0.9, */*;q=0.1"
-IMAGE_TYPES = "image/jpeg, image/*;q=0.9, */*;q=0.1"
-IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "JPEG2000", "WEBP", "GIF", "BMP")
-
-
 def read_given(client: Client, given: str) -> Node:
-    """What the user named. Only here may a document come from the disk."""
+    """Read the document that the user named. It is the only one that may come from the disk."""
     if address := address_of(given):
         return _read_document(client, address)
     path = Path(given).expanduser()
@@ -126,7 +117,7 @@ def read_given(client: Client, given: str) -> Node:
 
 
 def manifests_in(client: Client, top: Node, address: str, problems: list[str]) -> Iterator[tuple[Node, str]]:
-    """Each manifest of a collection once, in order, with its address. What cannot be read joins `problems`."""
+    """Yield each manifest of a collection once, with its address. Append to `problems` what cannot be read."""
     seen, waiting = {address}, []
 
     def add_members(collection: Node) -> None:
@@ -161,64 +152,5 @@ def manifests_in(client: Client, top: Node, address: str, problems: list[str]) -
             yield document, place or address
 
 
-class ImageGetter:
-    """Gets the images of one manuscript.
-
-    A service's info.json tells an image's true size and the server's limits, but costs a request. So once it has
-    only confirmed the manifest, it is not read again until a request is declined.
-    """
-
-    def __init__(self, client: Client, long_side: int | None) -> None:
-        self.client, self.long_side = client, long_side
-        self.trusts_manifest = False
-
-    def get(self, picture: Picture) -> tuple[bytes, str]:
-        """A whole image that can be decoded, and the address that gave it."""
-        declined: dict[str, Declined] = {}
-        for address in self._addresses(picture):
-            if address not in declined:
-                try:
-                    return _checked(
-                        self.client.read(address, MOST_IMAGE_BYTES, IMAGE_TYPES), address
-                    ), address
-                except Declined as error:
-                    declined[address] = error
-        raise next(iter(declined.values()))
-
-    def _addresses(self, picture: Picture) -> Iterator[str]:
-        guess = picture.address(self.long_side)
-        if self.trusts_manifest or not picture.version:
-            yield guess
-        if picture.version:
-            described = picture.described_by(self._info(picture))
-            self.trusts_manifest = described.address(self.long_side) == guess
-            yield described.address(self.long_side)
-            yield described.address(None)
-
-    def _info(self, picture: Picture) -> Node:
-        try:
-            info = json.loads(self.client.read(f"{picture.source}/info.json", MOST_JSON_BYTES, JSON_TYPES))
-        except (Declined, ValueError, RecursionError):
-            return {}
-        return info if isinstance(info, dict) else {}
-
-
 def _read_document(client: Client, address: str) -> Node:
     return parse_document(client.read(address, MOST_JSON_BYTES, JSON_TYPES), address)
-
-
-def _checked(content: bytes, address: str) -> bytes:
-    if is_web_page(content):
-        raise Stopped(
-            f"{address}: a web page came in place of an image, perhaps a login or a test for robots"
-        )
-    try:
-        with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
-            check_size(image.size, MAX_PIXELS)
-            image.draft(None, (1, 1))  # a JPEG is then read to its end, but cheaply
-            image.load()
-    except Image.DecompressionBombError:
-        raise ValueError(f"{address}: larger than the limit of {MAX_PIXELS / 1e6:g} megapixels") from None
-    except Exception:  # decoders raise nearly every type of error
-        raise ValueError(f"{address}: the answer is damaged, or not an image") from None
-    return content

@@ -1,4 +1,4 @@
-"""A manifest or a collection to a folder of pages with a label file."""
+"""Download a manifest or a collection into a folder of pages with a label file."""
 
 from collections.abc import Container
 from dataclasses import dataclass, field
@@ -7,19 +7,17 @@ from pathlib import Path
 from tqdm import tqdm
 
 from wrlib.pages.labels import examples
-from wrlib.search.iiif.client import Client, ImageGetter, Stopped, manifests_in, read_given
+from wrlib.search.iiif.client import Client, Stopped, manifests_in, read_given
+from wrlib.search.iiif.downloader import ImageGetter
 from wrlib.search.iiif.folders import (
-    LABELS,
     RIGHTS,
-    Row,
     Saved,
     Shelf,
     Shelves,
-    add_rows,
-    check_labels,
     locked,
     page_files,
 )
+from wrlib.search.iiif.label_rows import LABELS, Row, add_rows, check_labels
 from wrlib.search.iiif.manifests import Manuscript, is_collection, read_manuscript
 
 LONG_SIDE = 3000
@@ -74,8 +72,10 @@ def fetch_manifest(
     with Client() as client:
         document = read_given(client, address)
         lone = None if is_collection(document) else read_manuscript(document, address)
-        if lone and not any(leaf.pictures and _is_wanted(leaf.number, pages) for leaf in lone.leaves):
-            raise ValueError(f"{address}: has no image among those pages; it has pages 1-{len(lone.leaves)}")
+        if lone and not any(leaf.pictures and _is_wanted(leaf.number, pages) for leaf in lone.canvases):
+            raise ValueError(
+                f"{address}: has no image among those pages; it has pages 1-{len(lone.canvases)}"
+            )
         with locked(summary.folder):
             shelves = Shelves(summary.folder)
             check_labels(summary.folder, fetched_before=bool(shelves.by_identity))
@@ -133,7 +133,9 @@ def _fetch_pages(
     finally:  # also after an interruption, so that the pages so far can be indexed
         add_rows(summary.folder, _rows(manuscript, shelf, summary.folder))
     blank = [
-        str(leaf.number) for leaf in manuscript.leaves if not leaf.pictures and _is_wanted(leaf.number, pages)
+        str(leaf.number)
+        for leaf in manuscript.canvases
+        if not leaf.pictures and _is_wanted(leaf.number, pages)
     ]
     for names, note in (
         (blank, "have no image with an http(s) address in the manifest"),

@@ -1,94 +1,32 @@
-"""Single values of a IIIF document, in whichever shape a library wrote them. A wrong shape counts as absent.
+"""Build the address of an image at a wanted size, under versions 1.1, 2 and 3 of the IIIF Image API.
 
-The address of an image at a wanted size, under versions 1.1, 2 and 3 of the Image API.
+A service states its level of compliance. From level 1 it scales to any width ("w,"), and from level 2 to fit a box
+("!w,h"). At level 0 it promises only the whole image and the sizes that it lists.
 """
 
-import html
 import math
 import re
-import unicodedata
 from dataclasses import dataclass, field, replace
-from typing import Any
-from urllib.parse import urlsplit
 
-Node = dict[str, Any]
-LONGEST_TEXT = 5000
-LONGEST_ADDRESS = 4000
+from wrlib.search.iiif.values import Node, address_of, listed, nodes, number_of, size_of
 
-
-def listed(value: Any) -> list[Any]:
-    return value if isinstance(value, list) else [] if value is None else [value]
-
-
-def nodes(value: Any) -> list[Node]:
-    return [item for item in listed(value) if isinstance(item, dict)]
-
-
-def kind_of(node: Node) -> str:
-    """The type in lower case, without its prefix: "sc:Manifest" -> "manifest"."""
-    return "".join(texts(node.get("type") or node.get("@type"))[:1]).rpartition(":")[2].lower()
-
-
-def address_of(value: Any) -> str:
-    """The http(s) address of a node or a string. Any other, such as a local file's, gives ""."""
-    address = value.get("id") or value.get("@id") if isinstance(value, dict) else value
-    if not isinstance(address, str) or len(address) > LONGEST_ADDRESS:
-        return ""
-    address = address.strip().replace(" ", "%20")
-    try:
-        parts = urlsplit(address)
-    except ValueError:
-        return ""
-    return address if parts.scheme in ("http", "https") and parts.hostname and address.isprintable() else ""
-
-
-def number_of(value: Any) -> int:
-    """A count of pixels, which some libraries write in quotes. 0 if unknown."""
-    whole = re.fullmatch(r"(\d{1,15})(\.\d*)?", str(value))
-    return int(whole[1]) if whole else 0
-
-
-def texts(value: Any) -> list[str]:
-    """Every wording of a label, in all its languages, as plain text."""
-    if isinstance(value, dict):
-        return texts(value["@value"] if "@value" in value else list(value.values()))
-    if isinstance(value, list):
-        return [text for item in value for text in texts(item)]
-    return [text] if value is not None and (text := _plain(str(value))) else []
-
-
-def text_of(value: Any) -> str:
-    """One wording of a label: the English one, else the first."""
-    english = [
-        node.get("@value") if node.get("@language") == "en" else node.get("en") for node in nodes(value)
-    ]
-    return next(iter(texts(english) or texts(value)), "")
-
-
-def _plain(text: str) -> str:
-    """One line, without HTML tags, and without the control characters that a terminal would obey."""
-    text = html.unescape(re.sub(r"</?(a|b|br|div|em|i|img|p|small|span|strong|su[bp])\b[^<>]*>", " ", text))
-    kept = (" " if unicodedata.category(c) in ("Cc", "Cs") else c for c in text[:LONGEST_TEXT])
-    return " ".join("".join(kept).split())
-
-
-LIMITS = ("maxWidth", "maxHeight", "maxArea")
+LIMITS = ("maxWidth", "maxHeight", "maxArea")  # the properties by which a service limits its answers
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A plain image file, or an image service and what is known of it."""
+    """An image that a manifest names: either a plain file, or an image service and what is known of it."""
 
     source: str  # the file's or the service's address
-    version: int = 0  # of the Image API; 0 for a plain file
+    version: int = 0  # the version of the Image API, or 0 for a plain file
     level: int = 0
-    width: int = 0  # 0 if unknown
+    width: int = 0  # the full width in pixels, or 0 if it is unknown
     height: int = 0
-    sizes: tuple[tuple[int, int], ...] = ()  # that are ready made
+    sizes: tuple[tuple[int, int], ...] = ()  # the widths and heights that the service has ready
     limits: dict[str, int] = field(default_factory=dict)
 
     def described_by(self, service: Node) -> "Picture":
-        """With what a service's entry in a manifest, or its info.json, says."""
+        """Return a copy updated from the service's entry in a manifest, or from its info.json."""
         level = re.search(r"level([012])", str(service.get("profile")))
         holders = [service, *nodes(service.get("profile"))]
         limits = {name: most for node in holders for name in LIMITS if (most := number_of(node.get(name)))}
@@ -104,13 +42,14 @@ class Picture:
         )
 
     def address(self, long_side: int | None) -> str:
-        """Of the whole picture, as near to `long_side` pixels as the server can go. None is the full size."""
+        """Return the address of the picture, as near to `long_side` pixels as allowed. None is the full size."""
         if not self.version:
             return self.source
         quality = "native" if self.version == 1 else "default"
         return f"{self.source}/full/{self._size(long_side or math.inf)}/0/{quality}.jpg"
 
     def _size(self, long_side: float) -> str:
+        """Return the size part of an address. It never asks for enlargement, which version 3 refuses."""
         whole = "max" if self.version == 3 else "full"
         most_width = self.limits.get("maxWidth", math.inf)
         most_height = self.limits.get("maxHeight", most_width)
@@ -134,7 +73,7 @@ class Picture:
 
 
 def picture_of(image: Node, canvas: Node) -> Picture | None:
-    """Through its service if it has one, since the image's own address is often a thumbnail or no image."""
+    """Read an image of a manifest. Its service is preferred, since its own address often gives only a thumbnail."""
     for entry in listed(image.get("service")):
         service = entry if isinstance(entry, dict) else {"id": entry}
         says_nothing = not service.keys() & {"type", "@type", "@context", "profile"}
@@ -145,13 +84,11 @@ def picture_of(image: Node, canvas: Node) -> Picture | None:
     return Picture(address) if (address := address_of(image)) else None
 
 
-def size_of(node: Node) -> tuple[int, int] | None:
-    width, height = number_of(node.get("width")), number_of(node.get("height"))
-    return (width, height) if width and height else None
-
-
 def _version(service: Node) -> int:
-    """0 for another kind of service, such as a login. Servers of version 2 may keep the profile of 1.1."""
+    """Return a service's version of the Image API, or 0 for another kind of service, such as a login.
+
+    The profile is read last, because servers of version 2 may still state the profile of 1.1.
+    """
     for key in ("type", "@type", "@context", "profile"):
         said = str(service.get(key))
         if found := re.search(r"(?:ImageService|api/image/)([123])", said):

@@ -1,4 +1,4 @@
-"""Manifests and collections, under versions 2 and 3 of the Presentation API. Nothing here touches the network."""
+"""Interpret manifests and collections under versions 2 and 3 of the IIIF Presentation API, without the network."""
 
 import json
 import re
@@ -6,20 +6,12 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
-from wrlib.search.iiif.images import (
-    Node,
-    Picture,
-    address_of,
-    kind_of,
-    listed,
-    nodes,
-    picture_of,
-    text_of,
-    texts,
-)
+from wrlib.search.iiif.images import Picture, picture_of
+from wrlib.search.iiif.values import Node, address_of, kind_of, listed, nodes, text_of, texts
 
 MOST_IMAGES = 20_000  # in one manifest
-LONGEST_CELL = 300
+LONGEST_CELL = 300  # characters of a shelfmark or folio in labels.csv
+# The labels of the metadata entries that hold a shelfmark, and of those that state rights.
 SHELFMARK = re.compile(
     r"(shelf ?(mark|number)|class ?mark|call ?(number|no|nr)|cote|signatu(u?r|ra)|sygnatura|segnatura)\W*",
     re.I,
@@ -27,11 +19,11 @@ SHELFMARK = re.compile(
 RIGHTS = re.compile(r"right|licen[cs]|lizenz|terms of use|attribution|droits|\brechte?\b|diritti", re.I)
 
 
-class Leaf(NamedTuple):
-    """One canvas, which is usually one side of a leaf."""
+class Canvas(NamedTuple):
+    """One view of a manuscript, which is usually one side of a leaf."""
 
     number: int  # its place in the manifest, from 1
-    folio: str
+    folio: str  # the library's label, such as "12r"; may be empty
     link: str  # its page in the library's viewer, or the manuscript's; may be empty
     pictures: list[Picture]
 
@@ -40,11 +32,11 @@ class Manuscript(NamedTuple):
     identity: str  # the same wherever the manifest was read from
     shelfmark: str
     rights: list[str]
-    leaves: list[Leaf]
+    canvases: list[Canvas]
 
 
 def parse_document(content: bytes, address: str) -> Node:
-    """A manifest or a collection, or an error that says what else lies at `address`."""
+    """Parse a manifest or a collection. For anything else, raise an error that says what was found."""
     if is_web_page(content):
         inner = [value for _, value in parse_qsl(re.sub("[?#]", "&", address)) if address_of(value)]
         advice = f"try {inner[0]}" if inner else 'look on it for a link named "IIIF" or "manifest"'
@@ -73,13 +65,16 @@ def is_collection(document: Node) -> bool:
 
 
 def members_of(collection: Node) -> list[Any]:
-    """Its manifests and collections in order, then its further pages. Each is a node or an address."""
+    """Return a collection's manifests and inner collections, then its further pages, as nodes or addresses."""
     keys = ("items", "members", "collections", "manifests", "first", "next")
     return [member for key in keys for member in listed(collection.get(key))]
 
 
 def is_embedded(member: Any) -> bool:
-    """Whether to read a member from the collection itself. Of a manifest with an address, that may be an excerpt."""
+    """Whether a collection holds all of this member, so that it need not be requested.
+
+    A manifest that has an address is always requested, because the collection may hold only an excerpt of it.
+    """
     if not isinstance(member, dict) or not (member.get("sequences") or members_of(member)):
         return False
     return is_collection(member) or not address_of(member)
@@ -101,7 +96,7 @@ def _manuscript(manifest: Node, address: str) -> Manuscript:
     canvases = nodes(sequences[0].get("canvases") if sequences else manifest.get("items"))
     home = _viewer(manifest)
     leaves = [
-        Leaf(number, _cell(canvas.get("label")), _viewer(canvas) or home, _pictures(canvas))
+        Canvas(number, _cell(canvas.get("label")), _viewer(canvas) or home, _pictures(canvas))
         for number, canvas in enumerate(canvases, 1)
     ]
     pictures = [picture for leaf in leaves for picture in leaf.pictures]
@@ -119,10 +114,11 @@ def _manuscript(manifest: Node, address: str) -> Manuscript:
 
 def _cell(label: Any) -> str:
     text = text_of(label)[:LONGEST_CELL]
-    return text if any(map(str.isalnum, text)) else ""  # a dash stands for no label
+    return text if any(map(str.isalnum, text)) else ""  # libraries write a dash where there is no label
 
 
 def _pictures(canvas: Node) -> list[Picture]:
+    """Return the images painted on a canvas. Each is whole, even if the canvas shows only a detail of it."""
     in_pages = [item for page in nodes(canvas.get("items")) for item in nodes(page.get("items"))]
     pictures = [
         picture_of(image, canvas)
@@ -134,6 +130,7 @@ def _pictures(canvas: Node) -> list[Picture]:
 
 
 def _images(bodies: Any) -> Iterator[Node]:
+    """Yield the images in an annotation's body. Of alternatives, such as an ultraviolet one, take the default."""
     for body in listed(bodies):
         body = body if isinstance(body, dict) else {"id": body}
         kind = kind_of(body)
@@ -147,6 +144,7 @@ def _images(bodies: Any) -> Iterator[Node]:
 
 
 def _viewer(node: Node) -> str:
+    """Return the address of the web page that shows a manifest or a canvas, or ""."""
     for key, assumed in (("homepage", "html"), ("related", "html"), ("rendering", "")):
         for link in listed(node.get(key)):
             form = link.get("format", assumed) if isinstance(link, dict) else assumed
@@ -156,6 +154,7 @@ def _viewer(node: Node) -> str:
 
 
 def _metadata(node: Node, wanted: Callable[[str], object]) -> list[Node]:
+    """Return the metadata entries that have a `wanted` label in any language."""
     return [entry for entry in nodes(node.get("metadata")) if any(map(wanted, texts(entry.get("label"))))]
 
 
