@@ -4,8 +4,8 @@
         retriever = load_retriever("dense", "auto")
 
 The CPU does all the arithmetic. Tensors that were sent to "mps" report that device and follow three of its rules: they
-cannot be float64, cannot be mixed with tensors on the CPU, and cannot become NumPy arrays. The stand-in knows nothing of
-which operators the real GPU lacks, or of how it rounds.
+cannot be float64, cannot be mixed with tensors on the CPU, and cannot become NumPy arrays. The stand-in does not know
+which operators the real GPU lacks, or how it rounds.
 """
 
 import threading
