@@ -1,8 +1,7 @@
-from types import SimpleNamespace
-
 import pytest
 import torch
 
+from tests.apple_gpu import apple_gpu
 from wrlib.io import compute
 from wrlib.io.compute import choose_compute
 
@@ -53,22 +52,29 @@ def test_a_device_that_is_not_there_is_refused(gpus, asked, cause):
         choose_compute(asked)
 
 
-@pytest.mark.parametrize("asked", ["auto", "cuda"])
-def test_a_card_without_kernels_gives_way_to_the_cpu(gpus, asked):
+def test_a_card_without_kernels_gives_way_to_the_cpu_only_if_no_gpu_was_asked_for(gpus):
     gpus(cuda=1, fault=lambda _: RuntimeError("CUDA error: no kernel image is available\nFor debugging"))
     with pytest.warns(match="the CPU is used: CUDA error: no kernel image is available$"):
-        assert choose_compute(asked).device.type == "cpu"
+        assert choose_compute("auto").device.type == "cpu"
+    for asked in ("cuda", "cuda:0"):
+        with pytest.raises(ValueError, match=f"device is {asked}, .* no kernel image is available$"):
+            choose_compute(asked)
 
 
 def test_an_apple_gpu_without_bf16_is_used_unless_bf16_is_asked_for(gpus):
     gpus(mps=True, fault=lambda dtype: dtype == torch.bfloat16 and TypeError("BFloat16 is not supported"))
     assert str(choose_compute()) == "Apple GPU, fp32"
     with pytest.warns(match="BFloat16 is not supported"):
-        assert choose_compute("mps", "bf16") == compute.Compute(torch.device("cpu"), True)
+        assert choose_compute("auto", "bf16") == compute.Compute(torch.device("cpu"), True)
+    with pytest.raises(ValueError, match="BFloat16 is not supported"):
+        choose_compute("mps", "bf16")
 
 
+@pytest.mark.filterwarnings("error")
 def test_float64_is_computed_on_the_cpu_for_an_apple_gpu():
-    on_apple = SimpleNamespace(device=torch.device("mps"), cpu=lambda: torch.tensor([0.5]))
-    with pytest.warns(match="no float64"):
-        moved = compute.as_float64(on_apple)
-    assert (moved.dtype, moved.tolist()) == (torch.float64, [0.5])
+    with apple_gpu():
+        on_gpu = torch.tensor([0.5], device=choose_compute().device)
+        with pytest.raises(TypeError, match="float64"):
+            on_gpu.double()
+        moved = compute.as_float64(on_gpu)
+        assert (moved.device.type, moved.dtype, moved.tolist()) == ("cpu", torch.float64, [0.5])

@@ -7,11 +7,15 @@ import pytest
 import torch
 from PIL import Image
 
+from tests.apple_gpu import apple_gpu
+from wrlib.io.compute import choose_compute
 from wrlib.metrics import retrieval_scores
+from wrlib.models.segmenters import Segmenter
 from wrlib.pages.collections import read_collection
 from wrlib.pages.scans import Page, read_scan
 from wrlib.retrieval import sift_vlad
 from wrlib.retrieval.methods import load_retriever
+from wrlib.retrieval.prediction import label_page, load_network, save_network
 from wrlib.retrieval.retriever import embed_collection, fit_retriever
 
 ROOT = Path(__file__).parents[2]
@@ -45,6 +49,36 @@ def test_sift_vlad_takes_settings_and_is_fitted_without_bad_pages(bad_pages):
         [sift_vlad.vlad(found, centres, "sum") for _, found in sift_vlad.root_sift(PAGES[2:4])]
     )
     assert embed_collection(retriever, PAGES[2:4]).embeddings == pytest.approx(expected)
+
+
+@pytest.mark.parametrize("method", ["sift-vlad", RELEASE / "models/patch", RELEASE / "models/crop"])
+def test_a_method_ranks_on_an_apple_gpu_as_on_the_cpu(method, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+
+    def similarities(device):
+        retriever = load_retriever(method, device)
+        fit_retriever(retriever, PAGES[:3])
+        rows = embed_collection(retriever, PAGES[3:], strict=True).embeddings
+        return rows @ rows.T
+
+    with apple_gpu():
+        on_gpu = similarities("mps")
+    assert on_gpu == pytest.approx(similarities("cpu"), abs=1e-3)
+
+
+def test_a_saved_segmenter_labels_a_page_on_an_apple_gpu(tmp_path):
+    save_network(tmp_path / "model.safetensors", Segmenter("cnn5", 4), "segmentation")
+    picture, cpu = read_scan(PAGES[0], colour=True)[:64, :64], choose_compute("cpu", "fp32")
+    with apple_gpu():
+        on_gpu = label_page(load_network(tmp_path), picture)
+    assert np.array_equal(on_gpu, label_page(load_network(tmp_path, cpu), picture, cpu))
+
+
+@pytest.mark.parametrize("method", ["dense", "sift-vlad", "chance"])
+def test_a_gpu_that_was_asked_for_must_be_there(method, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    with pytest.raises(ValueError, match="device is cuda, but"):
+        load_retriever(method, "cuda")
 
 
 class Network:

@@ -1,8 +1,10 @@
 import numpy as np
 import pytest
+import torch
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import normalize
 
+from tests.apple_gpu import apple_gpu
 from wrlib.retrieval.whitening import Whitening, fit_pca_whitening, fit_within_writer_whitening
 
 
@@ -48,3 +50,20 @@ def test_tensors_restore_the_whitening():
 def test_useless_descriptors_are_refused(rows, cause):
     with pytest.raises(ValueError, match=cause):
         fit_pca_whitening(rows, 2)
+
+
+@pytest.mark.parametrize(
+    "fit",
+    [
+        lambda rows: fit_pca_whitening(rows, 3),
+        lambda rows: fit_within_writer_whitening(rows, ["a", "b"] * 10, 3, 1),
+    ],
+)
+def test_a_whitening_is_fitted_and_applied_on_an_apple_gpu(fit):
+    rows = correlated(20, 6)
+    with apple_gpu():
+        on_gpu = torch.as_tensor(rows).float().to("mps")
+        whitening = fit(on_gpu)
+        assert whitening.apply(on_gpu).device.type == "mps"
+        whitened = whitening(rows)  # these are float64
+    np.testing.assert_allclose(whitened, fit(rows)(rows), atol=1e-5)

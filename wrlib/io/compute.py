@@ -33,11 +33,14 @@ class Compute:
 
 
 def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
-    """`device` is auto, cpu, cuda, cuda:N or mps (Apple's GPU); `precision` is auto, bf16 or fp32.
+    """Return a device that works, with its precision.
 
-    `auto` takes a GPU if there is one, and bf16 where the hardware has it: emulated, it is slower than fp32.
-    On an x86 processor it also allows int8, unless $WRLIB_INT8 is 0.
-    A GPU that fails a small trial computation gives way to the CPU, with a warning.
+    `device` is auto, cpu, cuda, cuda:N or mps (Apple's GPU). A GPU must pass a small trial computation. If it fails,
+    auto falls back to the CPU with a warning. A GPU that was asked for by name raises `ValueError` instead, since a
+    job that was meant for a GPU could take days on the CPU.
+
+    `precision` is auto, bf16 or fp32. auto takes bf16 only where the hardware supports it, since emulated bf16 is
+    slower than fp32. On an x86 processor it also allows int8, unless $WRLIB_INT8 is 0.
     """
     if precision not in ("auto", "bf16", "fp32"):
         raise ValueError(f"precision must be auto, bf16 or fp32, not {precision!r}")
@@ -49,16 +52,15 @@ def choose_compute(device: str = "auto", precision: str = "auto") -> Compute:
             return compute
         except (RuntimeError, TypeError) as error:  # MPS raises TypeError for a type that it lacks
             cause = str(error).strip().partition("\n")[0]
+            if str(device).lower() != "auto":
+                raise ValueError(f"device is {device}, but that GPU cannot run wrlib: {cause}") from error
             warnings.warn(f"the GPU ({chosen}) cannot run wrlib, so the CPU is used: {cause}", stacklevel=2)
     return _at_precision(torch.device("cpu"), precision)
 
 
 def as_float64(tensor: torch.Tensor) -> torch.Tensor:
     """Like `tensor.double()`, but a tensor on Apple's GPU, which has no float64, moves to the CPU."""
-    if tensor.device.type == "mps":
-        warnings.warn("Apple's GPU has no float64, so the CPU computes this step", stacklevel=1)
-        tensor = tensor.cpu()
-    return tensor.double()
+    return (tensor.cpu() if tensor.device.type == "mps" else tensor).double()
 
 
 def find_device(name: str) -> torch.device:

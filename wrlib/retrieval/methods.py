@@ -39,6 +39,8 @@ def load_retriever(method: Any = "dense", device: str = "auto", **settings: Any)
     `method` may also be a class or a ready retriever. `settings` go to the class's constructor. A constructor that
     has a parameter `device` is given the chosen device, such as "cpu".
     """
+    if device != "auto":
+        choose_compute(device)  # raises for a GPU that cannot be used, whether or not this method needs one
     if (constructor := constructor_of(method)) is not None:
         return _construct(constructor, getattr(method, "__name__", method), device, settings)
     if settings:
