@@ -78,9 +78,12 @@ def map_on_slurm(
     _check_names(settings := dict(settings))
     cluster = settings.pop("cluster", "slurm")
     named = {name if name in OWN_SETTINGS else f"slurm_{name}": value for name, value in settings.items()}
+    named = {"name": "wrlib", **DEFAULTS, **named}
+    # In SLURM 22.05 to 23.11, srun does not inherit --cpus-per-task from sbatch, and would use one core.
+    named["slurm_setup"] = [f"export SRUN_CPUS_PER_TASK={int(named['cpus_per_task'])}"]
     try:
         executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=MAX_TIMEOUTS)
-        executor.update_parameters(**{"name": "wrlib", **DEFAULTS, **named})
+        executor.update_parameters(**named)
         running = list(zip(jobs, executor.map_array(work, jobs), strict=True))
     except RuntimeError as error:
         raise OSError(f"--slurm: the jobs could not be submitted: {error}") from None
