@@ -13,6 +13,7 @@ from PIL import Image
 from wrlib.cli import main
 from wrlib.io.compute import choose_compute
 from wrlib.models.patch_model import PatchModel
+from wrlib.retrieval.evaluate import evaluate_folder
 from wrlib.retrieval.patch_retriever import PatchRetriever
 
 RELEASE = Path(__file__).parents[1] / "releases/3f0d931"
@@ -91,10 +92,70 @@ def test_separate_queries_rank_only_the_gallery(evaluate):
 
 def test_a_query_is_never_matched_with_itself(evaluate):
     scores, messages = evaluate("--queries", str(shutil.copytree("gallery", "copy")))
-    assert scores == evaluate()[0] and "5 of the queries are also in the gallery" in messages
+    assert evaluate()[0].items() <= scores.items() and "5 of the queries are also in the gallery" in messages
     write("gallery/asked", {"A-8": (2, ""), "A-9": (3, "")})
     scores, _ = evaluate("--queries", "gallery/asked")
     assert (scores["pages"], scores["map"]) == (5, pytest.approx(11 / 12))
+
+
+@pytest.mark.parametrize("flags", [[], ["--other-documents"], ["--rerank"]])
+def test_a_copy_within_the_gallery_is_no_match(evaluate, flags):
+    # C-1 and C-2 are the same bytes, in two documents. Their writer has no other page.
+    write("gallery", GALLERY | {"C-1": (200, "c"), "C-2": (200, "d")})
+    scores, messages = evaluate(*flags)
+    assert (scores["pages"], scores["queries"], scores["skipped"]) == (7, 5, 2)
+    assert "1 page(s) of the gallery are copies" in messages
+
+
+def test_a_copy_is_left_out_of_its_originals_ranking(evaluate):
+    write("twins", {"A-1": (0, ""), "A-2": (0, ""), "B-1": (10, ""), "A-3": (70, "")})
+    # each rank B-1 and then A-3. A-3 ranks B-1 and then the two of them.
+    scores, _ = evaluate(folder="twins")
+    assert (scores["top1"], scores["map"]) == pytest.approx((0, np.mean([1 / 2, 1 / 2, 7 / 12])))
+
+
+def test_pages_of_unknown_writers_are_distractors_and_no_queries(evaluate):
+    write("partly", {"A-1": (0, ""), "unknown-1": (5, ""), "unknown-2": (6, ""), "A-2": (20, "")})
+    write("train", {"unknown-3": (90, ""), "T-1": (91, "")})
+    write("queries", {"unknown-4": (7, ""), "A-3": (1, "")})
+    scores, messages = evaluate("--train", "train", folder="partly")
+    assert [scores[key] for key in ("writers", "pages", "queries", "map")] == [1, 4, 2, pytest.approx(1 / 3)]
+    assert "the writer of 2 pages is unknown" in scores["about_writers"] and "flatters" not in messages
+    scores, _ = evaluate("--queries", "queries", folder="partly")
+    assert (scores["queries"], scores["map"]) == (1, pytest.approx(3 / 4))
+
+
+def test_it_says_how_many_writers_it_found_and_where(evaluate, capsys):
+    write("plain", GALLERY, heading="")
+    write("tree/Anna", {"1": (0, ""), "2": (1, "")}, heading="")
+    write("tree/Otto", {"1": (90, "")}, heading="")
+    for folder, source in {"gallery": "labels.csv", "plain": "file names", "tree": "folder names"}.items():
+        scores, _ = evaluate(folder=folder)
+        assert scores["writers"] == 2 and source in scores["about_writers"]
+        assert main(["evaluate", folder, "--method", "angles:Angle"]) == 0
+        assert capsys.readouterr().out.splitlines()[1:] == [f"gallery: {scores['about_writers']}"]
+
+
+@pytest.mark.parametrize("folders", [("trainset", "testset"), ("task1", "task2"), ("trainset",)])
+def test_it_stops_where_the_writers_would_be_splits_or_tasks(evaluate, folders):
+    for name in folders:
+        write(f"tree/{name}", GALLERY, heading="")
+    for scores, messages in evaluate(folder="tree"), evaluate("--queries", "tree"):
+        assert scores is None and "splits or tasks" in messages and "chatter" not in messages
+
+
+def test_a_tilde_is_the_home_folder(evaluate, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write("queries", {"A-8": (2, "")})
+    np.savez("all.npz", names=[f"{name}.png" for name in [*GALLERY, "A-8"]], embeddings=np.eye(6))
+    places = {
+        "train": "~/queries",
+        "labels": "~/gallery/labels.csv",
+        "queries": "~/queries",
+        "against": "~/all.npz",
+    }
+    scores, _ = evaluate(*(f"--{flag}={place}" for flag, place in places.items()), folder="~/gallery")
+    assert scores["queries"] == 1 and scores == evaluate_folder("~/gallery", "angles:Angle", **places)
 
 
 @pytest.mark.parametrize(
@@ -107,7 +168,9 @@ def test_a_bad_page_is_a_failed_query_and_an_unfound_match(evaluate, capsys, con
     assert (scores["queries"], scores["failed"], list(scores["failed_pages"])) == (5, 1, ["A-3.png"])
     assert "A-3.png: cannot be read" in messages and evaluate("--rerank")[0]["plain_map"] == scores["map"]
     assert main(["evaluate", "gallery", "--method", "angles:Angle"]) == 0
-    assert capsys.readouterr().out == "Top-1 60.0%, mAP 46.7% (5 queries among 5 pages, 1 failed page)\n"
+    assert capsys.readouterr().out.startswith(
+        "Top-1 60.0%, mAP 46.7% (5 queries among 5 pages, 1 failed page)\n"
+    )
 
 
 def test_fit_and_adapt_see_only_the_good_pages_that_are_theirs(evaluate):

@@ -4,17 +4,18 @@ import argparse
 import json
 import sys
 from contextlib import redirect_stdout
-from pathlib import Path
 from typing import Any
 
-from wrlib.cli.flags import NewCommand, add_device
+from wrlib.cli.flags import NewCommand, add_device, path
+from wrlib.io.terminal import GuardedStream, join_lines
 
 
 def evaluate(arguments: argparse.Namespace) -> None:
     from wrlib.io.plugins import resolve
     from wrlib.retrieval.evaluate import evaluate_folder
 
-    with redirect_stdout(sys.stderr):  # what a user's method prints must not spoil the JSON
+    # Whatever a user's method prints goes to standard error, so that it cannot spoil the JSON.
+    with redirect_stdout(GuardedStream(sys.stderr, progress_bars=True, newlines=True)):
         for module in arguments.plugin:
             resolve(f"{module.partition(':')[0].removesuffix('.py')}:", {})
         scores = evaluate_folder(
@@ -36,25 +37,30 @@ def _as_text(scores: dict[str, Any], arguments: argparse.Namespace) -> str:
     def failures(count: int) -> str:
         return f", {count} failed page{'s' * (count > 1)}" if count else ""
 
-    text = (
+    headline = (
         f"Top-1 {scores['top1']:.1%}, mAP {scores['map']:.1%} "
         f"({scores['queries']} queries {'against' if arguments.queries else 'among'} {scores['pages']} pages"
         f"{', other documents only' * arguments.other_documents}{', re-ranked' * arguments.rerank}"
         f"{failures(scores['failed'])})"
     )
-    if arguments.against is None:
-        return text
-    difference, low, high = (f"{100 * scores[f'map_difference{end}']:+.1f}" for end in ("", "_low", "_high"))
-    return (
-        f"{text}\nagainst {arguments.against}: Top-1 {scores['against_top1']:.1%}, "
-        f"mAP {scores['against_map']:.1%}{failures(scores['against_failed'])}\n"
-        f"mAP difference {difference} points (95% interval {low} to {high}, p = {scores['p']:.3g})"
-    )
+    lines = [headline, f"gallery: {scores['about_writers']}"]
+    if arguments.queries:
+        lines.append(f"queries: {scores['about_query_writers']}")
+    if arguments.against is not None:
+        difference, low, high = (
+            f"{100 * scores[f'map_difference{end}']:+.1f}" for end in ("", "_low", "_high")
+        )
+        lines += [
+            f"against {arguments.against}: Top-1 {scores['against_top1']:.1%}, "
+            f"mAP {scores['against_map']:.1%}{failures(scores['against_failed'])}",
+            f"mAP difference {difference} points (95% interval {low} to {high}, p = {scores['p']:.3g})",
+        ]
+    return join_lines(lines)
 
 
 def declare(command: NewCommand) -> None:
     add = command(evaluate, "score a method on a folder of pages whose writers are known")
-    add("folder", type=Path, metavar="FOLDER", help="the gallery; each of its pages queries all the others")
+    add("folder", type=path, metavar="FOLDER", help="the gallery; each of its pages queries all the others")
     add(
         "--method",
         default="dense",
@@ -67,10 +73,10 @@ def declare(command: NewCommand) -> None:
         action="store_true",
         help="a query ranks no page of its own `document` (a column of the label file)",
     )
-    add("--queries", type=Path, metavar="FOLDER", help="these pages query the gallery, and not each other")
-    add("--train", type=Path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
+    add("--queries", type=path, metavar="FOLDER", help="these pages query the gallery, and not each other")
+    add("--train", type=path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
     add("--no-adapt", action="store_true", help="fit nothing on the gallery")
-    add("--labels", type=Path, metavar="FILE", help="a table of file names and writers")
+    add("--labels", type=path, metavar="FILE", help="a table of file names and writers")
     add("--rerank", action="store_true", help="re-rank by the similarity graph")
     add(
         "--plugin",

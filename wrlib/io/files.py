@@ -38,6 +38,7 @@ def folders_hash(*folders: Path) -> str:
 @contextmanager
 def atomic_write(path: Path) -> Iterator[Path]:
     """Yield a temporary path with the same suffix. It replaces `path` only if the block ends without an error."""
+    path = user_path(path)
     if path.is_dir():
         raise IsADirectoryError(f"{path} is a folder: give the name of a file to write")
     path.parent.mkdir(parents=True, exist_ok=True)

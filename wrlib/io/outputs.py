@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from wrlib.io.files import write_text
+from wrlib.io.files import user_path, write_text
 
 if TYPE_CHECKING:  # both are slow to import, and a search needs neither
     import jinja2
@@ -69,8 +69,8 @@ def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> 
     `inputs` are the other files that the command reads or writes, whether or not they exist yet. Call this
     before the work starts, so that a bad name costs no time. It changes nothing on disk.
     """
-    path = Path(path)
-    for other in filter(None, inputs):
+    path = user_path(path)
+    for other in map(user_path, filter(None, inputs)):
         if same_file(path, other):
             same = "" if str(other) == str(path) else f" (as {other})"
             raise ValueError(f"{path} is already used by this command{same}: give {kind.name} another name")

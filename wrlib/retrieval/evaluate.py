@@ -1,19 +1,28 @@
 """`wrlib evaluate`: score a method on a labelled collection, and compare it with another."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from wrlib.io.files import user_path
 from wrlib.io.plugins import name_of
+from wrlib.io.terminal import say
 from wrlib.metrics.retrieval import RetrievalScores, check_protocol, compare_scores
-from wrlib.pages.collections import find_label_file, read_collection
+from wrlib.pages.collections import (
+    check_writer_names,
+    describe_writers,
+    find_label_file,
+    read_collection,
+    writers_of,
+)
 from wrlib.pages.scans import Page
 from wrlib.retrieval.methods import load_retriever
-from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever, say
+from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever
 from wrlib.retrieval.scoring import (
     NO_RERANKING_OF_QUERIES,
     adapt_to_gallery,
-    copies_in,
+    count_copies_in,
     protocol_labels,
     score_collection,
     shared_writers,
@@ -45,9 +54,10 @@ def evaluate_folder(
     if rerank and queries:
         raise ValueError(NO_RERANKING_OF_QUERIES)
     methods = [(_name_of(one), load_retriever(one, device)) for one in (method, against) if one is not None]
-    gallery, query_pages = _read_pages(Path(folder), queries and Path(queries), labels)
+    folder, queries = user_path(folder), queries and user_path(queries)
+    gallery, query_pages = _read_pages(folder, queries, labels and user_path(labels))
     _check_scorable(folder, gallery, query_pages, other_documents)
-    training = _read_training(train, folder, gallery + query_pages) if train else []
+    training = _read_training(user_path(train), folder, gallery + query_pages) if train else []
     for name, retriever in methods:  # check both methods before either starts its work
         retriever.check_collection(gallery + query_pages)
         if retriever.needs_fit and not training and not adapt:
@@ -72,6 +82,7 @@ def evaluate_folder(
         return scores, values
 
     scores, values = run(*methods[0])
+    values |= _about_writers(gallery, query_pages)
     if against is not None:
         other_scores, others = run(*methods[1])
         values |= {
@@ -94,17 +105,23 @@ def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tupl
         labels = labels or find_label_file(folder)
     own_labels = find_label_file(queries) if queries.is_dir() else None
     query_pages = read_collection(queries, own_labels or labels, keep_unreadable=True, report=say)
-    if copies := len(copies_in(gallery, query_pages).keys() & set(query_pages)):
+    check_writer_names(query_pages, queries)
+    if copies := count_copies_in(gallery, query_pages):
         say(f"{copies} of the queries are also in the gallery; none is matched with itself")
     return gallery, query_pages
 
 
 def _check_scorable(folder: Path, gallery: list[Page], queries: list[Page], other_documents: bool) -> None:
-    if len({page.writer for page in gallery}) < 2:
+    """Raise, before any page is embedded, if the labels would give no score or a meaningless one."""
+    check_writer_names(gallery, folder)
+    if len(set(writers_of(gallery))) < 2:
         raise ValueError(
             f"{folder}: all pages have one writer, so there is nothing to score. {WHO_IS_THE_WRITER}"
         )
     labels = protocol_labels(gallery, queries, other_documents)
+    keys = Counter(filter(None, labels["copies"][: len(gallery)]))
+    if copies := sum(count - 1 for count in keys.values()):
+        say(f"{copies} page(s) of the gallery are copies of others; no page is matched with its own copy")
     try:
         check_protocol(**labels)
     except ValueError as error:
@@ -114,7 +131,7 @@ def _check_scorable(folder: Path, gallery: list[Page], queries: list[Page], othe
 def _read_training(train: Path, folder: Path, scored: list[Page]) -> list[Page]:
     """Return the training pages, with a note if they share scans or writers with the scored pages."""
     training = read_collection(train, writers_required=False, keep_unreadable=True)
-    if copies_in(training, scored):
+    if count_copies_in(training, scored):
         say(f"{train} holds pages of the gallery itself, or queries, which flatters the scores")
     elif shared := shared_writers(training, scored):
         say(
@@ -132,6 +149,15 @@ def _fit(name: str, retriever: Retriever, training: Sequence[Page]) -> None:
 
 def _name_of(method: Any) -> str:
     return str(method) if isinstance(method, str | Path) else name_of(method, {})
+
+
+def _about_writers(gallery: Sequence[Page], queries: Sequence[Page]) -> dict[str, Any]:
+    """Return the keys of the result that say how many writers there are, and where their names came from."""
+    about = {
+        "writers": len({page.writer for page in gallery} - {""}),
+        "about_writers": describe_writers(gallery),
+    }
+    return about | ({"about_query_writers": describe_writers(queries)} if queries else {})
 
 
 def _failures(failed: Mapping[Page, str], queries: Sequence[Page]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """The interface of every retrieval method, and the functions that run one over a collection."""
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -11,6 +10,7 @@ import torch
 from tqdm import tqdm
 
 from wrlib.io.parallel import MOST_WORKERS, parallel_map
+from wrlib.io.terminal import printable, say
 from wrlib.pages.ink import read_ink
 from wrlib.pages.scans import Page
 
@@ -118,11 +118,6 @@ def as_retriever(thing: Any) -> Retriever:
     return thing if isinstance(thing, Retriever) else _DuckTyped(thing)
 
 
-def say(message: object) -> None:
-    """Print a note for the user on standard error."""
-    print(f"wrlib: {message}", file=sys.stderr)
-
-
 class _DuckTyped(Retriever):
     """Adapts a user's object that does not inherit from `Retriever`."""
 
@@ -151,7 +146,7 @@ def _try_each(
             return work(page), ""
         except Exception as error:
             if strict or not (cause := _cause(page, error)):
-                error.add_note(f"while working on {page}")
+                error.add_note(f"while working on {printable(page)}")
                 raise
             return None, cause
 

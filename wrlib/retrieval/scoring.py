@@ -3,6 +3,7 @@
 This module works out from the pages which of them a query may rank. `wrlib.metrics` then computes the scores.
 """
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ import numpy as np
 from wrlib.datasets.official_sets import HISTORICAL_WI
 from wrlib.io.files import content_hash
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
+from wrlib.pages.collections import writers_of
 from wrlib.pages.label_tables import writer_key
 from wrlib.pages.scans import Page
 from wrlib.retrieval.reranking import rerank_by_graph
@@ -40,8 +42,9 @@ def score_collection(
 ) -> RetrievalScores:
     """Each gallery page queries all the others, or each of `queries` ranks the gallery.
 
-    With `other_documents`, a query ranks no page of its own document. A failed page scores 0 as a query, and is
-    a match that the others never find. The result's `query_pages` numbers the gallery's pages first.
+    A query never ranks a byte-identical copy of itself, nor with `other_documents` a page of its own document. A
+    page whose writer is unknown is ranked by the queries, but is never a query or a match. A failed page scores 0 as
+    a query, and is a match that the others never find. The result's `query_pages` numbers the gallery's pages first.
     """
     if rerank and queries:
         raise ValueError(NO_RERANKING_OF_QUERIES)
@@ -59,17 +62,17 @@ def protocol_labels(
     gallery: Sequence[Page], queries: Sequence[Page], other_documents: bool
 ) -> dict[str, Any]:
     """Return the labels that `retrieval_scores` takes, for the gallery's pages followed by the queries."""
-    writers = [page.writer for page in gallery]
-    # Two label files, or two disks, may spell one name in another case or Unicode form.
-    spelling = {writer_key(writer): writer for writer in writers} | {writer: writer for writer in writers}
-    writers += [spelling.get(p.writer) or spelling.get(writer_key(p.writer), p.writer) for p in queries]
-    labels: dict[str, Any] = {"writers": writers}
+    pages = [*gallery, *queries]
+    writers = writers_of(pages)  # a page whose writer is unknown gets a label of its own
+    known, asked = writers[: len(gallery)], writers[len(gallery) :]
+    # The queries' label file or disk may spell a gallery's writer in another letter case or Unicode form.
+    spelling = {writer_key(writer): writer for writer in known} | {writer: writer for writer in known}
+    asked = [spelling.get(writer) or spelling.get(writer_key(writer), writer) for writer in asked]
+    labels: dict[str, Any] = {"writers": known + asked, "copies": copy_keys(pages)}
     if other_documents:
         labels["documents"] = documents_of(gallery) + (documents_of(queries) if queries else [])
     if queries:
         labels["is_query"] = [False] * len(gallery) + [True] * len(queries)
-        copies = copies_in(gallery, queries)
-        labels["copies"] = [copies.get(page) for page in (*gallery, *queries)]
     return labels
 
 
@@ -95,18 +98,25 @@ def documents_of(pages: Sequence[Page]) -> list[str]:
     return documents
 
 
-def copies_in(first: Sequence[Page], second: Sequence[Page]) -> dict[Page, tuple[str, int]]:
-    """Find the pages that are in both lists, byte for byte. Map each to a key that it shares with its copies."""
-    sizes = [{page: _size(page.path) for page in pages} for pages in (first, second)]
-    # Only files of one size can be equal, so most are never read.
-    shared_sizes, hashed = set(sizes[0].values()) & set(sizes[1].values()) - {0}, cache(content_hash)
-    keys: list[dict[Page, tuple[str, int]]] = [{}, {}]
-    for found, side in zip(keys, sizes, strict=True):
-        for page in (page for page, size in side.items() if size in shared_sizes):
-            with suppress(OSError):  # an unreadable page is named when it is embedded
-                found[page] = hashed(page.path), page.frame
-    shared = set(keys[0].values()) & set(keys[1].values())
-    return {page: key for page, key in (keys[0] | keys[1]).items() if key in shared}
+def copy_keys(pages: Sequence[Page]) -> list[tuple[str, int] | None]:
+    """Return for each page a key that it shares with its byte-identical copies, or None if it has no copy."""
+    # Only files of the same size can be equal, so most files are never read.
+    sizes = [(_size(page.path), page.frame) for page in pages]
+    size_counts, hashed = Counter(sizes), cache(content_hash)
+    keys: list[tuple[str, int] | None] = [None] * len(pages)
+    for number, (page, (size, frame)) in enumerate(zip(pages, sizes, strict=True)):
+        if size and size_counts[size, frame] > 1:
+            with suppress(OSError):  # an unreadable page is reported when it is embedded
+                keys[number] = hashed(page.path), frame
+    key_counts = Counter(keys)
+    return [key if key_counts[key] > 1 else None for key in keys]
+
+
+def count_copies_in(first: Sequence[Page], second: Sequence[Page]) -> int:
+    """Return how many pages of `second` are also in `first`, byte for byte."""
+    keys = copy_keys([*first, *second])
+    in_first = set(keys[: len(first)]) - {None}
+    return sum(key in in_first for key in keys[len(first) :])
 
 
 def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
@@ -117,7 +127,7 @@ def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
     parts = _historical_wi_part(training), _historical_wi_part(test)
     if all(parts) and parts not in (("training", "training"), ("test", "test")):
         return []
-    known = {writer_key(page.writer) for page in training}
+    known = {writer_key(page.writer) for page in training if page.writer}
     return sorted({page.writer for page in test if writer_key(page.writer) in known})
 
 
