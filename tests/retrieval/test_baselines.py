@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from scipy.spatial.distance import pdist
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
@@ -7,8 +8,12 @@ from sklearn.svm import LinearSVC
 from wrlib.io.compute import choose_compute
 from wrlib.models.aggregators import Transformer
 from wrlib.models.patch_model import PatchModel
+from wrlib.pages.ink import read_ink
 from wrlib.retrieval.exemplar_svms import ExemplarSvms
+from wrlib.retrieval.methods import load_retriever, takes_setting
 from wrlib.retrieval.patch_retriever import PatchRetriever, load_patch_retriever
+from wrlib.retrieval.retriever import embed_collection, fit_retriever
+from wrlib.retrieval.scoring import score_collection
 from wrlib.retrieval.sift_vlad import vlad
 from wrlib.sampling.patches import PatchBank
 
@@ -39,3 +44,35 @@ def test_a_pages_embedding_depends_on_no_other_page_and_survives_saving(bank, pa
     retriever.save(tmp_path / "m.safetensors")
     alone = load_patch_retriever(tmp_path / "m.safetensors", compute)(bank.pages[5:6])
     assert alone[0] == pytest.approx(together[2], abs=1e-3)
+
+
+def test_chance_scores_the_share_of_matches_among_the_other_pages(bank):
+    _, sizes = np.unique([page.writer for page in bank.pages], return_counts=True)
+    expected = np.average((sizes - 1) / (sizes.sum() - 1), weights=sizes * (sizes > 1))
+    assert score_collection(embed_collection(load_retriever("chance"), bank.pages)).top1 == pytest.approx(
+        expected
+    )
+
+
+def test_size_and_density_ranks_by_the_distance_of_z_scores(bank):
+    retriever, pages = load_retriever("size-and-density"), bank.pages[:8]
+    fit_retriever(retriever, pages)
+    features = np.log([[*ink.shape, ink.mean()] for ink in map(read_ink, pages)])
+    expected = pdist(features / features.std(0).clip(min=0.01))
+    angles = np.sqrt(2 * pdist(embed_collection(retriever, pages).embeddings, "cosine"))
+    assert 1000 * angles == pytest.approx(expected, abs=1e-3)
+
+
+def test_only_a_method_with_a_seed_takes_one():
+    methods = "sift-vlad", "chance", "dense", load_retriever("sift-vlad")
+    assert [takes_setting(method, "seed") for method in methods] == [True, False, False, False]
+
+
+def test_sift_vlad_keeps_its_exemplar_svms_in_its_model_file(bank, tmp_path):
+    retriever = load_retriever("sift-vlad", clusters=3)
+    retriever.fit(bank.pages[:4])
+    plain = retriever.embed_page(bank.pages[5])
+    retriever.fit_exemplar_svms(bank.pages[:4])
+    retriever.save(tmp_path / "model.safetensors")
+    reloaded = load_retriever(tmp_path).embed_page(bank.pages[5])
+    assert reloaded == pytest.approx(retriever.embed_page(bank.pages[5])) and reloaded != pytest.approx(plain)
