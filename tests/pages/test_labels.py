@@ -58,6 +58,20 @@ def test_label_files_as_they_are_saved(tmp_path, text, encoding):
 
 
 @pytest.mark.parametrize(
+    ("writer", "note", "encoding"),
+    [
+        ("Jörg", "MS №5", "utf-8"),
+        ("Иван", "x", "utf-8"),
+        ("Иван", "x", "utf-16"),
+        ("José", "“Petição”, 5 €", "cp1252"),
+    ],
+)
+def test_a_short_label_file_keeps_its_letters(tmp_path, writer, note, encoding):
+    (tmp_path / "l.csv").write_bytes(f"file;writer;note\na.png;{writer};{note}\n".encode(encoding))
+    assert read_labels(tmp_path / "l.csv") == {"a.png": Label(writer, {"note": note})}
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("file,writer\na.png,1\na.png,2\n", "line 3: a.png is both"),

@@ -10,8 +10,6 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import charset_normalizer
-
 MAX_BYTES = 50_000_000
 MAX_CELLS = 5_000_000
 WORKBOOKS = (".xlsx", ".xlsm")
@@ -21,11 +19,14 @@ Rows = list[tuple[int, list[str]]]  # for each row that is not empty, its first 
 
 
 def read_text(path: Path) -> str:
+    """Decode a text file, and end its lines with "\\n". UTF-16 is known by its byte order mark."""
+    from bs4 import UnicodeDammit  # slow to import
+
     _check_size(path)
-    text = charset_normalizer.from_path(path, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=9).best()
-    if text is None or path.suffix.lower() in UNREAD_WORKBOOKS:
+    if path.suffix.lower() in UNREAD_WORKBOOKS:
         raise ValueError(f"{path}: not a text file; save the sheet as .xlsx or as CSV (UTF-8)")
-    return io.StringIO(str(text), newline=None).read()
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
 
 
 def split_text(path: Path, text: str, separator: str) -> Rows:
