@@ -1,8 +1,8 @@
-"""The whole `index` command beside OpenCV's SIFT, and then one `search` command beside importing PyTorch.
+"""Time `wrlib index` against OpenCV's SIFT on the same scans, and `wrlib search` against importing PyTorch.
 
 Usage: indexing.py INDEX FOLDER...
 
-The folders are indexed as one, into INDEX, which must be new.
+The folders are copied into one folder, which is indexed into INDEX. INDEX must not exist yet.
 """
 
 import os

@@ -1,9 +1,10 @@
-"""An index of a whole library, on synthetic embeddings: real ones, perturbed. Each step is its own process.
+"""Time building, updating and searching an index of a whole library. Each step runs in a process of its own.
 
 Usage: library.py INDEX PAGES...
 
-INDEX holds the real pages, some of which are kept back as queries and as a day's new scans. The invented pages have
-empty files. A million need 11 GB in the temporary folder, and 10 GB of memory for the exact ranking.
+INDEX is an index of real pages. Some are kept back, as queries and as new scans. The embeddings of the others are
+mixed and perturbed into so many PAGES, whose files are empty. A million pages need 11 GB in the temporary folder,
+and 10 GB of memory for the exact ranking.
 """
 
 import multiprocessing
@@ -24,16 +25,21 @@ from timing import seconds
 from torch.nn.functional import normalize
 
 from wrlib.io.compute import choose_compute
-from wrlib.search import Index, find_matches, open_index, read_query, store, update_index
+from wrlib.search import store
 from wrlib.search.adapting import update_adaptation
-from wrlib.search.queries import eligible_rows
-from wrlib.search.store import read_source
+from wrlib.search.index import Index, open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import eligible_rows, find_matches, read_query
+from wrlib.search.store import read_file_state
 
-BOOK, QUERIES, NEW_SCANS, TOP = 500, 50, 20, 10
-OTHER_PAGES, NOISE = 0.5, 0.3  # the shares of a difference between two real pages, and of a random direction
+BOOK = 500  # invented pages in each subfolder
+QUERIES, NEW_SCANS, TOP = 50, 20, 10
+# An invented embedding is a real one, plus the difference of two others and a random direction with these weights.
+OTHER_PAGES, NOISE = 0.5, 0.3
 
 
 def split(real: Index) -> tuple[np.ndarray, np.ndarray]:
+    """Return the rows of the real pages that serve as queries, and the rows of the others."""
     rows = np.random.default_rng(0).permutation(len(real.pages))
     return rows[:QUERIES], rows[QUERIES:]
 
@@ -50,14 +56,14 @@ def build(real: Index, folder: Path, pages: int) -> str:
             rows = normalize(own + OTHER_PAGES * (one - other) + NOISE * noise[torch.randint(5000, (BOOK,))])
             for leaf, embedding in enumerate(rows.half().numpy()):
                 (scan := scans / f"{book}/{leaf}.jpg").touch()
-                row = b"%d/%d.jpg" % (book, leaf), *read_source(scan), embedding.tobytes()
+                row = b"%d/%d.jpg" % (book, leaf), *read_file_state(scan), embedding.tobytes()
                 database.execute("INSERT INTO pages VALUES (?, 0, 1, ?, ?, '{}', 9000, ?)", row)
             database.commit()
     return f"{(folder / 'index' / store.DATABASE).stat().st_size / 1e9:.1f} GB on disk"
 
 
 def adapt(real: Index, folder: Path, _: int) -> str:
-    """The invented pages have no scans, so the parts of real ones stand in for theirs."""
+    """Fit the adaptation and the codes. The invented pages have no scans, so they borrow real pages' parts."""
     with store.open_database(Path(sys.argv[1])) as database:
         parts = [np.frombuffer(blob, "<f2") for (blob,) in database.execute("SELECT parts FROM parts")]
     real.retriever.parts_of = lambda _, key: parts[int.from_bytes(key) % len(parts)]
@@ -92,12 +98,16 @@ def search(real: Index, folder: Path, _: int) -> str:
 
 
 def exact(real: Index, folder: Path, _: int) -> str:
+    """Rank every page in memory, and count how many of the true best matches the shortlist had found."""
     large, queries = open_index(folder / "index"), real.embeddings_of(split(real)[0].tolist()).float().numpy()
     index = Index(**{field.name: getattr(large, field.name) for field in fields(Index)})
+    index.lengths = torch.cat(
+        [index.adaptation.lengths(rows.float()) for rows in index.embeddings.split(1024)]
+    )
     ranking = median(seconds(partial(index.nearest, query, TOP)) for query in queries[:3])
     probes, offsets = map(torch.stack, zip(*map(index.adaptation.probe, queries), strict=True))
     products = torch.cat([rows.float() @ probes.T for rows in index.embeddings.split(4096)])
-    best = ((products - offsets) / index.adapted.lengths[:, None]).topk(TOP, dim=0).indices.T.numpy()
+    best = ((products - offsets) / index.lengths[:, None]).topk(TOP, dim=0).indices.T.numpy()
     share = np.mean([np.isin(*pair) for pair in zip(best, np.load(folder / "found.npy"), strict=True)])
     return f"ranking in memory {ranking:.2f} s; the search had {share:.1%} of its top {TOP}"
 

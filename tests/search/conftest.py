@@ -7,7 +7,7 @@ from PIL import Image
 
 from wrlib import load_retriever
 from wrlib.cli import main
-from wrlib.datasets.synthetic.book import synthetic_book
+from wrlib.datasets.synthetic.sets import synthetic_book
 from wrlib.search.indexing import update_index
 
 RELEASES = Path(__file__).parents[1] / "releases"

@@ -7,17 +7,21 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from wrlib.dense import adaptation
-from wrlib.dense.retriever import SHIPPED, load_dense
+from wrlib.dense import adaptation, load_dense
+from wrlib.dense.strangers import TOO_SMALL
 from wrlib.pages.collections import list_pages
 from wrlib.retrieval.retriever import embed_collection
 from wrlib.retrieval.scoring import adapt_to_gallery
-from wrlib.search import adapting, export_embeddings, indexing, open_index, update_index
+from wrlib.search import adapting, indexing
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
 from wrlib.search.queries import search_index
+from wrlib.search.results import export_embeddings
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory, pixels):
+    """A folder of 32 small scans, with their index beside it. Tests that change either use `scans`."""
     (scans := tmp_path_factory.mktemp("adapted") / "scans").mkdir()
     for number, page in enumerate(pixels):
         Image.fromarray(page[:144, :320]).save(scans / f"{number // 2:02}-{number % 2}.png")
@@ -31,12 +35,13 @@ def scans(built, tmp_path):
 
 
 def cosines(scans):
+    """Return the similarity of every pair of pages, as a search of the index beside `scans` computes it."""
     index = open_index(scans.with_name("index"))
     return np.array([index.similarities(row) for row in index.embeddings.float().numpy()])
 
 
 def test_search_export_and_evaluate_compare_the_same_adapted_embeddings(built, tmp_path):
-    retriever = load_dense(SHIPPED)
+    retriever = load_dense()
     plain = embed_collection(retriever, list_pages(built))
     rows = adapt_to_gallery(retriever, plain)[0].embeddings
     export_embeddings(open_index(built.with_name("index")), tmp_path / "all.npz")
@@ -85,8 +90,8 @@ def test_strangers_are_estimated_unless_the_index_is_too_small(scans, search, ca
         path.unlink()
     update_index(scans, index)
     found = search(index, scans / "03-0.png")
-    assert set(found["expected_strangers"]) == {""} and adaptation.TOO_SMALL in found["warning"][0]
-    assert adaptation.TOO_SMALL in capsys.readouterr().err
+    assert set(found["expected_strangers"]) == {""} and TOO_SMALL in found["warning"][0]
+    assert TOO_SMALL in capsys.readouterr().err
 
 
 def test_a_damaged_adaptation_is_refused(scans):

@@ -6,7 +6,8 @@ import torch
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from wrlib.search import open_index, update_index
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*broken link")
 
@@ -77,7 +78,7 @@ def test_an_emptied_folder_is_no_mount_point(scans, index):
 @settings(max_examples=10, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.dictionaries(st.sampled_from(["a", "b", "c", "d/a", "d/b"]), st.integers(0, 3), min_size=1))
 def test_an_updated_index_equals_a_new_one(tmp_path, pictures, files):
-    """Each example rearranges the last one's folder. The files agree in size and date."""
+    """Each example updates the index of the one before. All files have one size and date, to invite confusion."""
     shutil.rmtree(tmp_path / "scans", ignore_errors=True)
     shutil.rmtree(tmp_path / "new", ignore_errors=True)
     (tmp_path / "scans/d").mkdir(parents=True)

@@ -1,7 +1,11 @@
 import numpy as np
 import pytest
 
-from wrlib.search import export_embeddings, find_matches, open_index, read_query, results, update_index
+from wrlib.search import results
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import find_matches, read_query
+from wrlib.search.results import export_embeddings
 
 
 def test_a_bad_output_is_refused_before_the_work(scans, index, wrlib, contents, on_read, fill, monkeypatch):
@@ -12,7 +16,7 @@ def test_a_bad_output_is_refused_before_the_work(scans, index, wrlib, contents, 
     (scans.parent / "link.html").symlink_to(scans / "w1/0.png")
     np.savez("mine.npz", embeddings=[1])
     update_index(scans, index, labels="catalogue.csv")
-    (scans.parent / "catalogue.csv").write_text("")  # so that only its being remembered protects it
+    (scans.parent / "catalogue.csv").write_text("")  # an empty file may be replaced, unless it is an input
     fill(scans, [10])
     before = contents(scans.parent)
     on_read(lambda page: pytest.fail("the work has started"))

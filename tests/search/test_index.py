@@ -13,10 +13,12 @@ from PIL import Image
 
 from wrlib import load_retriever, search_index
 from wrlib.cli import main
-from wrlib.dense.adaptation import TOO_SMALL
+from wrlib.dense.strangers import TOO_SMALL
 from wrlib.io.files import content_hash
 from wrlib.pages.ink import BlankPage
-from wrlib.search import open_index, store, update_index
+from wrlib.search import store
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
 
 
 def test_a_page_finds_its_hand_and_not_itself(scans, index, search):

@@ -4,7 +4,9 @@ import pytest
 from PIL import Image
 
 from wrlib.pages.collections import list_pages
-from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import find_matches, query_pages, read_query
 
 HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}
 

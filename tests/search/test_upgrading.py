@@ -6,9 +6,11 @@ import pytest
 import torch
 
 from wrlib import search_index
-from wrlib.dense.retriever import SHIPPED, load_dense
+from wrlib.dense import SHIPPED, load_dense
 from wrlib.pages.ink import BlankPage
-from wrlib.search import open_index, update_index, upgrading
+from wrlib.search import indexing
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
 
 
 def version(index):
@@ -21,7 +23,7 @@ def interrupt(*_):
 
 
 def test_two_preparations_are_never_mixed(scans, index, monkeypatch):
-    monkeypatch.setattr(type(load_dense(SHIPPED)), "preparation", "another")
+    monkeypatch.setattr(type(load_dense()), "preparation", "another")
     for call in (lambda: open_index(index), lambda: update_index(scans, index)):
         with pytest.raises(ValueError, match="prepares them as 'another'"):
             call()
@@ -78,9 +80,10 @@ def test_an_interrupted_upgrade_leaves_the_old_index_and_resumes(
 
 
 def test_an_upgrade_killed_between_database_and_model_is_whole(scans, index, other_model, monkeypatch):
-    monkeypatch.setattr(upgrading, "settle_upgrade", interrupt)
-    with pytest.raises(KeyboardInterrupt):
+    with monkeypatch.context() as patch:
+        patch.setattr(indexing, "_finish_upgrade", lambda _: None)
         update_index(scans, index, other_model, upgrade=True)
+    assert (index / "model.safetensors").read_bytes() == SHIPPED.read_bytes()
     assert open_index(index).retriever.fingerprint == load_dense(other_model).fingerprint
     assert update_index(scans, index).encoded == 0
     assert (index / "model.safetensors").read_bytes() == other_model.read_bytes()

@@ -1,4 +1,4 @@
-"""`wrlib index` and `search`."""
+"""The commands `wrlib index` and `wrlib search`."""
 
 import argparse
 import sys
@@ -13,8 +13,10 @@ from wrlib.io.startup import quick_imports
 def index(arguments: argparse.Namespace) -> int:
     with quick_imports():
         from wrlib.io.outputs import check_output
-        from wrlib.search import export_embeddings, open_index, update_index
         from wrlib.search.destinations import READING, check_export
+        from wrlib.search.index import open_index
+        from wrlib.search.indexing import update_index
+        from wrlib.search.results import export_embeddings
 
     slurm, device = None, arguments.device
     if arguments.slurm is not None:
@@ -54,13 +56,16 @@ def index(arguments: argparse.Namespace) -> int:
 
 def search(arguments: argparse.Namespace) -> int:
     with quick_imports():
-        from wrlib.search import find_matches, open_index, query_pages, read_query, results
+        from wrlib.search import results
+        from wrlib.search.index import open_index
+        from wrlib.search.queries import find_matches, query_pages, read_query
 
     opened = open_index(arguments.index, arguments.model, device=arguments.device)
     answers, pages, errors = [], [], []
 
     @contextmanager
     def going_on() -> Iterator[None]:
+        """Report a bad query and go on with the others, unless all of them make one query together."""
         try:
             yield
         except (ValueError, OSError) as error:

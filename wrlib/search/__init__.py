@@ -1,15 +1,30 @@
-"""Index a folder of scans with the dense retriever, and search it."""
+"""The scholar's tool: make a folder of scans searchable, and find the pages that one hand wrote.
 
-from wrlib.search.index import Index, export_embeddings, open_index
-from wrlib.search.indexing import update_index
-from wrlib.search.queries import find_matches, query_pages, read_query
+    iiif/            download a manuscript from a library into a folder
+    indexing.py      `wrlib index`, whose steps are changes.py, encoding.py, adapting.py and codes.py
+    store.py         the index on disk
+    index.py         the index opened for searching, and the ranking of its pages
+    queries.py       `wrlib search`: from scans to their matches, which copies.py checks
+    results.py       the matches as text, CSV or HTML; destinations.py guards the files that they replace
+    hands/           `wrlib group` and `wrlib compare`
+    viewing/         the HTML pages
 
-__all__ = [
-    "Index",
-    "export_embeddings",
-    "find_matches",
-    "open_index",
-    "query_pages",
-    "read_query",
-    "update_index",
-]
+Nothing is imported here, because `wrlib fetch` runs inside this package and should not wait for PyTorch.
+"""
+
+import importlib
+from typing import Any
+
+_MODULE_OF = {
+    "export_embeddings": "results",
+    "Index": "index",
+    "open_index": "index",
+    "update_index": "indexing",
+}
+_MODULE_OF |= dict.fromkeys(["find_matches", "query_pages", "read_query"], "queries")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)

@@ -1,35 +1,45 @@
-"""Compare an index with its folder: which files have moved, changed or gone, and whether that may be applied."""
+"""Compare an index with its folder of scans, to find the files that have moved, changed or gone.
+
+This is the first step of an update. A file is recognised by its hash, so renaming it costs no new embedding. A
+missing file is dropped only if it was really deleted, and not if it may be on a disk that is not mounted.
+"""
 
 import os
 import sqlite3
 from collections import defaultdict, deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from tqdm import tqdm
 
 from wrlib.search import store
-from wrlib.search.store import Source, read_source
+from wrlib.search.store import FileState, read_file_state
 
-MOST_LOST_SHARE, FEW_PAGES = 0.25, 5  # losing more than both takes --prune
+# An update needs --prune to lose more than this share of the indexed pages, unless they are at most FEW_PAGES.
+MOST_LOST_SHARE, FEW_PAGES = 0.25, 5
 
 
 @dataclass
-class Changes:
-    """Files go by their names within the folder. `moved`, `dropped`, `replaced` and `unreachable` are disjoint."""
+class FolderChanges:
+    """How a folder differs from its index. Files are named by their paths within the folder.
+
+    An indexed file is in at most one of `moved`, `dropped`, `replaced` and `unreachable`.
+    """
 
     folder: Path
-    before: store.About
-    stored: dict[str, Source]
-    pages: dict[str, int]  # the searchable pages of each stored file
-    present: dict[str, Source] = field(default_factory=dict)  # may lack new files, which are hashed later
-    moved: dict[str, str] = field(default_factory=dict)  # old name -> new name
-    dropped: list[str] = field(default_factory=list)
-    replaced: list[str] = field(default_factory=list)  # another scan now has the name
-    unreachable: dict[str, str] = field(default_factory=dict)  # name -> cause; their pages are kept
+    before: store.About  # what the index recorded at its last update
+    stored: dict[str, FileState]  # the indexed files, as they were
+    pages: dict[str, int]  # the number of searchable pages in each indexed file
+    present: dict[str, FileState] = field(default_factory=dict)  # the files hashed so far, as they are now
+    moved: dict[str, str] = field(default_factory=dict)  # from the old name to the new
+    dropped: list[str] = field(default_factory=list)  # deleted files
+    replaced: list[str] = field(default_factory=list)  # names that now belong to another scan
+    unreachable: dict[str, str] = field(default_factory=dict)  # missing files that may still exist, and why
 
     def count(self, files: Iterable[str]) -> int:
+        """Count the searchable pages of these indexed files."""
         return sum(self.pages[name] for name in files)
 
     def unreachable_note(self) -> str:
@@ -39,104 +49,108 @@ class Changes:
 
     @property
     def labels(self) -> Path | None:
-        """The remembered label file, which moves with the folder if it lies in it."""
+        """Where the remembered label file is now. One that lay among the scans has moved with them."""
         labels, old = self.before.labels, self.before.folder
         if labels and labels.is_relative_to(old) and (self.folder / labels.relative_to(old)).exists():
             return self.folder / labels.relative_to(old)
         return labels
 
+    def refuse_large_loss(self, index: Path) -> None:
+        """Raise if many pages are missing, which usually means a wrong folder or a disk that is not mounted."""
+        gone = self.dropped + self.replaced
+        lost, pages = self.count(gone), self.count(self.stored)
+        if is_large_loss(self.count(self.unreachable), pages):
+            raise ValueError(
+                f"{index} was left as it is, since {self.unreachable_note()}. Is a disk not mounted? "
+                "With --prune the other pages are updated, and these are still kept"
+            )
+        is_other = self.folder != self.before.folder and lost > pages / 2
+        if is_other or is_large_loss(lost, pages):
+            other = f"It is the index of {self.before.folder}, and {self.folder} lacks most of its files. "
+            raise ValueError(
+                f"{index} was left as it is, since {lost:,} of its {pages:,} pages would be dropped or replaced, "
+                f"such as {gone[0]}. {other * is_other}If that is meant, add --prune; for another collection, "
+                "give --out a new name"
+            )
 
-def find_changes(database: sqlite3.Connection, folder: Path, files: list[str]) -> Changes:
-    """Changes nothing. `files` are the scans that are now in `folder`."""
+    def apply(self, database: sqlite3.Connection) -> None:
+        """Rename and delete the index's rows in one transaction. New and changed files remain to be embedded."""
+        deleted, kept = self.dropped + self.replaced, []
+        for old in sorted(self.stored.keys() - {*deleted, *self.unreachable}):
+            new = self.moved.get(old, old)
+            if self.present[new].hash != self.stored[old].hash:  # the same scan with another layout file
+                deleted.append(old)
+            elif (new, self.present[new]) != (old, self.stored[old]):
+                kept.append((os.fsencode(old), os.fsencode(new), self.present[new].stamp))
+        with database:
+            database.executemany(
+                "DELETE FROM pages WHERE file = ?", [[os.fsencode(name)] for name in deleted]
+            )
+            # Two files may have swapped their names, so rename in two steps, through a name with a null byte.
+            renamed = [(b"\0" + old, old) for old, new, _ in kept if new != old]
+            database.executemany("UPDATE pages SET file = ? WHERE file = ?", renamed)
+            final = [(new, stamp, old if new == old else b"\0" + old) for old, new, stamp in kept]
+            database.executemany("UPDATE pages SET file = ?, stamp = ? WHERE file = ?", final)
+            store.write_paths(database, self.folder, self.labels)
+
+
+def is_large_loss(lost: int, pages: int) -> bool:
+    return lost > max(FEW_PAGES, MOST_LOST_SHARE * pages)
+
+
+def compare_with_folder(database: sqlite3.Connection, folder: Path, files: list[str]) -> FolderChanges:
+    """Compare the index with `files`, the scans that are now in `folder`. Nothing is written."""
     rows = database.execute("SELECT file, stamp, hash, sum(ink > 0) FROM pages GROUP BY file").fetchall()
-    stored = {os.fsdecode(file): Source(stamp, digest) for file, stamp, digest, _ in rows}
-    changes = Changes(folder, store.read_about(database), stored, {os.fsdecode(r[0]): r[3] for r in rows})
+    stored = {os.fsdecode(file): FileState(stamp, digest) for file, stamp, digest, _ in rows}
+    pages = {os.fsdecode(file): count for file, _, _, count in rows}
+    changes = FolderChanges(folder, store.read_about(database), stored, pages)
     present = changes.present
-    errors = _read_sources(changes, [name for name in files if name in stored])
-    same = {name for name, source in present.items() if source.scan_hash == stored[name].scan_hash}
-    if len(same) < len(stored):  # only then can a new file be an old one that has moved
-        _read_sources(changes, [name for name in files if name not in stored])
-    arrivals: dict[str, deque[str]] = defaultdict(deque)
+    errors = _read_states(changes, [name for name in files if name in stored])
+    same = {name for name, state in present.items() if state.scan_hash == stored[name].scan_hash}
+    if len(same) < len(stored):  # only then can a new name belong to an indexed file that has moved
+        _read_states(changes, [name for name in files if name not in stored])
+    new_names_by_hash: dict[str, deque[str]] = defaultdict(deque)
     for name in sorted(present.keys() - same):
-        arrivals[present[name].scan_hash].append(name)
-    obstacles: dict[Path, tuple[str, float]] = {}
+        new_names_by_hash[present[name].scan_hash].append(name)
+    obstacle = cache(_obstacle)  # thousands of missing files may share one
     for name in sorted(stored.keys() - same):
-        if new_names := arrivals.get(stored[name].scan_hash):
+        if new_names := new_names_by_hash.get(stored[name].scan_hash):
             changes.moved[name] = new_names.popleft()
         elif name in present:
             changes.replaced.append(name)
-        elif cause := errors.get(name) or _why_unreachable(folder, name, stored[name], obstacles):
+        elif cause := errors.get(name) or _why_unreachable(folder, name, stored[name], obstacle):
             changes.unreachable[name] = cause
         else:
             changes.dropped.append(name)
     return changes
 
 
-def is_too_many(lost: int, pages: int) -> bool:
-    return lost > max(FEW_PAGES, MOST_LOST_SHARE * pages)
-
-
-def refuse_large_loss(changes: Changes, index: Path) -> None:
-    """Many missing pages more often mean the wrong folder, or an unmounted disk, than an intention."""
-    gone = changes.dropped + changes.replaced
-    lost, pages = changes.count(gone), changes.count(changes.stored)
-    if is_too_many(changes.count(changes.unreachable), pages):
-        raise ValueError(
-            f"{index} was left as it is, since {changes.unreachable_note()}. Is a disk not mounted? "
-            "With --prune the other pages are updated, and these are still kept"
-        )
-    is_other = changes.folder != changes.before.folder and lost > pages / 2
-    if is_other or is_too_many(lost, pages):
-        other = f"It is the index of {changes.before.folder}, and {changes.folder} lacks most of its files. "
-        raise ValueError(
-            f"{index} was left as it is, since {lost:,} of its {pages:,} pages would be dropped or replaced, "
-            f"such as {gone[0]}. {other * is_other}If that is meant, add --prune; for another collection, "
-            "give --out a new name"
-        )
-
-
-def apply_changes(database: sqlite3.Connection, changes: Changes) -> None:
-    """Rename and delete rows, in one transaction. The pages that are then missing have to be encoded."""
-    deleted, kept = list(changes.dropped + changes.replaced), []
-    for old in sorted(changes.stored.keys() - {*deleted, *changes.unreachable}):
-        new = changes.moved.get(old, old)
-        if changes.present[new].hash != changes.stored[old].hash:  # the same scan with another layout file
-            deleted.append(old)
-        elif (new, changes.present[new]) != (old, changes.stored[old]):
-            kept.append((os.fsencode(old), os.fsencode(new), changes.present[new].stamp))
-    with database:
-        database.executemany("DELETE FROM pages WHERE file = ?", [[os.fsencode(name)] for name in deleted])
-        # Files may swap names, so each first takes one that no file can have.
-        renamed = [(b"\0" + old, old) for old, new, _ in kept if new != old]
-        database.executemany("UPDATE pages SET file = ? WHERE file = ?", renamed)
-        final = [(new, stamp, old if new == old else b"\0" + old) for old, new, stamp in kept]
-        database.executemany("UPDATE pages SET file = ?, stamp = ? WHERE file = ?", final)
-        store.write_places(database, changes.folder, changes.labels)
-
-
-def _read_sources(changes: Changes, names: list[str]) -> dict[str, str]:
-    """Add to `changes.present`, and return why each of the other files cannot be read."""
+def _read_states(changes: FolderChanges, names: list[str]) -> dict[str, str]:
+    """Add these files to `changes.present`, and return the error for each that cannot be read."""
     errors = {}
     for name in tqdm(names, desc="comparing", unit="file", delay=2):
         try:
-            changes.present[name] = read_source(changes.folder / name, changes.stored.get(name))
+            changes.present[name] = read_file_state(changes.folder / name, changes.stored.get(name))
         except OSError as error:
             errors[name] = f"{name}: {error.strerror}"
     return errors
 
 
-def _why_unreachable(folder: Path, name: str, source: Source, seen: dict[Path, tuple[str, float]]) -> str:
-    """Why a missing file may still exist, or "" if it was deleted. `seen` caches `_obstacle`."""
+def _why_unreachable(
+    folder: Path, name: str, state: FileState, obstacle: Callable[[Path], tuple[str, float]]
+) -> str:
+    """Say why a missing file may still exist, or return "" if it was deleted."""
     path = folder / name
     place = next(place for place in (path, *path.parents) if os.path.lexists(place))
-    if place not in seen:
-        seen[place] = _obstacle(place)
-    cause, since = seen[place]
-    return f"{os.path.relpath(place, folder)} {cause}" if cause and since < source.last_changed else ""
+    cause, since = obstacle(place)
+    return f"{os.path.relpath(place, folder)} {cause}" if cause and since < state.last_changed else ""
 
 
 def _obstacle(place: Path) -> tuple[str, float]:
-    """What hides the files at or below `place`, and the time after which a file must date to be hidden."""
+    """Say what could hide a file at or below `place`, the last part of its path that exists, or return "".
+
+    The second value is a time in nanoseconds: the reason holds only for files that were changed after it.
+    """
     if not os.path.exists(place):
         return "is a broken link", -1
     if not place.is_dir():
@@ -151,5 +165,6 @@ def _obstacle(place: Path) -> tuple[str, float]:
         return "", -1
     if place.is_symlink():
         return "is a link to an empty folder", -1
-    # Deleting a file dates its folder, so a folder that is older than the file is another one: a mount point.
+    # Deleting a file updates its folder's mtime. So an empty folder that is older than the file never held it,
+    # and must be the point at which the file's disk is mounted.
     return "is an empty mount point", place.stat().st_mtime_ns

@@ -1,73 +1,91 @@
-"""An index, loaded for searching."""
+"""An index that is open for searching: its pages, their embeddings, and the ranking of them against a query.
+
+`open_index` reads a small index into memory and compares every page. A large one stays on disk, and only a
+shortlist of its pages is compared. `queries.py` turns scans into the embeddings that are asked for here.
+"""
 
 import os
 import sqlite3
 import warnings
+from bisect import bisect_left
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from wrlib.dense.adaptation import LEAST_COHORT, TOO_SMALL, Adaptation
-from wrlib.dense.retriever import DenseRetriever, WholePageRetriever
+from wrlib.dense import DenseRetriever
+from wrlib.dense.adaptation import Adaptation
+from wrlib.dense.strangers import LEAST_COHORT, TOO_SMALL
 from wrlib.io.compute import choose_compute
-from wrlib.io.files import atomic_write
 from wrlib.pages.scans import Page
-from wrlib.search import store
-from wrlib.search.adapting import AdaptedPages, read_adapted_pages
-from wrlib.search.destinations import EXPORT, check_destination, index_inputs
-from wrlib.search.large.codes import read_coding
-from wrlib.search.store import Source
+from wrlib.search import codes, store
+from wrlib.search.adapting import read_adaptation, read_with_lengths
 
-BLOCK_ROWS = 256  # few enough to stay in the processor's cache in single precision
+CACHED_ROWS = 256  # embeddings multiplied at once: few enough to stay in the processor's cache as float32
+READ_ROWS = 1024  # pages that a large index reads from disk at once
+# A large index shortlists at least SHORTLIST pages, and PER_MATCH pages for each match that is asked for.
+SHORTLIST, PER_MATCH = 1000, 10
 NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"
-Eligible = Callable[[Iterable[int]], Iterator[int]]  # keeps the rows that may be matches
+
+RowFilter = Callable[[Iterable[int]], Iterator[int]]  # passes on those rows that are allowed as matches
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False, repr=False)
 class Index:
-    folder: Path  # of the scans
+    """An index in memory. A page's *row* is its position in `pages` and in the other sequences."""
+
+    folder: Path  # where the scans are
     retriever: DenseRetriever
     pages: Sequence[Page]
-    ink: Sequence[int]  # pixels of each page
-    embeddings: Tensor  # (pages, D) in half precision, not adapted
-    sources: Sequence[Source] = ()  # each page's files, as they were when it was encoded
-    inputs: Sequence[Path] = ()  # its own files and its label files, which no output may replace
-    adapted: AdaptedPages | None = None  # without, the plain embeddings are compared
+    ink: Sequence[int]  # the number of ink pixels on each page
+    file_states: Sequence[store.FileState]  # the version of each page's files that was encoded
+    inputs: Sequence[Path]  # the index's own files and its label files, which no output may replace
+    embeddings: Tensor  # float16 (pages, D), before adaptation
+    adaptation: Adaptation | None = None  # None if the pages are too few, or the model does not adapt
+    lengths: Tensor | None = None  # (pages,): the norm of each adapted embedding before it is normalised
     exact = True  # whether `nearest` compares every page
 
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({len(self.pages):,} pages of {self.folder})"
+
     @property
-    def adaptation(self) -> Adaptation | None:
-        return self.adapted.adaptation if self.adapted else None
+    def caveat(self) -> str:
+        """Why this index cannot estimate `Match.strangers` from its own pages, or "" if there is no obstacle."""
+        if not self.retriever.adapts:  # such a model brings its own estimate
+            return ""
+        if self.adaptation:
+            return self.adaptation.cohort.caveat
+        return TOO_SMALL if len(self.pages) < LEAST_COHORT else NOT_ADAPTED
 
     def embeddings_of(self, rows: Sequence[int]) -> Tensor:
         return self.embeddings[list(rows)]
 
     def similarities(self, embedding: np.ndarray) -> np.ndarray:
-        """A plain unit vector (D,) -> its cosine with each page (pages,), once both are adapted."""
+        """Return the cosine of a query's embedding (D,) with each page's, after adapting both."""
         query = torch.from_numpy(embedding)
-        if self.adapted:
-            query, offset = self.adapted.adaptation.probe(embedding)
-        products = torch.cat([rows.float() @ query for rows in self.embeddings.split(BLOCK_ROWS)])
-        return ((products - offset) / self.adapted.lengths if self.adapted else products).clamp(-1, 1).numpy()
+        if self.adaptation:
+            query, offset = self.adaptation.probe(embedding)
+        products = torch.cat([rows.float() @ query for rows in self.embeddings.split(CACHED_ROWS)])
+        return ((products - offset) / self.lengths if self.adaptation else products).clamp(-1, 1).numpy()
 
-    def nearest(self, embedding: np.ndarray, top: int, eligible: Eligible = iter) -> dict[int, float]:
-        """The rows of the `top` most similar pages, the closest first, with their `similarities`."""
+    def nearest(self, embedding: np.ndarray, top: int, eligible: RowFilter = iter) -> dict[int, float]:
+        """Return the rows of the `top` most similar pages with their similarities, the closest first."""
         similarities = self.similarities(embedding)
         ranking = np.argsort(-similarities, kind="stable").tolist()
         return {row: float(similarities[row]) for row in islice(eligible(ranking), top)}
 
     def place(self, row: int) -> tuple[str, int]:
-        """A page's path and frame."""
+        """Return a page's path and frame. Unlike `pages[row]`, this never reads the database."""
         return str(self.pages[row].path), self.pages[row].frame
 
     def row_of(self, page: Page) -> int | None:
-        """Where the index has this page, however its path is spelt."""
+        """Return a page's row, or None if it is not indexed. Its path may be relative, or in a linked folder."""
         paths = os.path.abspath(page.path), os.path.realpath(page.path.parent) + os.sep + page.path.name
         return next((row for path in paths if (row := self._row_at(path, page.frame)) is not None), None)
 
@@ -78,32 +96,120 @@ class Index:
     def _rows(self) -> dict[tuple[str, int], int]:
         return {self.place(row): row for row in range(len(self.pages))}
 
-    @property
-    def caveat(self) -> str:
-        """Why this index gives no `expected_strangers` though its model would, or ""."""
-        if not isinstance(self.retriever, WholePageRetriever):
-            return ""
-        if self.adaptation:
-            return self.adaptation.cohort.caveat
-        return TOO_SMALL if len(self.pages) < LEAST_COHORT else NOT_ADAPTED
 
+class LargeIndex(Index):
+    """An index that stays on disk. Only the pages' names and binary codes are held in memory.
 
-def open_index(index: Path, model: Path | None = None, *, device: str = "auto") -> Index:
-    """Load an index, without writing to it. A `model` that is given must be the index's own.
-
-    From 50,000 pages on it stays on disk: see `wrlib.search.large.on_disk`.
+    `nearest` takes a shortlist by the codes, reads those pages and ranks them exactly. So its similarities are
+    exact, but it may miss a page. Opening a large index does not check the whole file for damage; updating does.
     """
-    index, compute = Path(index), choose_compute(device)
-    with store.open_database(index) as database:
-        database.execute("BEGIN")  # one view of the model and the pages, even during an update or upgrade
-        retriever = store.load_retriever(index, store.read_about(database).encoding, model, compute)
-        _, coding = read_coding(database)
-        if coding:
-            from wrlib.search.large.on_disk import LargeIndex
 
-            opened: Index = LargeIndex(index, database, retriever, coding)
-        else:
-            opened = _in_memory(index, database, retriever)
+    exact = False
+    adaptation: Adaptation
+
+    def __init__(self, path: Path, database: sqlite3.Connection, retriever: DenseRetriever) -> None:
+        self._encoding, self.folder, labels = store.read_about(database)
+        self._path, self._codes = path.absolute(), codes.read_codes(database)
+        if not (adaptation := read_adaptation(database)):
+            raise sqlite3.DatabaseError("its adaptation is missing")
+        self.retriever, self.adaptation = retriever, adaptation
+        self.inputs = store.protected_files(path, self.folder, labels)
+        self.pages = self._on_demand("file, frame, frames, columns", partial(store.stored_page, self.folder))
+        self.ink = self._on_demand("ink", int)
+        self.file_states = self._on_demand("stamp, hash", store.FileState)
+        if waiting := codes.count_uncoded(database):
+            message = f"{path}: {waiting:,} new pages are not searched until `wrlib index` has ended"
+            warnings.warn(message, stacklevel=3)
+
+    @cached_property
+    def embeddings(self) -> Tensor:  # type: ignore[override]
+        """All embeddings, read into memory at the first use: 9 GB for a million pages."""
+        embeddings = torch.empty(len(self.pages), len(self._codes.whitening.mean), dtype=torch.float16)
+        for rows in _blocks(range(len(self.pages))):
+            embeddings[list(rows)] = self.embeddings_of(rows)
+        return embeddings
+
+    def embeddings_of(self, rows: Sequence[int]) -> Tensor:
+        return torch.from_numpy(np.stack(self._read("embedding", partial(np.frombuffer, dtype="<f2"), rows)))
+
+    def similarities(self, embedding: np.ndarray) -> np.ndarray:
+        """Compare every page, which reads the whole index from disk."""
+        return self._similarities(embedding, range(len(self.pages)))
+
+    def nearest(self, embedding: np.ndarray, top: int, eligible: RowFilter = iter) -> dict[int, float]:
+        candidates = eligible(map(int, self._codes.ranking(embedding)))
+        rows = sorted(islice(candidates, max(SHORTLIST, PER_MATCH * top)))
+        similarities = self._similarities(embedding, rows)
+        return {rows[n]: float(similarities[n]) for n in np.argsort(-similarities, kind="stable")[:top]}
+
+    def place(self, row: int) -> tuple[str, int]:
+        file, frame = self._codes.places[row]
+        return os.path.join(self.folder, os.fsdecode(file)), frame
+
+    def _row_at(self, path: str, frame: int) -> int | None:
+        if not Path(path).is_relative_to(self.folder):
+            return None
+        place = os.fsencode(Path(path).relative_to(self.folder).as_posix()), frame
+        row = bisect_left(self._codes.places, place)
+        return row if self._codes.places[row : row + 1] == [place] else None
+
+    def _similarities(self, embedding: np.ndarray, rows: Sequence[int]) -> np.ndarray:
+        query, offset = self.adaptation.probe(embedding)
+        similarities: list[float] = []
+        for block in _blocks(rows):
+            plain = self.embeddings_of(block).float()
+            similarities += ((plain @ query - offset) / self.adaptation.lengths(plain)).tolist()
+        return np.array(similarities, np.float32).clip(-1, 1)
+
+    def _on_demand(self, columns: str, convert: Callable) -> Sequence:
+        return _OnDemand(range(len(self._codes.places)), partial(self._read, columns, convert))
+
+    def _read(self, columns: str, convert: Callable, rows: Sequence[int]) -> list:
+        """Read these columns of the table `pages`, and return `convert(*cells)` for each row."""
+        select = f"SELECT {columns} FROM pages WHERE file = ? AND frame = ? AND ink"
+        with store.open_database(self._path) as database:
+            database.execute("BEGIN")  # lock the file once, and not for each row
+            if store.read_about(database).encoding != self._encoding:
+                raise ValueError(f"{self._path} has changed its model since it was opened: open it again")
+            found = [database.execute(select, self._codes.places[row]).fetchone() for row in rows]
+        if None in found:
+            raise ValueError(f"{self._path} has lost pages since it was opened: open it again")
+        return [convert(*cells) for cells in found]
+
+
+@dataclass
+class _OnDemand(Sequence):
+    """A sequence whose items are read from disk only when they are asked for."""
+
+    rows: range
+    read: Callable[[Sequence[int]], list]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, row: Any) -> Any:
+        return self.read(self.rows[row]) if isinstance(row, slice) else self.read([row])[0]
+
+    def __iter__(self) -> Iterator:
+        return (item for block in _blocks(self.rows) for item in self.read(block))
+
+
+def _blocks(rows: Sequence[int]) -> Iterator[Sequence[int]]:
+    return (rows[start : start + READ_ROWS] for start in range(0, len(rows), READ_ROWS))
+
+
+def open_index(index: Path | str, model: Path | str | None = None, *, device: str = "auto") -> Index:
+    """Open an index for searching, without writing to it. From 50,000 pages on, it stays on disk.
+
+    If `model` is given, raise unless the index was made with that model.
+    """
+    index, model, compute = Path(index), Path(model) if model else None, choose_compute(device)
+    with store.open_database(index) as database:
+        database.execute("BEGIN")  # see one state of the model and the pages, even during an update
+        if not (is_large := codes.has_codes(database)):
+            store.check_integrity(database)
+        retriever = store.load_index_model(index, store.read_about(database).encoding, model, compute)
+        opened = (LargeIndex if is_large else _read_into_memory)(index, database, retriever)
     if not opened.folder.is_dir():
         warnings.warn(
             f"the scans are no longer in {opened.folder}: run `wrlib index` on their new place", stacklevel=2
@@ -111,37 +217,20 @@ def open_index(index: Path, model: Path | None = None, *, device: str = "auto") 
     return opened
 
 
-def _in_memory(index: Path, database: sqlite3.Connection, retriever: DenseRetriever) -> Index:
+def _read_into_memory(path: Path, database: sqlite3.Connection, retriever: DenseRetriever) -> Index:
     _, folder, labels = store.read_about(database)
-    store.check_integrity(database)
     count, size = database.execute("SELECT count(), max(length(embedding)) FROM pages WHERE ink").fetchone()
     if not count:
-        raise ValueError(f"{index} holds no pages: run `wrlib index` again, and see what it leaves out")
-    rows, embeddings = [], np.empty((count, size // 2), np.float16)
-    select = "SELECT file, frame, frames, columns, stamp, hash, ink, embedding FROM pages"
-    for number, row in enumerate(database.execute(f"{select} WHERE ink ORDER BY file, frame")):
-        rows.append(row[:-1])
-        embeddings[number] = np.frombuffer(row[-1], "<f2")
-    adapts = isinstance(retriever, WholePageRetriever)
-    return Index(
-        folder,
-        retriever,
-        pages=[store.stored_page(folder, *row[:4]) for row in rows],
-        ink=[row[6] for row in rows],
-        embeddings=torch.from_numpy(embeddings),
-        sources=[Source(*row[4:6]) for row in rows],
-        inputs=index_inputs(index, folder, labels),
-        adapted=read_adapted_pages(database, torch.from_numpy(embeddings)) if adapts else None,
-    )
-
-
-def export_embeddings(index: Index, path: Path) -> None:
-    """Write NumPy's .npz, with `names` (pages,) and `embeddings` (pages, D), adapted as a search compares them."""
-    check_destination(path, EXPORT, index.inputs)
-    embeddings = index.embeddings.float().numpy()
-    if index.adaptation:
-        for start in range(0, len(embeddings), BLOCK_ROWS):
-            rows = embeddings[start : start + BLOCK_ROWS]
-            rows[:] = index.adaptation(rows)
-    with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
-        np.savez(file, names=[page.name for page in index.pages], embeddings=embeddings)
+        raise ValueError(f"{path} holds no pages: run `wrlib index` again, and see what it leaves out")
+    pages, inks, states, embeddings = [], [], [], np.empty((count, size // 2), np.float16)
+    rows = database.execute("SELECT * FROM pages WHERE ink ORDER BY file, frame")
+    for row, (file, frame, frames, stamp, digest, columns, ink, embedding) in enumerate(rows):
+        pages.append(store.stored_page(folder, file, frame, frames, columns))
+        inks.append(ink)
+        states.append(store.FileState(stamp, digest))
+        embeddings[row] = np.frombuffer(embedding, "<f2")
+    inputs = store.protected_files(path, folder, labels)
+    index = Index(folder, retriever, pages, inks, states, inputs, torch.from_numpy(embeddings))
+    if retriever.adapts:
+        index.adaptation, index.lengths = read_with_lengths(database, index.embeddings)
+    return index

@@ -1,89 +1,49 @@
-"""Store the columns of a label file with the pages of an index.
+"""`wrlib index`: make an index of a folder of scans, bring it up to date, or upgrade it to another model.
 
-`wrlib index`: bring an index up to date with its folder.
+An update has four steps. It renames and drops the rows of files that have moved or gone (`changes.py`), embeds
+the new pages (`encoding.py`), fits the adaptation (`adapting.py`), and stores the columns of the label file.
+
+An upgrade builds a second index in a subfolder in the same way, and switches to it only when it is complete. The
+old index can be searched until then, and an interrupted upgrade resumes.
 """
 
 import json
 import os
+import shutil
 import sqlite3
 import warnings
+from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
 
-from wrlib.dense import retriever as dense
-from wrlib.dense.retriever import WholePageRetriever, load_dense
-from wrlib.io.compute import Compute, check_device_name, choose_compute
+from wrlib.dense import load_dense
+from wrlib.io.compute import Compute, choose_compute
 from wrlib.io.model_files import MODEL_FILE
 from wrlib.io.outputs import check_writable
+from wrlib.io.plugins import check_device_name
 from wrlib.pages.collections import broken_links, list_files
 from wrlib.pages.ink import BLANK
 from wrlib.pages.label_tables import read_labels
 from wrlib.pages.labels import LabelSummary, apply_labels, examples, find_label_file
 from wrlib.search import store
 from wrlib.search.adapting import update_adaptation
-from wrlib.search.changes import apply_changes, find_changes, refuse_large_loss
-from wrlib.search.encoding import encode_missing
-from wrlib.search.large.shards import encode_on_slurm, take_in_shards
-from wrlib.search.upgrading import finish_upgrade, settle_upgrade, start_upgrade
-
-
-def update_labels(database: sqlite3.Connection, given: Path | None) -> LabelSummary | None:
-    """Apply the given label file, else the remembered one, else the folder's own, else no labels.
-
-    A fault in a file that was not given this time is only a warning, and leaves the labels as they were.
-    """
-    _, folder, remembered = store.read_about(database)
-    if given:
-        return _apply(database, folder, Path(given), remember=Path(given).resolve())
-    if remembered and _was_deleted(remembered):
-        warnings.warn(f"{remembered} has been deleted, so the index no longer has its labels", stacklevel=3)
-        remembered = None
-    try:
-        return _apply(database, folder, remembered or find_label_file(folder), remember=remembered)
-    except (ValueError, OSError) as error:
-        warnings.warn(f"{error}. The index keeps the labels that it had", stacklevel=3)
-        return None
-
-
-def _was_deleted(path: Path) -> bool:
-    """A file that is missing together with its folder may be on a disk that is not mounted."""
-    return not os.path.lexists(path) and os.path.isdir(path.parent) and os.access(path.parent, os.X_OK)
-
-
-def _apply(
-    database: sqlite3.Connection, folder: Path, labels: Path | None, remember: Path | None
-) -> LabelSummary | None:
-    wanted = "" if labels else "WHERE columns != '{}'"
-    select = f"SELECT file, frame, frames, columns FROM pages {wanted} ORDER BY file, frame"
-    rows = database.execute(select).fetchall()
-    pages = [store.stored_page(folder, *row[:3]) for row in rows]
-    summaries: list[LabelSummary] = []
-    if labels and pages:
-        pages = apply_labels(pages, labels, False, summaries.append)
-    changed = []
-    for page, (file, frame, _, before) in zip(pages, rows, strict=True):
-        columns = json.dumps(({"writer": page.writer} if page.writer else {}) | dict(page.columns))
-        if columns != before:
-            changed.append((columns, file, frame))
-    with database:
-        database.executemany("UPDATE pages SET columns = ? WHERE file = ? AND frame = ?", changed)
-        store.write_places(database, folder, remember)
-    return summaries[0] if summaries else None
+from wrlib.search.changes import FolderChanges, compare_with_folder, is_large_loss
+from wrlib.search.encoding import encode_missing, encode_on_slurm, merge_leftover_shards
 
 
 @dataclass
 class Update:
-    """What `update_index` did. `str()` sums it up."""
+    """What `update_index` did. Print it for a summary."""
 
-    pages: int = 0  # that can now be searched
-    encoded: int = 0
+    pages: int = 0  # pages that can now be searched
+    encoded: int = 0  # pages that were new or had changed
     dropped: int = 0  # files that are gone
-    left_out: dict[str, str] = field(default_factory=dict)  # name -> cause
+    left_out: dict[str, str] = field(default_factory=dict)  # the reason for each page that was not indexed
     moved: int = 0  # files that have a new name
     labels: LabelSummary | None = None
 
@@ -95,87 +55,64 @@ class Update:
         )
 
 
+@dataclass(frozen=True)
+class _Request:
+    """The arguments of `update_index` that all its steps need."""
+
+    folder: Path
+    files: list[str]  # the scans that are now in the folder
+    prune: bool
+    compute: Compute  # where this process runs the networks
+    device: str  # where the SLURM jobs run them
+    slurm: Mapping[str, Any] | None
+
+
 def update_index(
-    folder: Path,
-    index: Path,
-    model: Path | None = None,
-    labels: Path | None = None,
+    folder: Path | str,
+    index: Path | str,
+    model: Path | str | None = None,
+    labels: Path | str | None = None,
     *,
     prune: bool = False,
     upgrade: bool = False,
     device: str = "auto",
     slurm: Mapping[str, Any] | None = None,
 ) -> Update:
-    """Make an index of the scans in `folder`, or bring one up to date.
+    """Make an index of the scans in `folder`, or bring an existing one up to date.
 
-    An existing index keeps its label file unless another is given, and its model unless `upgrade` asks for
-    `model`, by default the shipped one. Dropping or replacing many of its pages takes `prune`.
-    With the settings `slurm`, cluster jobs encode the pages, and `device` is theirs.
+    A new index uses `model`, by default the shipped one. An existing index keeps its own model unless `upgrade`
+    is set, and its label file unless `labels` names another. An update that would drop or replace many pages is
+    refused unless `prune` is set. If `slurm` holds sbatch settings, cluster jobs embed the pages on `device`.
     """
+    folder, index = Path(folder), Path(index)
+    model, labels = (Path(path) if path else None for path in (model, labels))
     check_device_name(str(device))
-    files, compute = list_files(Path(folder)), choose_compute(device if slurm is None else "cpu")
-    jobs = None if slurm is None else (device, slurm)
-    folder, index = Path(folder).resolve(), Path(index)
-    if ".." in index.parts:  # "new/../scans" would pass for a new folder
+    files, compute = list_files(folder), choose_compute(device if slurm is None else "cpu")
+    request = _Request(folder.resolve(), files, prune, compute, device, slurm)
+    if ".." in index.parts:  # "new/../scans" does not exist while "new" does not, and would pass as free
         index = index.resolve()
     if labels:
-        read_labels(Path(labels), required=False)  # a bad one should stop the work before it starts
-    _check_place(index)
+        read_labels(labels, required=False)  # refuse a bad label file before the work starts
+    _check_index_folder(index)
     if links := broken_links(folder):
         warnings.warn(f"{folder}: {len(links):,} broken link(s){examples(links, 10)}", stacklevel=2)
-    with _locked(index):
+    with _write_lock(index):
         if not (index / store.DATABASE).exists():
-            store.create(index, folder, model, compute)
-        settle_upgrade(index)
+            store.create(index, request.folder, model, compute)
+        _finish_upgrade(index)
         with store.open_database(index) as database:
             present = store.read_about(database).encoding
-        if upgrade and (wanted := store.encoding_of(load_dense(model or dense.SHIPPED, compute))) != present:
-            new = start_upgrade(index, folder, files, wanted, prune)
-            if not new.exists():
-                store.create(new, folder, model, compute)
-            update = _update_pages(new, folder, files, None, compute, True, jobs)
-            changes = finish_upgrade(index, folder, files, prune)
-            update.dropped, update.moved = len(changes.dropped), len(changes.moved)
+        if upgrade and (wanted := store.encoding_of(load_dense(model, compute))) != present:
+            update = _upgrade(index, model, wanted, request)
         else:
-            update = _update_pages(index, folder, files, model, compute, prune, jobs)
+            update = _update_pages(index, model, request)
         with store.open_database(index) as database:
-            update.labels = update_labels(database, labels)
+            update.labels = _update_labels(database, labels)
     return update
 
 
-def _update_pages(
-    index: Path,
-    folder: Path,
-    files: list[str],
-    model: Path | None,
-    compute: Compute,
-    prune: bool,
-    jobs: tuple[str, Mapping[str, Any]] | None,
-) -> Update:
-    with store.connect(index, model, compute) as (database, retriever):
-        store.check_integrity(database)
-        take_in_shards(database, index)
-        changes = find_changes(database, folder, files)
-        if not prune:
-            refuse_large_loss(changes, index)
-        if changes.unreachable:
-            warnings.warn(f"{changes.unreachable_note()}, and are kept", stacklevel=3)
-        apply_changes(database, changes)
-        reachable = [name for name in files if name not in changes.unreachable]
-        if jobs:
-            encoded, left_out = encode_on_slurm(database, index, reachable, *jobs)
-        else:
-            encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
-        if isinstance(retriever, WholePageRetriever):
-            update_adaptation(database, retriever, folder)
-        for row in database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink").fetchall():
-            left_out.setdefault(store.stored_page(folder, *row).name, BLANK)
-        (pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
-    return Update(pages, encoded, len(changes.dropped), left_out, len(changes.moved))
-
-
-def _check_place(index: Path) -> None:
-    """A folder without a database may hold only what an interrupted first run leaves."""
+def _check_index_folder(index: Path) -> None:
+    """Raise unless `index` is an index, is new or empty, or holds only what an interrupted first run leaves."""
     if index.exists() and not (index / store.DATABASE).is_file():
         names = {path.name for path in index.iterdir()} if index.is_dir() else {index.name}
         if store.LOCK_FILE in names:
@@ -186,16 +123,149 @@ def _check_place(index: Path) -> None:
 
 
 @contextmanager
-def _locked(index: Path) -> Iterator[None]:
-    """One writer at a time. Searches take no part in this lock."""
+def _write_lock(index: Path) -> Iterator[None]:
+    """Let one command at a time update the index. Searches do not take this lock."""
     index.mkdir(parents=True, exist_ok=True)
     lock = FileLock(index / store.LOCK_FILE)
     try:
-        lock.acquire(timeout=0)
+        held = lock.acquire(timeout=0)
     except Timeout:
         warnings.warn(f"another command is updating {index}: waiting for it to end", stacklevel=4)
-        lock.acquire()
-    try:
+        held = lock.acquire()
+    with held:
         yield
-    finally:
-        lock.release()
+
+
+def _update_pages(index: Path, model: Path | None, request: _Request) -> Update:
+    folder = request.folder
+    with store.open_database(index) as database:
+        store.check_integrity(database)
+        retriever = store.load_index_model(index, store.read_about(database).encoding, model, request.compute)
+        merge_leftover_shards(database, index)
+        changes = compare_with_folder(database, folder, request.files)
+        if not request.prune:
+            changes.refuse_large_loss(index)
+        if changes.unreachable:
+            warnings.warn(f"{changes.unreachable_note()}, and are kept", stacklevel=3)
+        changes.apply(database)
+        reachable = [name for name in request.files if name not in changes.unreachable]
+        if request.slurm is None:
+            encoded, left_out = encode_missing(database, retriever, folder, reachable, changes.present)
+        else:
+            encoded, left_out = encode_on_slurm(database, index, reachable, request.device, request.slurm)
+        if retriever.adapts:
+            update_adaptation(database, retriever, folder)
+        for row in database.execute("SELECT file, frame, frames FROM pages WHERE NOT ink").fetchall():
+            left_out.setdefault(store.stored_page(folder, *row).name, BLANK)
+        (pages,) = database.execute("SELECT count() FROM pages WHERE ink").fetchone()
+    return Update(pages, encoded, len(changes.dropped), left_out, len(changes.moved))
+
+
+def _update_labels(database: sqlite3.Connection, given: Path | None) -> LabelSummary | None:
+    """Apply the `given` label file, or else the one that the index remembers, or else the folder's own.
+
+    If a file that was not given this time cannot be used, warn and keep the stored labels.
+    """
+    _, folder, remembered = store.read_about(database)
+    if given:
+        return _store_labels(database, folder, given, remember=given.resolve())
+    # A file that is missing together with its folder may be on a disk that is not mounted, and is not forgotten.
+    if remembered and not os.path.lexists(remembered) and os.access(remembered.parent, os.X_OK):
+        warnings.warn(f"{remembered} has been deleted, so the index no longer has its labels", stacklevel=3)
+        remembered = None
+    try:
+        return _store_labels(database, folder, remembered or find_label_file(folder), remember=remembered)
+    except (ValueError, OSError) as error:
+        warnings.warn(f"{error}. The index keeps the labels that it had", stacklevel=3)
+        return None
+
+
+def _store_labels(
+    database: sqlite3.Connection, folder: Path, labels: Path | None, remember: Path | None
+) -> LabelSummary | None:
+    """Give each page its columns from the file `labels`. Without a file, remove all stored columns."""
+    wanted = "" if labels else "WHERE columns != '{}'"
+    select = f"SELECT file, frame, frames, columns FROM pages {wanted} ORDER BY file, frame"
+    rows = database.execute(select).fetchall()
+    pages = [store.stored_page(folder, *row[:3]) for row in rows]
+    summaries: list[LabelSummary] = []
+    if labels and pages:
+        pages = apply_labels(pages, labels, writers_required=False, report=summaries.append)
+    changed = []
+    for page, (file, frame, _, before) in zip(pages, rows, strict=True):
+        columns = json.dumps(({"writer": page.writer} if page.writer else {}) | dict(page.columns))
+        if columns != before:
+            changed.append((columns, file, frame))
+    with database:
+        database.executemany("UPDATE pages SET columns = ? WHERE file = ? AND frame = ?", changed)
+        store.write_paths(database, folder, remember)
+    return summaries[0] if summaries else None
+
+
+def _upgrade(index: Path, model: Path | None, wanted: store.Encoding, request: _Request) -> Update:
+    """Embed every page again with `model`, whose encoding is `wanted`, and then replace the index."""
+    staging = index / store.UPGRADE_FOLDER
+    with store.open_database(index) as old:
+        store.check_integrity(old)
+        _check_upgrade(old, index, request)
+    if staging.exists() and not _can_resume(staging, wanted):
+        shutil.rmtree(staging)
+    if not staging.exists():
+        store.create(staging, request.folder, model, request.compute)
+    update = _update_pages(staging, None, replace(request, prune=True))
+
+    with store.open_database(index) as old, store.open_database(staging) as new:
+        changes = _check_upgrade(old, index, request)  # again, since a disk may have gone in the meantime
+        encoded = Counter(os.fsdecode(file) for (file,) in new.execute("SELECT file FROM pages WHERE ink"))
+        lost = sum(max(0, n - encoded[changes.moved.get(name, name)]) for name, n in changes.pages.items())
+        if not request.prune and (
+            is_large_loss(lost, changes.count(changes.stored)) or (lost and not encoded)
+        ):
+            raise ValueError(
+                f"{index} was left as it is, since the new model finds no writing in {lost:,} "
+                "of its pages, or cannot read them. To upgrade it all the same, add --prune"
+            )
+        _copy_labels(old, new, changes)
+        new.backup(old)  # this is one transaction, and safe for searches that have the file open
+    _finish_upgrade(index)
+    return replace(update, dropped=len(changes.dropped), moved=len(changes.moved))
+
+
+def _check_upgrade(old: sqlite3.Connection, index: Path, request: _Request) -> FolderChanges:
+    """Compare the old index with the folder, and raise if embedding the folder again would lose its pages."""
+    changes = compare_with_folder(old, request.folder, request.files)
+    if changes.count(changes.unreachable):
+        raise ValueError(f"{index} cannot be upgraded while {changes.unreachable_note()}")
+    if not request.prune:
+        changes.refuse_large_loss(index)
+    return changes
+
+
+def _can_resume(staging: Path, wanted: store.Encoding) -> bool:
+    """Whether an interrupted upgrade left an undamaged database that was made with the wanted model."""
+    with suppress(ValueError, FileNotFoundError), store.open_database(staging) as database:
+        store.check_integrity(database)
+        return store.read_about(database).encoding == wanted
+    return False
+
+
+def _copy_labels(old: sqlite3.Connection, new: sqlite3.Connection, changes: FolderChanges) -> None:
+    """Carry the stored labels over, so that they survive even if the label file cannot be read just now."""
+    gone = {*changes.dropped, *changes.replaced}
+    with new:
+        for file, frame, columns in old.execute("SELECT file, frame, columns FROM pages").fetchall():
+            if (name := os.fsdecode(file)) not in gone:
+                row = columns, os.fsencode(changes.moved.get(name, name)), frame
+                new.execute("UPDATE pages SET columns = ? WHERE file = ? AND frame = ?", row)
+        store.write_paths(new, changes.folder, changes.labels)
+
+
+def _finish_upgrade(index: Path) -> None:
+    """If an upgrade has replaced the database, move its model into place too, and delete its subfolder."""
+    staging = index / store.UPGRADE_FOLDER
+    with store.open_database(index) as database:
+        if store.is_half_upgraded(index, store.read_about(database).encoding):
+            database.execute("BEGIN EXCLUSIVE")  # wait for searches that are loading the model
+            (staging / MODEL_FILE).replace(index / MODEL_FILE)
+    if staging.exists() and not (staging / MODEL_FILE).exists():
+        shutil.rmtree(staging)

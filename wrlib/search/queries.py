@@ -1,6 +1,6 @@
-"""From scans to a query, and from a query to its ranked matches.
+"""Search an index: embed scans as a query, rank the indexed pages, and say how far each match can be trusted.
 
-Search an index with one image, in one call.
+`search_index` does it all in one call. Its three steps are `query_pages`, `read_query` and `find_matches`.
 """
 
 import math
@@ -10,49 +10,46 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from wrlib.dense import DenseRetriever
 from wrlib.dense.network import inked_cells
-from wrlib.dense.retriever import DenseRetriever
 from wrlib.dense.writing import Rectangle
 from wrlib.pages.collections import page_name
 from wrlib.pages.scans import Page, count_frames
 from wrlib.search.copies import COPY, mark_matches
 from wrlib.search.index import Index
 
-ENOUGH_CELLS = 400  # inked cells: about ten words
-SHEET_SIDE = 700  # pixels: an image this large should show lines
+ENOUGH_CELLS = 400  # cells of 8 × 8 pixels with ink, or about ten words: a smaller query draws a warning
+SHEET_SIDE = 700  # pixels: an image with a longer side than this is a whole sheet, and should show lines
 NO_LINES = "no even lines of writing were found, so the matches may only share its edges, stains or pictures"
 
 
 @dataclass(frozen=True)
 class Query:
+    """One or more pages by one hand, embedded together."""
+
     pages: Sequence[Page]
-    rectangle: Rectangle | None
-    embedding: np.ndarray
-    ink: int  # pixels
-    cautions: list[str]
-    inputs: Sequence[Path] = ()  # its own files and its index's, which no output may replace
-    caveat: str = ""  # why its index gives no expected strangers
+    rectangle: Rectangle | None  # the part of each page that was used, or None for all of it
+    embedding: np.ndarray  # (D,), before adaptation
+    ink: int  # the number of ink pixels
+    cautions: list[str]  # warnings for the reader, such as that there is too little writing
+    inputs: Sequence[Path] = ()  # the files of the query and of the index, which no output may replace
+    caveat: str = ""  # why the index cannot estimate `Match.strangers`, if it cannot
 
     @property
     def name(self) -> str:
         return " + ".join(page.name or str(page) for page in self.pages)
 
 
-class _Match(NamedTuple):
+@dataclass(frozen=True)
+class Match:
     page: Page
-    similarity: float
-    strangers: float  # how many pages would come as close if the whole index were by other hands; or NaN
-
-
-class Match(_Match):
-    """Unpacks into a page, its similarity and its expected strangers. Its `marks` are not part of the tuple."""
-
-    marks: tuple[str, ...] = ()  # any of COPY, CHANGED and MISSING in `wrlib.search.marks`
+    similarity: float  # the cosine of the adapted embeddings
+    strangers: float  # how many pages would come as close if the whole index were by other hands, or NaN
+    marks: tuple[str, ...] = ()  # any of COPY, CHANGED and MISSING in `copies.py`
 
     @property
     def is_copy(self) -> bool:
@@ -65,15 +62,18 @@ class Match(_Match):
         return "under 0.01" if self.strangers < 0.01 else f"{self.strangers:,.{2 * (self.strangers < 1)}f}"
 
 
-class Answer(NamedTuple):
+@dataclass(frozen=True)
+class Answer:
+    """A query with its matches, the closest first."""
+
     query: Query
     matches: list[Match]
 
 
 def query_pages(image: str | Path, folder: Path | None = None) -> list[Page]:
-    """The pages that a name on the command line means: all of a file, or with FILE#3 its third.
+    """Return all pages of the file `image`, or for a name such as FILE#3 only the third.
 
-    A name that no file has is also tried within `folder`, so that a match can be the next query as it is listed.
+    If there is no such file, look for it in `folder` too, so that a match can be the next query by its listed name.
     """
     image = os.path.expanduser(image)
     if folder and not _is_there(Path(image)) and _is_there(folder / image):
@@ -98,18 +98,19 @@ def _is_there(image: Path) -> bool:
 
 
 def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None = None) -> Query:
-    """Encode pages as one query, with the index's own model. `rectangle` takes that part of each."""
+    """Embed pages as one query, with the index's own model. With `rectangle`, use only that part of each."""
     return encode_query(index.retriever, pages, rectangle, index)
 
 
 def encode_query(
     retriever: DenseRetriever, pages: Sequence[Page], rectangle: Rectangle | None, index: Index | None
 ) -> Query:
+    """Do what `read_query` does, with any retriever. `wrlib compare` may have no index."""
     writings = [retriever.read(page, rectangle) for page in pages]
     inks, cautions = [writing.ink for writing in writings], [w.note for w in writings if w.note]
     if sum(map(count_cells, inks)) < ENOUGH_CELLS:
         cautions.append("too little writing (less than about ten words), so the result is unreliable")
-    unlined = [max(writing.ink.shape) for writing in writings if writing.pitch is None]
+    unlined = [max(writing.ink.shape) for writing in writings if writing.size_is_guessed]
     if max(unlined, default=0) > SHEET_SIDE:
         cautions.append(NO_LINES)
     elif unlined:
@@ -121,24 +122,28 @@ def encode_query(
 
 
 def count_cells(ink: np.ndarray) -> int:
+    """Measure the amount of writing in a binary image, as the number of the network's cells that hold ink."""
     return int(inked_cells(torch.from_numpy(ink)[None, None].float()).sum())
 
 
 def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool = False) -> Answer:
-    """The `top` most similar pages. The query's own pages are left out, and copies of them are marked."""
+    """Find the `top` most similar pages. The query's own pages are left out, and copies of them are marked."""
     eligible = partial(eligible_rows, index, query.pages, other_folders=other_folders)
     nearest = index.nearest(query.embedding, top, eligible)
-    found = zip(nearest, _expected_strangers(index, query, nearest), strict=True)
-    matches = [Match(index.pages[row], nearest[row], strangers) for row, strangers in found]
-    if index.sources:
-        indexed = [(match.page, index.sources[row]) for match, row in zip(matches, nearest, strict=True)]
-        for match, marks in zip(matches, mark_matches(query.pages, indexed), strict=True):
-            match.marks = marks
+    pages = [index.pages[row] for row in nearest]
+    marks = mark_matches(
+        query.pages, list(zip(pages, [index.file_states[row] for row in nearest], strict=True))
+    )
+    matches = list(map(Match, pages, nearest.values(), _expected_strangers(index, query, nearest), marks))
     return Answer(query, matches)
 
 
 def _expected_strangers(index: Index, query: Query, nearest: dict[int, float]) -> list[float]:
-    """From the index's own pages; or for a line-pitch model, from the writers held out from its training."""
+    """Estimate for each match how many pages by other hands would come as close.
+
+    The estimate comes from the index's own pages. A line-pitch model, which does not adapt, uses its table of the
+    similarities between writers that were held out from its training.
+    """
     pages, table, rows = len(index.pages), index.retriever.strangers, list(nearest)
     if index.adaptation and rows:
         matches = index.embeddings_of(rows).float().numpy()
@@ -151,7 +156,10 @@ def _expected_strangers(index: Index, query: Query, nearest: dict[int, float]) -
 def eligible_rows(
     index: Index, query: Sequence[Page], rows: Iterable[int], other_folders: bool
 ) -> Iterator[int]:
-    """Those of the index's `rows` that are not the query's own pages, or with `other_folders` in its folders."""
+    """Yield the `rows` that may be matches: not the query's own pages, nor with `other_folders` its neighbours.
+
+    Neighbours are the pages in the same folder as a page of the query. Symbolic links are followed.
+    """
     real = cache(os.path.realpath)
     own_pages = {(real(page.path), page.frame) for page in query}
     own_folders = {real(page.path.parent) for page in query if other_folders}
@@ -164,5 +172,5 @@ def eligible_rows(
 
 
 def search_index(index: Index, image: str | Path, top: int = 10, region: Rectangle | None = None) -> Answer:
-    """The pages most like `image`. All the pages of a file make one query; FILE#3 is its third alone."""
+    """Find the pages most like `image`. All pages of a file make one query; FILE#3 means only the third."""
     return find_matches(index, read_query(index, query_pages(image, index.folder), region), top)

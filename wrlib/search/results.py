@@ -1,4 +1,4 @@
-"""Matches for people: as text, as a table, and as a page that shows the evidence."""
+"""Write out what a search found: as text, as a CSV table, or as an HTML page. Also export the embeddings."""
 
 from collections.abc import Sequence
 from itertools import chain, islice
@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from wrlib.dense.writing import Writing
+from wrlib.io.files import atomic_write
 from wrlib.io.outputs import write_csv
 from wrlib.pages.scans import Page
-from wrlib.search.destinations import PAGE, TABLE, check_destination
+from wrlib.search.destinations import EXPORT, PAGE, TABLE, check_destination
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer, eligible_rows
 
@@ -18,8 +19,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ["query", "rank", "match", "similarity", "expected_strangers", "warning"]
-PREVIEW_SIDE = 700  # unused: kept for released programs
-MOST_PICTURED = 1000  # matches on one page, which then has some 70 MB
+MOST_PICTURED = 1000  # matches on one HTML page, which then has about 70 MB
+BLOCK_ROWS = 256  # embeddings that an export adapts at once
 
 
 def as_text(answer: Answer) -> str:
@@ -32,14 +33,14 @@ def as_text(answer: Answer) -> str:
 
 
 def table(answers: Sequence[Answer]) -> "pd.DataFrame":
-    """A row for each match, with the label file's columns after our own."""
+    """Return a row for each match, with COLUMNS and then the columns of the label file."""
     import pandas as pd  # slow to import
 
     rows = []
-    for query, matches in answers:
-        for rank, match in enumerate(matches, 1):
-            page, similarity, strangers = match
-            own = [query.name, rank, page.name, round(similarity, 4), float(f"{strangers:.2g}")]
+    for answer in answers:
+        for rank, match in enumerate(answer.matches, 1):
+            query, page = answer.query, match.page
+            own = [query.name, rank, page.name, round(match.similarity, 4), float(f"{match.strangers:.2g}")]
             warning = "; ".join([*match.marks, *query.cautions, *filter(None, [query.caveat])])
             labels = {f"label {name}" if name in COLUMNS else name: v for name, v in page.columns.items()}
             rows.append(dict(zip(COLUMNS, [*own, warning], strict=True)) | labels)
@@ -54,13 +55,13 @@ def check_outputs(
     top: int = 10,
     other_folders: bool = False,
 ) -> None:
-    """Raise now whatever `write_table` and `write_page` would raise after these queries have been answered."""
+    """Raise before the search any error that `write_table` or `write_page` would raise after it."""
     inputs = [*index.inputs, *{page.path for query in queries for page in query}]
     if csv:
         check_destination(csv, TABLE, inputs)
     if html:
         check_destination(html, PAGE, [*inputs, csv])
-        if len(queries) * top > MOST_PICTURED:  # a small index may still have few enough
+        if len(queries) * top > MOST_PICTURED:  # a small index may have fewer than `top` matches for a query
             every_row = range(len(index.pages))
             found = (islice(eligible_rows(index, query, every_row, other_folders), top) for query in queries)
             check_count(html, len(list(islice(chain.from_iterable(found), MOST_PICTURED + 1))))
@@ -82,15 +83,27 @@ def write_page(path: Path, index: Index, answers: Sequence[Answer]) -> None:
 
 
 def check_count(path: Path, matches: int) -> None:
-    """Raise if the page at `path` would have to show too many matches."""
+    """Raise if so many matches are more than the HTML page at `path` can show."""
     if matches > MOST_PICTURED:
         raise ValueError(
             f"{path}: a page shows at most {MOST_PICTURED:,} matches: lower --top, or give fewer queries"
         )
 
 
+def export_embeddings(index: Index, path: Path) -> None:
+    """Write a NumPy .npz file with `names` (pages,) and `embeddings` (pages, D), adapted as for a search."""
+    check_destination(path, EXPORT, index.inputs)
+    embeddings = index.embeddings.float().numpy()
+    if index.adaptation:
+        for start in range(0, len(embeddings), BLOCK_ROWS):
+            rows = embeddings[start : start + BLOCK_ROWS]
+            rows[:] = index.adaptation(rows)
+    with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
+        np.savez(file, names=[page.name for page in index.pages], embeddings=embeddings)
+
+
 def ink_picture(writing: Writing) -> np.ndarray:
-    """The scan in pale grey, with what counts as writing in blue."""
+    """Return an RGB picture of the scan in pale grey, with the ink that the retriever sees in blue."""
     picture = np.dstack([128 + writing.grey // 2] * 3)
     picture[writing.ink] = 0, 60, 170
     return picture

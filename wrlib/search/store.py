@@ -1,9 +1,7 @@
-"""Recognise the files from which a page was encoded: quickly by their size and times, surely by their hashes.
+"""The files of an index: an SQLite database with a row for each page, and a copy of the model that filled it.
 
-An index on disk: a folder with an SQLite file, and its own copy of the model that filled it.
-
-SQLite keeps its default rollback journal, since write-ahead logging works neither on a network disk nor in
-a read-only folder. A commit thus locks readers out: never read a scan while a transaction is open.
+SQLite keeps its default rollback journal, because write-ahead logging works neither on a network disk nor in a
+read-only folder. A commit therefore locks searches out, so never read a scan while a transaction is open.
 """
 
 import ast
@@ -17,54 +15,22 @@ from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
-from wrlib.dense import retriever as dense
-from wrlib.dense.retriever import DenseRetriever, load_dense
+from wrlib.dense import SHIPPED, DenseRetriever, load_dense
 from wrlib.io.compute import Compute
 from wrlib.io.files import atomic_write, content_hash
 from wrlib.io.model_files import MODEL_FILE, find_model
 from wrlib.pages.collections import page_name
+from wrlib.pages.labels import LABEL_FILES
 from wrlib.pages.layout_files import with_layout_file
 from wrlib.pages.scans import Page
 
-
-class Source(NamedTuple):
-    """The state of a scan and of its layout file, if it has one."""
-
-    stamp: str  # [(size, mtime, ctime), ...]; format 1 may lack the ctime
-    hash: str  # the SHA-256 of each, separated by a space
-
-    @property
-    def scan_hash(self) -> str:
-        return self.hash.partition(" ")[0]
-
-    @property
-    def last_changed(self) -> int:
-        """The scan's latest known time, in nanoseconds."""
-        return ast.literal_eval(self.stamp)[0][-1] if self.stamp else 0
-
-
-def read_source(scan: Path, known: Source | None = None) -> Source:
-    """The present state of a scan. Its bytes are not read if it still has the stamp of `known`."""
-    parts = with_layout_file(scan.absolute())
-    # The ctime tells apart two files of one size and date that have swapped their names.
-    stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, parts)]
-    if known and known.stamp in (str(stamps), str([stamp[:2] for stamp in stamps])):
-        return known
-    return Source(str(stamps), " ".join(map(_hash, parts, stamps)))
-
-
-@lru_cache(maxsize=256)
-def _hash(path: Path, stamp: tuple[int, ...]) -> str:
-    """Cached by the stamp, since every page of a large PDF may be a query or a match."""
-    return content_hash(path)
-
-
 FORMAT_VERSION = 2
-FORMAT_1_PREPARATION = "line-pitch"  # the only one that there was, so format 1 does not record it
+FORMAT_1_PREPARATION = "line-pitch"  # format 1 does not record how pages were prepared, as there was one way
 DATABASE, LOCK_FILE = "index.sqlite", ".lock"
-UPGRADE_FOLDER = ".upgrade"  # within an index: the unfinished index that is to replace it
-# Paths are bytes, since not every file name is valid text. A blank page has no embedding.
-# The last two tables stay empty unless the model adapts: see `wrlib.search.adapting`.
+UPGRADE_FOLDER = ".upgrade"  # the subfolder in which an upgrade builds the new index
+
+# Paths are stored as bytes, because not every file name is valid text. A blank page has `ink` 0 and no
+# embedding. `adapting.py` fills the tables `parts` and `adaptation`, which format 1 lacks, and `codes.py` adds two.
 SCHEMA = """
 CREATE TABLE about (format_version INTEGER, model TEXT, folder BLOB, labels BLOB, preparation TEXT);
 CREATE TABLE pages (
@@ -77,30 +43,72 @@ CREATE TABLE adaptation (basis TEXT, tensors BLOB, keys BLOB, lengths BLOB, chec
 
 
 class Encoding(NamedTuple):
-    """How an index was encoded. Only embeddings of one encoding can be compared."""
+    """How the embeddings of an index were made. Embeddings can be compared only if this is equal."""
 
     format_version: int
-    model: str  # its fingerprint
-    preparation: str
+    model: str  # the model's fingerprint
+    preparation: str  # the name of the model's way of finding the writing on a page
 
 
 class About(NamedTuple):
+    """The one row of the table `about`."""
+
     encoding: Encoding
-    folder: Path  # of the scans
-    labels: Path | None  # a label file that was given, and is remembered
+    folder: Path  # where the scans are
+    labels: Path | None  # the label file that the user named, which later updates read again
+
+
+class FileState(NamedTuple):
+    """The version of a scan, and of its layout file if it has one. Both fields are stored with each page."""
+
+    stamp: str  # "[(size, mtime, ctime), ...]" with a tuple for each file; format 1 may lack the ctime
+    hash: str  # the SHA-256 of each file, separated by a space
+
+    @property
+    def scan_hash(self) -> str:
+        return self.hash.partition(" ")[0]
+
+    @property
+    def last_changed(self) -> int:
+        """When the scan was last changed, in nanoseconds since 1970."""
+        return ast.literal_eval(self.stamp)[0][-1] if self.stamp else 0
+
+
+def read_file_state(scan: Path, known: FileState | None = None) -> FileState:
+    """Return the present state of a scan. If its size and times are those of `known`, it is not hashed again."""
+    files = with_layout_file(scan.absolute())
+    # Without the ctime, two files of equal size and date could swap their names unnoticed.
+    stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, files)]
+    if known and known.stamp in (str(stamps), str([stamp[:2] for stamp in stamps])):
+        return known
+    return FileState(str(stamps), " ".join(map(_cached_hash, files, stamps)))
+
+
+@lru_cache(maxsize=256)
+def _cached_hash(path: Path, stamp: tuple[int, ...]) -> str:
+    """Hash a file once for each `stamp`. Otherwise a large PDF would be hashed for each page that is a match."""
+    return content_hash(path)
+
+
+def stored_page(folder: Path, file: bytes, frame: int, frames: int, columns: str = "{}") -> Page:
+    """Make a `Page` from the cells of its row in the table `pages`."""
+    name = os.fsdecode(file)
+    return Page(folder / name, frame, page_name(name, frame, frames), columns=json.loads(columns))
 
 
 def encoding_of(retriever: DenseRetriever) -> Encoding:
-    """The encoding of a new index made with this model."""
+    """Return the encoding that a new index would have with this model."""
     return Encoding(FORMAT_VERSION, retriever.fingerprint, retriever.preparation)
 
 
 def create(index: Path, folder: Path, model: Path | None, compute: Compute | None = None) -> None:
-    """Make an empty index. The database is written last and whole, so a folder that has one is an index."""
-    model = model or dense.SHIPPED
+    """Make an empty index for the scans in `folder`, by default with the shipped model.
+
+    The database is written last and atomically, so a folder that has one is a valid index.
+    """
     encoding = encoding_of(load_dense(model, compute))
     with atomic_write(index / MODEL_FILE) as temporary:
-        shutil.copyfile(find_model(Path(model)), temporary)
+        shutil.copyfile(find_model(Path(model or SHIPPED)), temporary)
     create_database(index, encoding, folder)
 
 
@@ -112,14 +120,9 @@ def create_database(index: Path, encoding: Encoding, folder: Path) -> None:
         database.execute("INSERT INTO about VALUES (?, ?, ?, NULL, ?)", about)
 
 
-def stored_page(folder: Path, file: bytes, frame: int, frames: int, columns: str = "{}") -> Page:
-    name = os.fsdecode(file)
-    return Page(folder / name, frame, page_name(name, frame, frames), columns=json.loads(columns))
-
-
 @contextmanager
 def open_database(index: Path) -> Iterator[sqlite3.Connection]:
-    """A connection that commits at the end, and whose errors name the index."""
+    """Connect to an index's database, and commit at the end. SQLite's errors become ones that name the index."""
     if not (index / DATABASE).is_file():
         raise FileNotFoundError(f"{index} is not an index: make one with `wrlib index FOLDER --out INDEX`")
     with _connection(index / DATABASE, index) as database:
@@ -130,12 +133,18 @@ def open_database(index: Path) -> Iterator[sqlite3.Connection]:
 
 
 @contextmanager
-def connect(
-    index: Path, model: Path | None = None, compute: Compute | None = None
-) -> Iterator[tuple[sqlite3.Connection, DenseRetriever]]:
-    """The database and its model. A `model` that is given must be that one."""
-    with open_database(index) as database:
-        yield database, load_retriever(index, read_about(database).encoding, model, compute)
+def _connection(path: Path, index: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        with closing(sqlite3.connect(path, timeout=60)) as database, database:
+            # Keep changes in memory until they are committed, so that searches are locked out only briefly.
+            database.execute("PRAGMA cache_spill = OFF")
+            yield database
+    except sqlite3.DatabaseError as error:
+        # SQLITE_ERROR means a missing table or column. Other operational errors come from locks or the disk.
+        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
+        if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
+            raise OSError(f"{index}: {error}") from None
+        raise ValueError(f"{index} is damaged ({error}): index the scans again into a new folder") from None
 
 
 def read_about(database: sqlite3.Connection) -> About:
@@ -147,18 +156,33 @@ def read_about(database: sqlite3.Connection) -> About:
     return About(encoding, Path(os.fsdecode(folder)), Path(os.fsdecode(labels)) if labels else None)
 
 
-def write_places(database: sqlite3.Connection, folder: Path, labels: Path | None) -> None:
-    places = os.fsencode(folder), os.fsencode(labels) if labels else None
-    database.execute("UPDATE about SET folder = ?, labels = ?", places)
+def write_paths(database: sqlite3.Connection, folder: Path, labels: Path | None) -> None:
+    """Record where the scans and the label file now are."""
+    paths = os.fsencode(folder), os.fsencode(labels) if labels else None
+    database.execute("UPDATE about SET folder = ?, labels = ?", paths)
 
 
-def load_retriever(
+def has_table(database: sqlite3.Connection, name: str) -> bool:
+    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
+
+
+def check_integrity(database: sqlite3.Connection) -> None:
+    """Read the whole database, and raise if a part of it is damaged."""
+    if database.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
+        raise sqlite3.DatabaseError("it fails SQLite's integrity check")
+    # SQLite has no checksums, so it does not notice when the disk block at the end of a long row is zeroed.
+    for table, column in [("pages", "embedding"), ("parts", "parts")]:
+        zeroed = f"SELECT 1 FROM {table} WHERE substr({column}, -512) = zeroblob(512)"
+        if has_table(database, table) and database.execute(zeroed).fetchall():
+            raise sqlite3.DatabaseError("an embedding has been overwritten")
+
+
+def load_index_model(
     index: Path, encoding: Encoding, model: Path | None = None, compute: Compute | None = None
 ) -> DenseRetriever:
-    """The index's own copy of its model, or `model` if that is the same one."""
-    retriever = load_dense(
-        model or (index / UPGRADE_FOLDER if is_switching(index, encoding) else index), compute
-    )
+    """Load `model`, by default the index's own copy. Raise unless it is the model that `encoding` names."""
+    own_copy = index / UPGRADE_FOLDER if is_half_upgraded(index, encoding) else index
+    retriever = load_dense(model or own_copy, compute)
     advice = "encode the scans again with `wrlib index --upgrade`, or into a new folder"
     if retriever.fingerprint != encoding.model:
         raise ValueError(
@@ -173,8 +197,8 @@ def load_retriever(
     return retriever
 
 
-def is_switching(index: Path, encoding: Encoding) -> bool:
-    """Whether an upgrade has replaced the database, which has this `encoding`, but not yet the model."""
+def is_half_upgraded(index: Path, encoding: Encoding) -> bool:
+    """Whether an upgrade has replaced the database, whose `encoding` is given, but not yet the model file."""
     if not all((index / UPGRADE_FOLDER / name).exists() for name in (MODEL_FILE, DATABASE)):
         return False
     try:
@@ -184,36 +208,8 @@ def is_switching(index: Path, encoding: Encoding) -> bool:
         return False
 
 
-def check_integrity(database: sqlite3.Connection) -> None:
-    """Read the whole file, and raise if a part of it is damaged."""
-    if database.execute("PRAGMA quick_check(1)").fetchall() != [("ok",)]:
-        raise sqlite3.DatabaseError("it fails SQLite's integrity check")
-    # SQLite has no checksums, and does not notice if the page with the end of a long row is zeroed.
-    for table, column in [("pages", "embedding"), ("parts", "parts")]:
-        zeroed = f"SELECT 1 FROM {table} WHERE substr({column}, -512) = zeroblob(512)"
-        if has_table(database, table) and database.execute(zeroed).fetchall():
-            raise sqlite3.DatabaseError("an embedding has been overwritten")
-
-
-def has_table(database: sqlite3.Connection, name: str) -> bool:
-    return bool(database.execute("SELECT 1 FROM sqlite_master WHERE name = ?", [name]).fetchall())
-
-
-def own_files(index: Path) -> list[Path]:
-    """What an index consists of, whether or not it exists yet."""
-    names = DATABASE, f"{DATABASE}-journal", MODEL_FILE, LOCK_FILE
-    return [place / name for place in (index, index / UPGRADE_FOLDER) for name in ("", *names)]
-
-
-@contextmanager
-def _connection(path: Path, index: Path) -> Iterator[sqlite3.Connection]:
-    try:
-        with closing(sqlite3.connect(path, timeout=60)) as database, database:
-            database.execute("PRAGMA cache_spill = OFF")  # a long change then locks only for its commit
-            yield database
-    except sqlite3.DatabaseError as error:
-        # The generic code means a missing table or column. The others are about locks and disks.
-        code = getattr(error, "sqlite_errorcode", sqlite3.SQLITE_ERROR)
-        if isinstance(error, sqlite3.OperationalError) and code != sqlite3.SQLITE_ERROR:
-            raise OSError(f"{index}: {error}") from None
-        raise ValueError(f"{index} is damaged ({error}): index the scans again into a new folder") from None
+def protected_files(index: Path, folder: Path, labels: Path | None) -> list[Path]:
+    """List the paths that no output may take: the index's own files, and any label file that it would read."""
+    names = "", DATABASE, f"{DATABASE}-journal", MODEL_FILE, LOCK_FILE
+    own = [place.absolute() / name for place in (index, index / UPGRADE_FOLDER) for name in names]
+    return own + [folder / name for name in LABEL_FILES] + ([labels] if labels else [])

@@ -1,6 +1,7 @@
 import pytest
 
-from wrlib.search import open_index, update_index
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
 
 LABELS = "file,scribe,shelfmark\nw0/0.png,Anna,MS 1\nw9/lost.png,Bo,MS 2\n"
 

@@ -4,10 +4,12 @@ import shutil
 import numpy as np
 from PIL import Image, ImageDraw
 
-from wrlib.dense.adaptation import TOO_SMALL
+from wrlib.dense.strangers import TOO_SMALL
 from wrlib.pages.scans import Page
-from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
 from wrlib.search.copies import CHANGED, COPY, MISSING, is_same_picture, thumbnail
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import find_matches, query_pages, read_query
 
 
 def test_copies_are_marked(scans, index, pictures, search, capsys):
@@ -22,7 +24,7 @@ def test_copies_are_marked(scans, index, pictures, search, capsys):
     assert (index.parent / "found.html").read_text().lower().count(COPY) == 4
     opened = open_index(index)
     best = find_matches(opened, read_query(opened, query_pages(scans / "same.png"))).matches[0]
-    assert best.is_copy and len(best) == 3
+    assert best.is_copy and best.marks == (COPY,)
 
 
 def test_a_picture_is_known_however_it_is_saved_and_a_shared_form_is_no_copy(tmp_path, pictures):

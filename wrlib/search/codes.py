@@ -1,7 +1,8 @@
-"""A large index also keeps a bit for each dimension of a page: the sign of its whitened embedding.
+"""Binary codes, by which a search of a large index picks the few pages that it reads from disk.
 
-The Hamming distance of two such codes follows their angle (locality-sensitive hashing), well enough for a
-shortlist. So the whitening need not follow each change of the adaptation, and new pages leave old codes alone.
+A page's code has one bit for each dimension: the sign of its whitened embedding. The Hamming distance between two
+codes follows the angle between the embeddings (locality-sensitive hashing), closely enough for a shortlist. For
+that purpose the whitening need not follow every change of the adaptation, so adding pages leaves old codes valid.
 """
 
 import sqlite3
@@ -16,11 +17,14 @@ from tqdm import tqdm
 from wrlib.dense.adaptation import sample_key
 from wrlib.io.parallel import parallel_map
 from wrlib.retrieval.whitening import Whitening
+from wrlib.search.store import has_table
 
-LEAST_PAGES = 50_000
-GROWTH = 2  # all pages are coded again once the index is this many times as large
-BLOCK_ROWS = 1024
-# A blank page has a row without a key or a code.
+LEAST_PAGES = 50_000  # an index with this many different pages counts as large, and gets codes
+GROWTH = 2  # when the index has grown by this factor, all pages are coded again with the current whitening
+BLOCK_ROWS = 4096  # pages that are coded, or compared with a query, at once
+
+# `coding` has one row: the whitening, and the number of pages when it was chosen. `codes` has a row for each row of
+# `pages`, and the triggers keep the two in step. A blank page has neither a key nor a code.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS coding (pages INTEGER, tensors BLOB, checksum INTEGER);
 CREATE TABLE IF NOT EXISTS codes (
@@ -36,7 +40,7 @@ END;
 
 
 def encode(whitening: Whitening, embeddings: np.ndarray) -> np.ndarray:
-    """Plain rows (N, D) -> uint8 (N, ⌈D / 8⌉)."""
+    """Turn unadapted embeddings (N, D) into codes, as uint8 (N, ⌈D / 8⌉)."""
     centred = torch.from_numpy(embeddings).float() - whitening.mean
     return np.packbits(whitening.rescale(centred).numpy() > 0, axis=1)
 
@@ -60,14 +64,23 @@ class PageCodes:
         return np.argsort(np.concatenate(list(distances)), kind="stable")
 
 
-def read_codes(database: sqlite3.Connection, whitening: Whitening) -> PageCodes:
+def has_codes(database: sqlite3.Connection) -> bool:
+    return has_table(database, "coding") and bool(database.execute("SELECT 1 FROM coding").fetchall())
+
+
+def count_uncoded(database: sqlite3.Connection) -> int:
+    """Count the pages that an unfinished update has embedded, but not coded yet."""
+    return database.execute("SELECT (SELECT count() FROM pages) - (SELECT count() FROM codes)").fetchone()[0]
+
+
+def read_codes(database: sqlite3.Connection) -> PageCodes:
     places, blocks = [], []
     cursor = database.execute("SELECT file, frame, code FROM codes WHERE code NOT NULL ORDER BY file, frame")
-    while rows := cursor.fetchmany(4 * BLOCK_ROWS):
+    while rows := cursor.fetchmany(BLOCK_ROWS):
         places += [(file, frame) for file, frame, _ in rows]
         codes = np.frombuffer(b"".join(code for _, _, code in rows), np.uint8)
         blocks.append(_as_words(codes.reshape(len(rows), -1)))
-    return PageCodes(whitening, places, blocks)
+    return PageCodes(_read_coding(database)[1], places, blocks)
 
 
 def _as_words(codes: np.ndarray) -> np.ndarray:
@@ -75,19 +88,20 @@ def _as_words(codes: np.ndarray) -> np.ndarray:
     return np.pad(codes, [(0, 0), (0, -codes.shape[1] % 8)]).view(np.uint64).T.copy()
 
 
-def read_coding(database: sqlite3.Connection) -> tuple[int, Whitening | None]:
-    """The whitening of the codes, if there are any, and the number of pages when it was chosen."""
-    if database.execute("SELECT 1 FROM sqlite_master WHERE name = 'coding'").fetchall():
-        for pages, tensors, checksum in database.execute("SELECT * FROM coding").fetchall():
-            if checksum != zlib.crc32(tensors):
-                raise sqlite3.DatabaseError("the whitening of its codes has been overwritten")
-            return pages, Whitening.from_tensors(safetensors.torch.load(tensors))
-    return 0, None
+def _read_coding(database: sqlite3.Connection) -> tuple[int, Whitening]:
+    """Return the number of pages at the time when the codes' whitening was chosen, and that whitening."""
+    pages, tensors, checksum = database.execute("SELECT * FROM coding").fetchone()
+    if checksum != zlib.crc32(tensors):
+        raise sqlite3.DatabaseError("the whitening of its codes has been overwritten")
+    return pages, Whitening.from_tensors(safetensors.torch.load(tensors))
 
 
 def update_codes(database: sqlite3.Connection, current: Whitening | None, pages: int) -> None:
-    """Code the pages that are new. Without a `current` whitening, drop all codes. The caller commits."""
-    before, whitening = read_coding(database)
+    """Give a code to each page that lacks one, or delete all codes if `current` is None. The caller commits.
+
+    `current` is the whitening of the index's present adaptation, and `pages` its number of different pages.
+    """
+    before, whitening = _read_coding(database) if has_codes(database) else (0, None)
     if not (current and whitening and pages < GROWTH * before):
         database.execute("DELETE FROM codes")
         database.execute("DELETE FROM coding")

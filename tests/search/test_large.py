@@ -1,4 +1,4 @@
-"""An index that counts as large from 20 pages on, and one that cluster jobs fill."""
+"""Large indexes, with the threshold lowered to 20 pages, and indexing as SLURM jobs."""
 
 import shutil
 import sqlite3
@@ -10,13 +10,16 @@ import pytest
 from PIL import Image
 
 from wrlib import compare_pages, group_pages, search_index
-from wrlib.search import find_matches, open_index, read_query, store, update_index
-from wrlib.search.large import codes, on_disk, shards
+from wrlib.search import codes, encoding, store
+from wrlib.search import index as index_module
+from wrlib.search.index import open_index
+from wrlib.search.indexing import update_index
+from wrlib.search.queries import find_matches, read_query
 
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory, pixels):
-    """Scans in two folders, and their index as a small one."""
+    """A folder with 32 scans and their index, which is an ordinary one that is read into memory."""
     folder = tmp_path_factory.mktemp("large")
     for number, page in enumerate(pixels):
         (scans := folder / "scans" / "ab"[number // 24]).mkdir(parents=True, exist_ok=True)
@@ -27,9 +30,10 @@ def built(tmp_path_factory, pixels):
 
 @pytest.fixture
 def folder(built, tmp_path, monkeypatch):
+    """A copy of `built` whose index has become a large one, with a shortlist of eight pages."""
     monkeypatch.setattr(codes, "LEAST_PAGES", 20)
-    monkeypatch.setattr(on_disk, "SHORTLIST", 8)
-    monkeypatch.setattr(on_disk, "PER_MATCH", 3)
+    monkeypatch.setattr(index_module, "SHORTLIST", 8)
+    monkeypatch.setattr(index_module, "PER_MATCH", 3)
     update(folder := shutil.copytree(built, tmp_path / "copy"))
     return folder
 
@@ -48,14 +52,14 @@ def test_a_shortlist_gives_the_exact_best_matches(built, folder):
     assert small.exact and not large.exact
     for embedding in small.embeddings.float().numpy():
         assert large.nearest(embedding, 2) == pytest.approx(small.nearest(embedding, 2), abs=1e-4)
-    for other_folders in (False, True):  # then the closest codes are all in the query's own folder
+    for other_folders in (False, True):  # with True, the shortlist must skip the query's folder of 24 pages
         ours, exact = (
             find_matches(index, read_query(index, index.pages[:1]), 2, other_folders).matches
             for index in (large, small)
         )
         assert [match.page.name for match in ours] == [match.page.name for match in exact]
         assert [match.strangers for match in ours] == pytest.approx([match.strangers for match in exact])
-    assert "embeddings" not in vars(large) and "adapted" not in vars(large)
+    assert "embeddings" not in vars(large)
 
 
 def test_it_answers_all_that_a_small_one_does(built, folder, wrlib, tmp_path):
@@ -66,7 +70,6 @@ def test_it_answers_all_that_a_small_one_does(built, folder, wrlib, tmp_path):
     assert list(large.ink) == small.ink and large.embeddings.equal(small.embeddings)
     query = small.embeddings[3].float().numpy()
     assert large.similarities(query) == pytest.approx(small.similarities(query), abs=1e-4)
-    assert large.adapted.lengths == pytest.approx(small.adapted.lengths, abs=1e-4)
     assert group_pages(large).hands == group_pages(small).hands
     assert wrlib("search", folder / "index", "a/00.png", "--top", 1, "--html", tmp_path / "found.html") == 0
     assert "32 pages were searched" in (tmp_path / "found.html").read_text()
@@ -111,7 +114,7 @@ def test_pages_are_shortlisted_by_hamming_distance_without_a_second_openmp_libra
     monkeypatch.setattr(codes, "BLOCK_ROWS", 3)
     rows = open_index(folder / "index").embeddings.float().numpy()
     with store.open_database(folder / "index") as database:
-        in_memory = codes.read_codes(database, codes.read_coding(database)[1])
+        in_memory = codes.read_codes(database)
     bits = np.unpackbits(
         [np.frombuffer(row[3], np.uint8) for row in table(folder / "index", "codes")], axis=1
     )
@@ -142,7 +145,7 @@ def test_codes_follow_the_angle(built):
 
 
 def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeypatch, capsys):
-    monkeypatch.setattr(shards, "LEAST_FILES", 4)
+    monkeypatch.setattr(encoding, "LEAST_FILES", 4)
     (scans / "broken.png").write_text("no image")
     assert (
         wrlib("index", scans, "--out", shared := index.with_name("shared"), "--slurm", "cluster=local") == 0
@@ -151,7 +154,7 @@ def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeyp
     assert (
         table(shared, "pages") == table(index, "pages") and len(list(shared.glob("slurm/*_result.pkl"))) == 2
     )
-    assert not list((shared / shards.SHARDS).iterdir())
+    assert not list((shared / encoding.SHARDS).iterdir())
     assert wrlib("index", scans, "--out", shared, "--slurm", "partiton=gpu") == 2
     assert "partition" in capsys.readouterr().err
     assert wrlib("index", scans, "--out", shared, "--slurm", "cluster=local", "--device", "gpu") == 2
@@ -159,10 +162,10 @@ def test_cluster_jobs_give_the_index_of_one_machine(scans, index, wrlib, monkeyp
 
 def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index):
     store.create(resumed := index.with_name("resumed"), scans.resolve(), None)
-    shutil.copytree(index, resumed / shards.SHARDS / "one")
-    (resumed / shards.SHARDS / "two").mkdir()
-    (resumed / shards.SHARDS / "two" / store.DATABASE).write_text("damaged")
-    (resumed / shards.SHARDS / ".DS_Store").touch()
+    shutil.copytree(index, resumed / encoding.SHARDS / "one")
+    (resumed / encoding.SHARDS / "two").mkdir()
+    (resumed / encoding.SHARDS / "two" / store.DATABASE).write_text("damaged")
+    (resumed / encoding.SHARDS / ".DS_Store").touch()
     Image.open(scans / "w0/0.png").rotate(1).save(scans / "w0/0.png")
     update = update_index(scans, resumed)
     assert (update.pages, update.encoded) == (6, 1)
