@@ -1,9 +1,18 @@
-"""ResNet-18 for 32 × 32 one-channel patches: torchvision's function, with less arithmetic.
+"""The patch encoder: ResNet-18 for 32 × 32 patches of ink, which gives each patch one feature vector.
 
-The last two stages see 2 × 2 and 1 × 1 maps, where most taps of a 3 × 3 kernel meet only padding, so they
-are matrix products. The first batch normalisation is folded into its convolution even while training.
+It computes the same function as torchvision's ResNet-18, and names its weights alike, but is faster on such
+small images:
+
+- The first batch normalisation is folded into its convolution, even in training, so that the largest feature
+  map is written once and read once.
+- On x86 processors the larger maps are held in groups, as (groups, C, H, W, patches in a group), and go through 3-D
+  convolutions whose kernels span one patch. oneDNN vectorises along the last axis, and a row of 2 to 8 pixels is
+  too short for that.
+- On maps of 2 × 2 and 1 × 1 pixels most taps of a 3 × 3 kernel meet only padding, so these convolutions are
+  matrix products.
 """
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -13,9 +22,16 @@ from torch.nn import functional as F
 
 from wrlib.models.pretrained import copy_weights
 
+GROUP_SIZE = 128  # patches
+IS_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
 
 class PatchEncoder(nn.Module):
-    """Patches (N, 32, 32), 1 for ink, to features (N, `features`). ResNet-18 proper has `width` 64."""
+    """Map patches (N, 32, 32), with 1 for ink, to features (N, `features`).
+
+    `width` is the number of channels in the first stage, which is 64 in the original ResNet-18.
+    Set `compiles` to train through `torch.compile`.
+    """
 
     def __init__(self, features: int = 64, width: int = 64) -> None:
         super().__init__()
@@ -29,75 +45,96 @@ class PatchEncoder(nn.Module):
         self.project = nn.Linear(8 * width, features)
         self.compiles = False
 
+    def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
+        """Load all but the last layer from a stock ResNet-18, summing its three input channels into one."""
+        described = f"a ResNet-18 of width {len(self.conv1.weight)}"
+        copy_weights(self, state, described, skip=["project"], cut=_kept_taps)
+
     def forward(self, patches: Tensor) -> Tensor:
         # Only training has batches of one size, and lasts long enough to repay compiling.
         return (_compiled() if self.compiles and self.training else PatchEncoder._encode)(self, patches)
 
     def _encode(self, patches: Tensor) -> Tensor:
-        maps = self.layer4(self.layer3(self.layer2(self.layer1(self._stem(patches)))))
-        return self.project(maps.flatten(1))
+        count = len(patches)
+        if not (IS_X86 and patches.is_cpu):
+            maps = self._stem(patches, group_size=1)
+        elif self.training:
+            # Blank patches would skew batch normalisation, so the groups must divide the batch.
+            sizes = (size for size in range(min(GROUP_SIZE, count // 2), 15, -1) if count % size == 0)
+            maps = self._stem(patches, next(sizes, 1))
+        else:
+            # Half-size groups make at least two: PyTorch gives a single one in fp32 to a slow kernel.
+            maps = self._stem(F.pad(patches, (0, 0, 0, 0, 0, -count % GROUP_SIZE)), GROUP_SIZE // 2)
+        maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
+        return self.project(maps.flatten(1))[:count]
 
-    def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
-        """Take all but the last layer from a stock ResNet-18, whose three input channels become one."""
-        described = f"a ResNet-18 of width {len(self.conv1.weight)}"
-        copy_weights(self, state, described, skip=["project"], cut=_kept_taps)
-
-    def _stem(self, patches: Tensor) -> Tensor:
-        """conv1, bn1, ReLU and max pooling, with a single pass over their large 16 × 16 map."""
+    def _stem(self, patches: Tensor, group_size: int) -> Tensor:
+        """Apply conv1, bn1, ReLU and max pooling. A `group_size` of 1 gives ordinary maps (N, C, 8, 8)."""
         device = patches.device.type
         if torch.is_autocast_enabled(device):
             patches = patches.to(torch.get_autocast_dtype(device))
-        # On a CPU, a few patches at a time keep their windows and that map in the cache.
-        parts, moments = [], []
-        for part in patches.split(64) if device == "cpu" else [patches]:
-            parts.append(_windows(part))
-            if self.bn1.training:
-                moments.append(_moments(parts[-1], self.conv1.weight.dtype))
-        kernel = F.pad(self.conv1.weight, (0, 1)).flatten(1)
-        with torch.autocast(device, enabled=False):
-            mean, variance = self._stem_statistics(moments, len(patches) * 256, kernel)
+        mean, variance = self._stem_statistics(patches)
         scale = self.bn1.weight * (variance + self.bn1.eps).rsqrt()
-        kernel = kernel * scale[:, None]
-        maps = (F.linear(part, kernel).unflatten(1, (16, 16)).permute(0, 3, 1, 2) for part in parts)
-        pooled = [F.max_pool2d(part, 3, 2, 1) for part in maps]
-        shift = (self.bn1.bias - mean * scale).to(pooled[0].dtype)
-        whole = torch.cat(pooled) if len(pooled) > 1 else pooled[0]
-        return F.relu(whole + shift[:, None, None], inplace=True)
+        kernel, bias = self.conv1.weight[:, 0] * scale[:, None, None], self.bn1.bias - mean * scale
+        # bf16 instructions multiply pairs of channels, so even and odd columns become two channels.
+        kernel = F.pad(kernel, (1, 0)).unflatten(2, (4, 2)).movedim(3, 1)
+        columns = patches.unflatten(0, (-1, group_size)).movedim(1, -1)
+        pairs = patches.new_zeros(len(columns), 32, 19, group_size, 2).movedim(-1, 1)
+        pairs[:, 0, :, 2:18], pairs[:, 1, :, 2:18] = columns[:, :, 0::2], columns[:, :, 1::2]
+        if group_size == 1:
+            return _pool(F.conv2d(pairs[..., 0], kernel, None, (2, 1), (3, 0)), bias)
+        pooled = []
+        for part in pairs.tensor_split(max(1, len(pairs) // 2)):  # the maps of two groups fit the cache
+            maps = F.conv3d(part, kernel[..., None], None, (2, 1, 1), (3, 0, 0))
+            # Pooling is fastest on many channels, so the patches of a group count as further channels.
+            maps = maps.movedim(1, -1).flatten(3).movedim(-1, 1)
+            pooled.append(_pool(maps, bias.repeat(group_size)).movedim(1, -1))
+        return torch.cat(pooled).unflatten(3, (group_size, -1)).movedim(-1, 1)
 
-    def _stem_statistics(self, moments: list[Tensor], count: int, kernel: Tensor) -> tuple[Tensor, Tensor]:
-        """Mean and variance of conv1's output. It is linear, so they follow from its input's moments."""
+    def _stem_statistics(self, patches: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the mean and variance by which bn1 normalises, and in training update its running ones.
+
+        conv1 is linear, so the statistics of its output follow from those of its input windows.
+        """
         norm = self.bn1
         assert norm.running_mean is not None and norm.running_var is not None and norm.momentum is not None
         if not norm.training:
             return norm.running_mean, norm.running_var
-        second = torch.stack(moments).sum(0) / count
-        first = second[-1]
-        mean = kernel @ first
-        variance = ((kernel @ (second - first.outer(first))) * kernel).sum(1).clamp(min=0)
+        kernel, windows = self.conv1.weight.flatten(1), len(patches) * 16 * 16
+        with torch.autocast(patches.device.type, enabled=False):
+            first, second = (total / windows for total in _window_sums(patches, kernel.dtype))
+            mean = kernel @ first
+            variance = ((kernel @ (second - first.outer(first))) * kernel).sum(1).clamp(min=0)
         with torch.no_grad():
             norm.running_mean.lerp_(mean, norm.momentum)
-            norm.running_var.lerp_(variance * count / (count - 1), norm.momentum)
+            norm.running_var.lerp_(variance * windows / (windows - 1), norm.momentum)
         return mean, variance
 
 
-def _windows(patches: Tensor) -> Tensor:
-    """(N, 256, 56): what each of conv1's outputs sees.
+def _window_sums(patches: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+    """Return the sum (49,) of all 7 × 7 windows that conv1 sees, and the sum (49, 49) of their outer products.
 
-    Windows are 7 × 8, because GPUs want rows in multiples of 8. The last column holds ones, and meets zero weights.
+    The windows overlap, so it is cheaper to sum over the patches first, and to cut windows from those sums.
     """
-    strips = F.pad(patches, (3, 3, 3, 3)).unfold(2, 8, 2).transpose(1, 2).contiguous()
-    strips[..., -1] = 1
-    return strips.flatten(2).unfold(2, 56, 16).transpose(1, 2).reshape(-1, 256, 56)
+    first = F.pad(patches.sum(0).to(dtype), (3, 3, 3, 3)).unfold(0, 7, 2).unfold(1, 7, 2).sum((0, 1))
+    # products[y, x, d, u] is the sum over patches of pixel (y, x) times pixel (y + d, u).
+    padded = F.pad(patches, (0, 0, 0, 6))
+    products = torch.stack([padded[:, y].T @ padded[:, y : y + 7].flatten(1) for y in range(32)])
+    products = F.pad(products.unflatten(2, (7, 32)).to(dtype), (3, 3, 0, 0, 3, 3, 3, 3))
+    # The same with y, x and u counted within a window, and summed over the 16 × 16 windows.
+    products = products.unfold(0, 7, 2).sum(0).movedim(-1, 0)
+    products = products.unfold(1, 7, 2).unfold(3, 7, 2).diagonal(dim1=1, dim2=3).sum(-1).transpose(1, 2)
+    upper = torch.stack([products[y].roll(y, 1) for y in range(7)]).view(49, 49).triu()
+    return first.flatten(), upper + upper.triu(1).T
 
 
-def _moments(windows: Tensor, dtype: torch.dtype) -> Tensor:
-    """The sum of the windows' outer products. Its last row, which met a one, is the sum of the windows."""
-    # Summed a patch at a time first: counts of up to 256 ink pixels are exact in bf16.
-    return (windows.mT @ windows).sum(0, dtype=dtype)
+def _pool(maps: Tensor, bias: Tensor) -> Tensor:
+    """Max-pool first, and then add the bias and apply ReLU: the same result, on a quarter of the pixels."""
+    return F.max_pool2d(maps, 3, 2, 1).add(bias.to(maps.dtype)[:, None, None]).relu_()
 
 
 def _kept_taps(source: Tensor, target: Tensor) -> Tensor:
-    """Of a 3 × 3 kernel, the taps that `_Convolution` keeps on maps of one or two pixels."""
+    """Cut a 3 × 3 kernel down to the taps that `_Convolution` keeps where its output is a single pixel."""
     if source.ndim == 4 and (side := target.shape[-1]) < source.shape[-1]:
         return source[:, :, 1 : 1 + side, 1 : 1 + side]
     return source
@@ -108,7 +145,13 @@ def _compiled() -> Callable[[PatchEncoder, Tensor], Tensor]:
     return torch.compile(PatchEncoder._encode)
 
 
+def _stage(inputs: int, outputs: int, side: int, stride: int) -> nn.Sequential:
+    return nn.Sequential(_Block(inputs, outputs, side, stride), _Block(outputs, outputs, side // stride, 1))
+
+
 class _Block(nn.Module):
+    """ResNet's basic block, for input maps of `side` × `side` pixels."""
+
     def __init__(self, inputs: int, outputs: int, side: int, stride: int) -> None:
         super().__init__()
         self.conv1 = _Convolution(inputs, outputs, 3, side, stride)
@@ -124,29 +167,39 @@ class _Block(nn.Module):
 
 
 class _Norm(nn.BatchNorm2d):
+    """Batch normalisation of ordinary or grouped maps."""
+
     def forward(self, maps: Tensor) -> Tensor:
-        if maps.is_cpu and maps.shape[2] == 1:  # as one column of pixels, 1 × 1 maps take the fast kernel
-            return super().forward(maps.transpose(0, 2)).transpose(0, 2)
+        if maps.shape[2] == 1:  # As rows (N, C), maps of one pixel take a much faster kernel.
+            return super().forward(maps.flatten(1))[..., None, None]
         return super().forward(maps)
+
+    def _check_input_dim(self, maps: Tensor) -> None:
+        """Accept any number of dimensions."""
 
 
 class _Convolution(nn.Module):
-    """A padded convolution on channels-last maps whose `side` is known."""
+    """A padded convolution without bias, for channels-last maps of `side` × `side` pixels."""
 
     def __init__(self, inputs: int, outputs: int, size: int, side: int, stride: int) -> None:
         super().__init__()
-        self.side, self.stride, self.padding = side, stride, size // 2
-        # With a 1 × 1 output, only the taps that meet the map are kept.
-        taps = min(size, side) if side == stride else size
+        self.side, self.stride = side, stride
+        # Where the output is a single pixel, only the taps that meet the map are kept, and nothing is padded.
+        taps, self.padding = (min(size, side), 0) if side == stride else (size, size // 2)
         weight = torch.randn(outputs, inputs, taps, taps) * (2 / (outputs * size * size)) ** 0.5
         self.weight = nn.Parameter(weight.contiguous(memory_format=torch.channels_last))
 
     def forward(self, maps: Tensor) -> Tensor:
-        if self.side > 2 and not self.padding and maps.shape[1] < 8:
+        stride, padding = self.stride, self.padding
+        if self.weight.shape[-1] == 1 and maps.shape[1] < 8:
             # With AVX2, PyTorch's gradient of a strided 1 × 1 convolution over so few channels corrupts memory.
-            return F.conv2d(maps[:, :, :: self.stride, :: self.stride], self.weight)
+            maps, stride = maps[:, :, ::stride, ::stride], 1
+        if maps.ndim == 5:
+            maps = F.conv3d(maps, self.weight[..., None], None, (stride, stride, 1), (padding, padding, 0))
+            # Groups must end at 2 × 2 pixels: there, oneDNN's 3-D gradient in bf16 reads uninitialised memory.
+            return maps if maps.shape[2] > 2 else maps.permute(0, 4, 2, 3, 1).flatten(0, 1).movedim(-1, 1)
         if self.side > 2:
-            return F.conv2d(maps, self.weight, stride=self.stride, padding=self.padding)
+            return F.conv2d(maps, self.weight, None, stride, padding)
         kernel, pixels = self.weight.permute(0, 2, 3, 1), maps.permute(0, 2, 3, 1)
         out_side = self.side // self.stride
         if out_side == 1:
@@ -155,7 +208,3 @@ class _Convolution(nn.Module):
             kernel = torch.cat([kernel[:, y : y + 2, x : x + 2] for y in (1, 0) for x in (1, 0)])
         flat = F.linear(pixels.flatten(1), kernel.flatten(1))
         return flat.unflatten(1, (out_side, out_side, -1)).permute(0, 3, 1, 2)
-
-
-def _stage(inputs: int, outputs: int, side: int, stride: int) -> nn.Sequential:
-    return nn.Sequential(_Block(inputs, outputs, side, stride), _Block(outputs, outputs, side // stride, 1))
