@@ -56,6 +56,7 @@ class PatchTask(nn.Module):
         erosion: float = 0.0,
         dilation: float = 0.0,
         loss_settings: Mapping[str, Any] | None = None,
+        head_width: int = HEAD_WIDTH,
     ) -> None:
         super().__init__()
         self.model, self.bank, self.pairs, self.patches = model, bank, pairs, patches
@@ -72,13 +73,13 @@ class PatchTask(nn.Module):
                 bank.sample(2), torch.ones(1, 2, dtype=torch.bool, device=bank.device)
             ).shape[1]
         self.head = nn.Sequential(
-            nn.Linear(dimensions, HEAD_WIDTH, bias=False),
-            nn.BatchNorm1d(HEAD_WIDTH),
+            nn.Linear(dimensions, head_width, bias=False),
+            nn.BatchNorm1d(head_width),
             nn.ReLU(),
-            nn.Linear(HEAD_WIDTH, HEAD_WIDTH),
+            nn.Linear(head_width, head_width),
         )
         classes = sampler.pages if views == "page" else sampler.writers
-        self.loss = build_loss(resolve(loss, LOSSES), HEAD_WIDTH, classes, loss_settings)
+        self.loss = build_loss(resolve(loss, LOSSES), head_width, classes, loss_settings)
 
     def batch(self, step: int, rng: np.random.Generator) -> PatchBatch:
         halves, labels = self.sample(self.pairs, rng)
