@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +9,7 @@ from torch.nn import functional as F
 
 from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.dense import SHIPPED, load_dense
-from wrlib.dense.int8 import Int8Convolution, Int8DenseNetwork, Levels, rounded_weights
+from wrlib.dense.int8 import Int8Convolution, Int8DenseNetwork, Levels, rounded_weights, scribble
 from wrlib.dense.network import DenseNetwork
 from wrlib.io.compute import choose_compute
 
@@ -59,3 +60,16 @@ def test_it_can_be_turned_off_and_is_named(monkeypatch):
     assert "int8" in str(choose_compute("cpu"))
     monkeypatch.setenv("WRLIB_INT8", "0")
     assert not choose_compute("cpu").int8 and "int8" not in str(choose_compute("cpu"))
+
+
+@pytest.mark.parametrize("operator", ["qconv_prepack", "qconv2d_pointwise"])
+@pytest.mark.parametrize("error", [RuntimeError, AttributeError])
+def test_floating_point_takes_over_when_an_operator_fails(monkeypatch, operator, error):
+    def fail(*arguments):
+        raise error("could not create a primitive")
+
+    ink, compute = scribble(), choose_compute("cpu")
+    expected = load_dense(compute=replace(compute, int8=False)).embed([ink])
+    monkeypatch.setattr(torch.ops.onednn, operator, fail)
+    with pytest.warns(UserWarning, match="int8 does not work here.*could not create a primitive"):
+        assert np.array_equal(load_dense(compute=compute).embed([ink]), expected)

@@ -31,18 +31,18 @@ SHIPPED = Path(__file__).parent / "weights" / "whole_page.safetensors"
 def load_dense(path: Path | str | None = None, compute: Compute | None = None) -> DenseRetriever:
     """Load the dense retriever in a model file or a run's folder. The default is the shipped one."""
     path, compute = find_model(Path(path or SHIPPED)), compute or choose_compute()
-    stored, description = load_model(path)
+    tensors, description = load_model(path)
     if description.get("kind") != "dense":
         raise ValueError(f"{path} holds a model of kind {description.get('kind')!r}, not a dense retriever")
-    tensors = {name: tensor.to(compute.device) for name, tensor in stored.items()}
     network = DenseNetwork(**description["network"])
     network.load_state_dict(under("network", tensors))
     cells, pages, strangers = (under(name, tensors) for name in ("cell_whitening", "whitening", "strangers"))
+    # The table of strangers stays on the CPU. It is float64, which Apple's GPU refuses.
     parts = {
         "second_order": description["second_order"],
         "passes": description["passes"],
-        "cell_whitening": Whitening.from_tensors(cells) if cells else None,
-        "whitening": Whitening.from_tensors(pages) if pages else None,
+        "cell_whitening": Whitening.from_tensors(cells).to(compute.device) if cells else None,
+        "whitening": Whitening.from_tensors(pages).to(compute.device) if pages else None,
         "strangers": Strangers.from_tensors(strangers) if strangers else None,
     }
     if "finder" not in description:

@@ -2,6 +2,7 @@
 
 import hashlib
 import threading
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -17,7 +18,7 @@ from wrlib.dense.finder import Finder
 from wrlib.dense.int8 import Int8DenseNetwork
 from wrlib.dense.network import STRIDE, DenseNetwork, descriptors, folded, inked_cells, pooled_sums
 from wrlib.dense.strangers import Strangers
-from wrlib.dense.tiles import LEAST_PASSES, page_tiles
+from wrlib.dense.tiles import LEAST_PASSES, TILE, page_tiles
 from wrlib.dense.writing import Rectangle, Writing
 from wrlib.io.compute import Compute
 from wrlib.io.model_files import prefixed, save_model
@@ -195,7 +196,17 @@ class DenseRetriever(Retriever):
 
     @cached_property
     def _tile_network(self) -> Callable[[Tensor], Tensor]:
-        return Int8DenseNetwork(self.network) if self.compute.int8 else self._float_network
+        """The network in int8 if that is allowed and works, and otherwise in floating point."""
+        if self.compute.int8:
+            try:
+                network = Int8DenseNetwork(self.network)
+                network(torch.zeros(TILES_AT_ONCE, 1, *TILE))
+                return network
+            except (RuntimeError, AttributeError, TypeError) as error:
+                # oneDNN's operators are private to PyTorch, and vary with its version and the processor.
+                cause = str(error).partition("\n")[0]
+                warnings.warn(f"int8 does not work here, so embedding is slower: {cause}", stacklevel=2)
+        return self._float_network
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the networks that were prepared for inference, which cannot be pickled and are rebuilt."""

@@ -15,8 +15,11 @@ from wrlib.io.compute import Compute
 from wrlib.io.model_files import is_own_model
 from wrlib.models.pretrained import pretrained_state
 
+# Weights that are only checked or copied are loaded here, so that a run touches no GPU that it did not ask for.
+CPU = Compute(torch.device("cpu"), bf16=False)
 
-def starting_retriever(weights: str, compute: Compute | None = None) -> DenseRetriever | None:
+
+def starting_retriever(weights: str, compute: Compute = CPU) -> DenseRetriever | None:
     """Load the dense retriever that `weights` names, or return None if it names none."""
     path = _path(weights)
     return load_dense(path, compute) if is_own_model(path) else None
@@ -43,7 +46,7 @@ def chosen_finder(finder: str, weights: str, compute: Compute) -> Finder:
 
 def finder_fingerprint(finder: str) -> str:
     """Identify a finder by its weights, which are the same in its own run and in any model that holds it."""
-    return load_finder(_path(finder)).fingerprint
+    return load_finder(_path(finder), CPU).fingerprint
 
 
 def _path(name: str) -> Path:
