@@ -7,7 +7,9 @@ from PIL import Image
 
 from wrlib.cli import main
 from wrlib.dense import SHIPPED, load_dense
+from wrlib.dense.finder import load_finder
 from wrlib.dense.tiles import TILE, page_tiles
+from wrlib.dense.training.starting_point import finder_fingerprint, starting_retriever
 from wrlib.io.compute import choose_compute
 from wrlib.pages.ink import find_ink
 
@@ -31,6 +33,15 @@ def test_the_shipped_weights_are_small():
 def test_the_default_model_has_the_fingerprint_that_released_indexes_hold(retriever, tmp_path):
     retriever.save(tmp_path / "copy.safetensors")
     assert retriever.fingerprint == load_dense(tmp_path / "copy.safetensors").fingerprint == FINGERPRINT
+
+
+def test_a_tilde_is_the_home_folder(retriever, tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    retriever.save(name := "~/copy.safetensors")
+    assert (tmp_path / "copy.safetensors").is_file()
+    assert load_dense(name).fingerprint == starting_retriever(name).fingerprint == FINGERPRINT
+    assert load_finder(name).fingerprint == finder_fingerprint(name) == retriever.finder.fingerprint
 
 
 def test_blocks_leave_no_seams(retriever, ink, monkeypatch):

@@ -22,6 +22,7 @@ from wrlib.dense.network import DenseNetwork
 from wrlib.dense.retriever import DenseRetriever, WholePageRetriever
 from wrlib.dense.strangers import Strangers
 from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.files import user_path
 from wrlib.io.model_files import find_model, load_model, under
 from wrlib.retrieval.whitening import Whitening
 
@@ -30,7 +31,7 @@ SHIPPED = Path(__file__).parent / "weights" / "whole_page.safetensors"
 
 def load_dense(path: Path | str | None = None, compute: Compute | None = None) -> DenseRetriever:
     """Load the dense retriever in a model file or a run's folder. The default is the shipped one."""
-    path, compute = find_model(Path(path or SHIPPED)), compute or choose_compute()
+    path, compute = find_model(user_path(path or SHIPPED)), compute or choose_compute()
     tensors, description = load_model(path)
     if description.get("kind") != "dense":
         raise ValueError(f"{path} holds a model of kind {description.get('kind')!r}, not a dense retriever")

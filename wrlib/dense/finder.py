@@ -31,6 +31,7 @@ from wrlib.dense.writing import (
     read_writing,
 )
 from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.files import user_path
 from wrlib.io.model_files import find_model, load_model, prefixed, save_model, under
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
@@ -216,7 +217,7 @@ class Finder:
         return prefixed("finder", self.network.state_dict())
 
     def save(self, path: Path) -> None:
-        save_model(path, self.tensors(), {"kind": "finder", "finder": self.network.settings})
+        save_model(user_path(path), self.tensors(), {"kind": "finder", "finder": self.network.settings})
 
     @cached_property
     def _folded(self) -> torch.nn.Module:
@@ -225,7 +226,7 @@ class Finder:
 
 def load_finder(path: Path, compute: Compute | None = None) -> Finder:
     """Load the finder from a model file or a run's folder, of either a finder or a whole dense retriever."""
-    tensors, description = load_model(find_model(Path(path)))
+    tensors, description = load_model(find_model(user_path(path)))
     if "finder" not in description:
         raise ValueError(f"{path} holds no finder: give a run of the notebook `finder`")
     network = FinderNetwork(**description["finder"])

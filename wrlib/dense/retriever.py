@@ -21,6 +21,7 @@ from wrlib.dense.strangers import Strangers
 from wrlib.dense.tiles import LEAST_PASSES, TILE, page_tiles
 from wrlib.dense.writing import Rectangle, Writing
 from wrlib.io.compute import Compute
+from wrlib.io.files import user_path
 from wrlib.io.model_files import prefixed, save_model
 from wrlib.pages.ink import BlankPage
 from wrlib.pages.scans import Page
@@ -144,7 +145,7 @@ class DenseRetriever(Retriever):
             "finder": self.finder.network.settings,
             "most_tiles": self.most_tiles,
         }
-        save_model(path, self._tensors() | self.finder.tensors(), description)
+        save_model(user_path(path), self._tensors() | self.finder.tensors(), description)
 
     def _embedding_and_parts(self, ink: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         sums = self._part_sums(ink)

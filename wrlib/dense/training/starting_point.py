@@ -12,6 +12,7 @@ from wrlib.dense import SHIPPED, DenseRetriever, load_dense
 from wrlib.dense.finder import Finder, load_finder
 from wrlib.dense.network import DenseNetwork
 from wrlib.io.compute import Compute
+from wrlib.io.files import user_path
 from wrlib.io.model_files import is_own_model
 from wrlib.models.pretrained import pretrained_state
 
@@ -50,4 +51,4 @@ def finder_fingerprint(finder: str) -> str:
 
 
 def _path(name: str) -> Path:
-    return SHIPPED if name == "shipped" else Path(name)
+    return SHIPPED if name == "shipped" else user_path(name)
