@@ -51,7 +51,7 @@ def test_a_study_that_names_the_summaries_of_its_time_still_gives_a_report():
     stored = pd.read_csv("study/results.csv")
     assert main(["report", "study"]) == 0
     pd.testing.assert_frame_equal(pd.read_csv("study/results.csv"), stored)
-    report = Path("study/report.html").read_text("utf-8")
+    report = Path("study/report.html").read_text("utf-8").replace("\xa0", " ")
     for run, scores in ANSWERS["runs"].items():
         if run.startswith(("aggregator_loss", "sift_vlad", "dense")):
             assert f"{100 * scores['top1']:.1f} / {100 * scores['map']:.1f}" in report

@@ -75,4 +75,5 @@ def test_sift_vlad_keeps_its_exemplar_svms_in_its_model_file(bank, tmp_path):
     retriever.fit_exemplar_svms(bank.pages[:4])
     retriever.save(tmp_path / "model.safetensors")
     reloaded = load_retriever(tmp_path).embed_page(bank.pages[5])
-    assert reloaded == pytest.approx(retriever.embed_page(bank.pages[5])) and reloaded != pytest.approx(plain)
+    assert reloaded == pytest.approx(retriever.embed_page(bank.pages[5]), abs=1e-6)
+    assert reloaded != pytest.approx(plain, abs=1e-3)

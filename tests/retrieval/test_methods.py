@@ -1,3 +1,4 @@
+import os
 import re
 import runpy
 from pathlib import Path
@@ -183,13 +184,13 @@ def test_a_stored_name_that_fits_two_pages_is_refused(tmp_path):
 
 
 def test_the_manuals_dinov2_tells_two_synthetic_writers_apart(tmp_path):
-    pytest.importorskip("transformers", reason="the DINOv2 example needs `pip install transformers`")
-    manual = (ROOT / "docs/evaluating.md").read_text(encoding="utf-8")
-    (tmp_path / "dino.py").write_text(re.search("```python\n(.*?)```", manual, re.S)[1])
+    manual = "".join(page.read_text(encoding="utf-8") for page in (ROOT / "docs").glob("*.md"))
+    (example,) = [code for code in re.findall("```python\n(.*?)```", manual, re.S) if "class Dino" in code]
+    (tmp_path / "dino.py").write_text(example, encoding="utf-8")
     try:
         retriever = load_retriever(runpy.run_path(str(tmp_path / "dino.py"))["Dino"], "cpu", side=224)
     except OSError as error:
-        pytest.skip(f"facebook/dinov2-small cannot be downloaded: {error}")
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"DINOv2 cannot be downloaded: {error}")
     rows = embed_collection(retriever, PAGES).embeddings
     assert rows.shape == (6, 384)
     assert retrieval_scores(retriever.adapt(PAGES, rows)(rows), [page.writer for page in PAGES]).top1 > 0.8
