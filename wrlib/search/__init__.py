@@ -12,19 +12,13 @@
 Nothing is imported here, because `wrlib fetch` runs inside this package and should not wait for PyTorch.
 """
 
-import importlib
 from typing import Any
-
-_MODULE_OF = {
-    "export_embeddings": "results",
-    "Index": "index",
-    "open_index": "index",
-    "update_index": "indexing",
-}
-_MODULE_OF |= dict.fromkeys(["find_matches", "query_pages", "read_query"], "queries")
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULE_OF:
+    """Offer the public name `export_embeddings`, and import it only when it is used."""
+    if name != "export_embeddings":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_MODULE_OF[name]}"), name)
+    from wrlib.search.results import export_embeddings
+
+    return export_embeddings

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wrlib.dense.writing import Writing
 from wrlib.io.files import atomic_write
 from wrlib.io.outputs import write_csv
 from wrlib.pages.scans import Page
@@ -100,10 +99,3 @@ def export_embeddings(index: Index, path: Path) -> None:
             rows[:] = index.adaptation(rows)
     with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
         np.savez(file, names=[page.name for page in index.pages], embeddings=embeddings)
-
-
-def ink_picture(writing: Writing) -> np.ndarray:
-    """Return an RGB picture of the scan in pale grey, with the ink that the retriever sees in blue."""
-    picture = np.dstack([128 + writing.grey // 2] * 3)
-    picture[writing.ink] = 0, 60, 170
-    return picture
