@@ -2,7 +2,15 @@ import pytest
 from PIL import Image
 
 from wrlib.datasets.writer_sets import load_writer_set, writer_set_fingerprint
-from wrlib.pages.collections import broken_links, read_collection, split_by_writer, writers_of
+from wrlib.pages.collections import (
+    broken_links,
+    check_writer_names,
+    describe_writers,
+    natural_key,
+    read_collection,
+    split_by_writer,
+    writers_of,
+)
 from wrlib.pages.scans import Page
 
 
@@ -36,6 +44,37 @@ def test_held_out_writers_depend_on_their_names_alone(tmp_path):
     rest, held_out = split_by_writer(pages, 0.2)
     assert len(held_out) == 12 and not set(writers_of(rest)) & set(writers_of(held_out))
     assert set(split_by_writer(pages[::-1], 0.2)[1]) == set(held_out)
+
+
+def test_pages_of_unknown_writers_are_held_out_one_by_one(tmp_path):
+    pages = read_collection(collection(tmp_path, *(f"unknown/{number}.png" for number in range(10))))
+    assert {page.writer for page in pages} == {""}
+    assert len(split_by_writer(pages, 0.3)[1]) == 3
+
+
+def test_the_origin_of_the_writers_names_is_told(tmp_path):
+    pages = read_collection(
+        collection(tmp_path, "7-a.png", "7-b.png", "val/1.png", "bede/1.png", "odo/1.png")
+    )
+    assert describe_writers(pages) == "4 writers, named by file names (2 pages) and folder names (3 pages)"
+    check_writer_names(pages, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "folders",
+    ["trainset testset", "Train val", "task1 task2", "pages lines words", "icdar17-training-color other"],
+)
+def test_splits_and_tasks_are_no_writers_unless_a_label_file_says_so(tmp_path, folders):
+    collection(tmp_path, *(f"{folder}/1-1.png" for folder in folders.split()))
+    with pytest.raises(ValueError, match="folder names that name splits or tasks"):
+        check_writer_names(read_collection(tmp_path), tmp_path)
+    (tmp_path / "labels.csv").write_text("file,writer\n" + "".join(f"{f},{f}\n" for f in folders.split()))
+    check_writer_names(read_collection(tmp_path), tmp_path)
+
+
+def test_pages_sort_as_the_leaves_of_a_book():
+    names = ["f2r.jpg", "F02v.png", "f2bis.jpg", "f10r.jpg", "g.pdf#2", "g.pdf#10"]
+    assert sorted(reversed(names), key=natural_key) == names
 
 
 def test_a_set_is_known_by_its_content_and_not_its_place(tmp_path):

@@ -5,8 +5,9 @@ import openpyxl
 import pytest
 from PIL import Image
 
-from wrlib.pages.collections import read_collection, writers_of
+from wrlib.pages.collections import describe_writers, read_collection, writers_of
 from wrlib.pages.label_tables import Label, read_labels
+from wrlib.pages.scans import read_scan
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -85,8 +86,7 @@ def test_a_short_label_file_keeps_its_letters(tmp_path, writer, note, encoding):
         ("file,hand,scribe\na.png,1,A\nb.png,1,B\n", "line 3: the columns 'hand' and 'scribe'"),
         ("file,writer,writer\na.png,1,A\nb.png,2,A\n", "could each name the writer"),
         ("file,writer\nx/A.png,1\nX/A.PNG,2\n", "both name x/a.png"),
-        ("plik;sygnatura\na;MS 1\nb;MS 2\n", "found no header"),
-        ("file,colour,size\na.png,red,1\n", "found no header"),
+        ("plik,colour,size\na.png,red,1\n", "found no header"),
         ("file,writer\nother.png,1\n", "no row names a file"),
         ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),
     ],
@@ -105,6 +105,8 @@ def test_ambiguous_label_files_are_refused(tmp_path, text, cause):
         ("file,writer name,writer id\na,X,1\nb,Y,2", "writer id", "12"),
         ("file,writer,hand\na,,X\nb,,Y", "hand", "XY"),
         ("a X\nb Y", "", "XY"),
+        ("FILENAME,ID\na.png,0\nb.png,0", "ID", "00"),
+        ("id,image\n7,a.png\n7,b.png", "id", "77"),
         ('file,writer,note\na,X,"torn, at the foot\nsee b, c, and d"\nb,Y,5" wide', "writer", "XY"),
     ],
 )
@@ -119,12 +121,74 @@ def test_the_column_that_is_taken_for_the_writer_is_named(labelled, text, column
         ("fichier;cote\na;MS 1\nb;MS 2", {"cote": "MS 1"}),
         ("plik;sygnatura\na;MS 1\nb;MS 2", {"sygnatura": "MS 1"}),
         ("file,hand,scribe\na,1,X\nb,1,Y", {"hand": "1", "scribe": "X"}),
+        ("file,id\na,1\nb,2", {"id": "1"}),
+        ("file,id,note\na,1,x\nb,1,y", {"id": "1", "note": "x"}),
         ("file,note,note\na,x,\na,,y\nb", {"note": "x", "note (2)": "y"}),
     ],
 )
 def test_without_a_sure_writer_the_columns_are_kept(labelled, text, columns):
     pages, summary = labelled(text, required=False)
     assert (summary.writer_column, pages[0].writer, pages[0].columns) == (None, "a", columns)
+
+
+@pytest.mark.parametrize(
+    "text", ["plik;folio\na.png;1r\nb.png;2r\n", "file,folio,link\na.png,1r,\nb.png,2r,\n"]
+)
+def test_a_file_without_writers_is_a_catalogue(labelled, tmp_path, text):
+    pages, summary = labelled(text)
+    assert [(page.writer, page.columns["folio"]) for page in pages] == [("a", "1r"), ("b", "2r")]
+    assert "no column was taken for the writer" in str(summary) and not summary.clean
+    with pytest.raises(ValueError, match=r"found no column of labels .* among: folio"):
+        read_labels(tmp_path / "l.csv")
+
+
+@pytest.mark.parametrize(
+    "cell",
+    ["unknown", "?", "???", "-", "n/a", "#N/A", "N.N.", "Anon.", "[Anonymous]", "Unknown hand", "inconnu"],
+)
+def test_a_placeholder_is_no_writer(labelled, cell):
+    names = "ms/a.png", "ms/b.png", "ms/c.png"
+    pages, _ = labelled(f"file,writer\na,{cell}\nb,{cell}\nc,X\n", *names)
+    assert [page.writer for page in pages] == ["", "", "X"]
+    assert len(set(writers_of(pages))) == 3
+    assert describe_writers(pages) == (
+        "1 writer, named by the column 'writer' of l.csv; the writer of 2 pages is unknown"
+    )
+
+
+@pytest.mark.parametrize("cell", ["Anonymous 2", "A?", "NA", "Nan", "0", "*", "Hand"])
+def test_a_name_that_tells_writers_apart_is_no_placeholder(labelled, cell):
+    assert labelled(f"file,writer\na,{cell}\nb,X\n")[0][0].writer == cell
+
+
+@pytest.mark.parametrize(
+    ("rows", "writers"),
+    [
+        ("file,writer\nms.1,X\n007,Y", "XXY"),
+        ("folder,writer\nMS.1/,X\n7,Y", "XXY"),
+        ("file,writer\nmine,Z\nms.1/quire,Y\nc.png,X", "ZYX"),
+        ("file,writer\nD:\\old\\mine\\ms.1,X\nD:\\old\\mine\\007,Y", "XXY"),
+    ],
+)
+def test_a_row_may_name_a_folder_and_the_nearest_row_counts(labelled, rows, writers):
+    pages, summary = labelled(rows, "ms.1/a.png", "ms.1/quire/b.png", "007/c.png")
+    assert writers_of(sorted(pages, key=lambda page: page.path.name)) == list(writers)
+    assert summary.clean
+
+
+def test_a_row_that_could_name_two_folders_is_refused(labelled):
+    with pytest.raises(ValueError, match="'scans' could be x/scans or y/scans"):
+        labelled("file,writer\nscans,X\n", "x/scans/a.png", "y/scans/b.png")
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(tmp_path))
+    collection(tmp_path / "scans", "a.png")
+    (tmp_path / "l.csv").write_text("file,writer\n~/scans/a.png,X\n")
+    (page,) = read_collection("~/scans", "~/l.csv")
+    assert (page.path, page.writer) == (tmp_path / "scans/a.png", "X")
+    assert read_scan("~/scans/a.png").shape == (8, 8)
 
 
 def test_rows_and_pages_without_a_partner_are_counted_and_named(labelled, tmp_path):

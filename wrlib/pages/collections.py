@@ -12,7 +12,9 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
+from wrlib.io.files import user_path
 from wrlib.pages.formats import UnreadFormat, looks_like_image
+from wrlib.pages.label_tables import is_placeholder
 from wrlib.pages.labels import Report, apply_labels, examples, find_label_file
 from wrlib.pages.scans import Page, count_frames
 
@@ -37,16 +39,15 @@ def read_collection(
     """Return every page under `folder`, in order of name, with its writer and its label file's other columns.
 
     The writer comes from the label file, which is by default the folder's own `labels.csv`. Failing that, it is
-    the top subfolder's name, or else the file name up to its first "-". See `list_pages` for `keep_unreadable`,
-    and `apply_labels` for `writers_required` and `report`.
+    the top subfolder's name, or else the file name up to its first "-". A placeholder such as "unknown" gives the
+    empty name. See `list_pages` for `keep_unreadable`, and `apply_labels` for `writers_required` and `report`.
     """
-    pages = list_pages(Path(folder), keep_unreadable)
-    labels = labels or find_label_file(Path(folder))
+    folder = user_path(folder)
+    pages = list_pages(folder, keep_unreadable)
+    labels = user_path(labels) if labels else find_label_file(folder)
     if not labels:
         return pages
-    return apply_labels(
-        pages, Path(labels), writers_required, report, _other_splits(Path(folder), Path(labels))
-    )
+    return apply_labels(pages, labels, writers_required, report, _other_splits(folder, labels))
 
 
 def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
@@ -55,7 +56,7 @@ def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
     A damaged file is an error, and a file in an unsupported format is left out with a warning. With
     `keep_unreadable`, each is listed as one page, and the error comes when that page is read.
     """
-    pages, unread = [], []
+    folder, pages, unread = user_path(folder), [], []
     for name in list_files(folder):
         try:
             frames = count_frames(folder / name)
@@ -83,6 +84,7 @@ def page_name(file: str, frame: int, frames: int) -> str:
 
 def list_files(folder: Path) -> list[str]:
     """Return the sorted relative paths of the files that look like images, whether or not they can be read."""
+    folder = user_path(folder)
     if not folder.is_dir():
         missing = "a broken link" if folder.is_symlink() else "no such folder"
         raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else missing}")
@@ -99,7 +101,9 @@ def list_files(folder: Path) -> list[str]:
 def broken_links(folder: Path) -> list[str]:
     """Return the sorted relative paths of the links that lead nowhere, such as to an unmounted disk."""
     return sorted(
-        name for name, entry in _entries(folder) if entry.is_symlink() and not os.path.exists(entry)
+        name
+        for name, entry in _entries(user_path(folder))
+        if entry.is_symlink() and not os.path.exists(entry)
     )
 
 
@@ -159,7 +163,8 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
     """
     if not 0 <= share < 1:
         raise ValueError(f"the share of writers to hold out must be at least 0 and below 1, not {share}")
-    counts = Counter(writers_of(pages))
+    writers = {page: page.writer or f"? {page.name}" for page in pages}  # an unknown writer has one page
+    counts = Counter(writers[page] for page in pages)
     order = sorted(counts, key=lambda writer: hashlib.sha256(os.fsencode(writer)).digest())
     several, single = [w for w in order if counts[w] > 1], [w for w in order if counts[w] == 1]
     least = min(2, len(several) // 2) if share else 0
@@ -169,12 +174,13 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
         (single, round(share * len(single))),
     ):
         held_out.update(group[(fold * count + step) % len(group)] for step in range(count))
-    return [p for p in pages if p.writer not in held_out], [p for p in pages if p.writer in held_out]
+    return [p for p in pages if writers[p] not in held_out], [p for p in pages if writers[p] in held_out]
 
 
 def _pages_of(folder: Path, name: str, frames: int) -> list[Page]:
     path = folder / name
     writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
+    writer = "" if is_placeholder(writer) else writer
     source = FOLDER_NAMES if "/" in name else FILE_NAMES
     return [Page(path, n, page_name(name, n, frames), writer, writer_source=source) for n in range(frames)]
 

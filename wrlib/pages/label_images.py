@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from wrlib.io.files import atomic_write
+from wrlib.io.files import atomic_write, user_path
 from wrlib.pages.scans import read_scan
 
 BLUES = np.array([1, 2, 4, 6, 8, 10, 12, 14], np.uint8)  # the eight combinations that a network tells apart
@@ -30,7 +30,7 @@ def read_label_image(path: Path) -> np.ndarray:
 def save_label_image(path: Path, labels: np.ndarray) -> None:
     if Path(path).suffix.lower() != ".png":
         raise ValueError(f"{path}: a label image must be a PNG file, which keeps its values exactly")
-    with atomic_write(Path(path)) as temporary:
+    with atomic_write(user_path(path)) as temporary:
         Image.fromarray(labels).save(temporary, compress_level=3)
 
 

@@ -1,7 +1,7 @@
 """Read a label file: find its header, its column of file names and its column of labels.
 
-A label file is a table as a spreadsheet saves it, with any other columns beside those two. The module `labels`
-matches its rows to pages.
+A label file is a table as a spreadsheet saves it, with any other columns beside those two. The module
+`label_matching` matches its rows to pages.
 """
 
 import re
@@ -11,6 +11,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from wrlib.io.files import user_path
 from wrlib.io.outputs import unescaped
 from wrlib.pages.formats import has_image_suffix
 from wrlib.pages.spreadsheets import WORKBOOKS, Rows, read_sheets, read_text, split_text
@@ -18,7 +19,17 @@ from wrlib.pages.spreadsheets import WORKBOOKS, Rows, read_sheets, read_text, sp
 # The headings that are recognised, in order of preference.
 FILE_COLUMNS = (
     *("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name"),
-    *("fichier", "datei", "dateiname", "archivo"),
+    *(
+        "fichier",
+        "datei",
+        "dateiname",
+        "archivo",
+        "image path",
+        "image file",
+        "image id",
+        "folder",
+        "directory",
+    ),
 )
 # An author may have composed the text and not written the page, so these count only without the others.
 LAST_RESORTS = ("author", "label")
@@ -26,6 +37,16 @@ WRITER_COLUMNS = (
     *("writer", "writer id", "hand", "scribe", "writer name", "scribe name", "hand id", "scribe id"),
     *("copyist", "copiste", "scripteur", "schreiber", "kopist", "copista", "scriba", "escribano"),
     *LAST_RESORTS,
+)
+# Competitions head their writers so, as in FILENAME,ID. Catalogues number their rows under the same headings, so
+# these count only in a table of two columns, and only if a value is repeated.
+ID_COLUMNS = ("id", "wid", "identity", "class", "class id", "author id", "person")
+# What people write for a writer whom they cannot name, in lower case and without punctuation and spaces.
+PLACEHOLDER = re.compile(
+    "(hand|scribe|writer|author|main)?(unknown|notknown|unk|unidentified|unattributed|unassigned|unnamed|uncertain"
+    "|unclear|undetermined|anon|anonymous|anonymus|none|null|tbd|various|several|multiple|mixed|notavailable"
+    "|notapplicable|inconnue?|anonyme?|unbekannt|onbekend|ignoto|sconosciuto|anonimo|anónimo|desconocido)"
+    "(hands?|scribes?|writers?|authors?)?"
 )
 HEADER_WITHIN = 50  # rows: a title and notes may stand above the header
 SEPARATORS = ",;\t| "  # the space only in a file of two columns
@@ -51,12 +72,14 @@ class Label(NamedTuple):
 
     value: str  # the cell in the label column, which may be empty
     columns: dict[str, str]  # the other cells, by their headings
+    is_unknown: bool = False  # whether the writer's cell held a placeholder, so that `value` is empty
 
 
 class LabelFile(NamedTuple):
     labels: dict[str, Label]  # by file name
     column: str | None  # the label column's heading: "" without a header, and None without such a column
     respelt: dict[str, str]  # each rarer spelling of a writer's name, with the spelling that replaced it
+    conflict: str  # the error message if two columns could each name the writers, so that neither was taken
 
 
 def read_labels(
@@ -67,47 +90,54 @@ def read_labels(
     A file without a header has two columns: file name and label. Unless `required`, the label column may be
     missing, and all labels are then empty.
     """
-    return read_label_file(path, column_names, required).labels
+    file = read_label_file(path := user_path(path), column_names)
+    if required and file.column is None:
+        others = ", ".join(next(iter(file.labels.values())).columns)
+        raise ValueError(
+            file.conflict
+            or f"{path}: found no column of labels ({', '.join(column_names[:9])}) among: {others}"
+        )
+    return file.labels
 
 
 def read_label_file(
-    path: Path,
-    column_names: Sequence[str] = WRITER_COLUMNS,
-    required: bool = True,
-    names_page: NamesPage | None = None,
+    path: Path, column_names: Sequence[str] = WRITER_COLUMNS, names_page: NamesPage | None = None
 ) -> LabelFile:
     """Return the rows as `read_labels` does, together with the choices made, which the user should be told."""
-    table, of_writers = find_table(path, column_names, required, names_page), column_names == WRITER_COLUMNS
+    table, of_writers = find_table(path, column_names, names_page), column_names == WRITER_COLUMNS
     header, file_column = _distinct(table.header), find_columns(table.header, FILE_COLUMNS)[0]
     rows = [(line, cells) for line, cells in _full_rows(path, table) if cells[file_column]]
     if not rows:
         raise ValueError(f"{path}: the label file has no rows")
     if of_writers:
-        column = _writer_column(path, table.header, rows, required)
+        column, conflict = _writer_column(path, table.header, rows)
     else:
-        column = next(iter(find_columns(table.header, column_names)), None)
+        column, conflict = next(iter(find_columns(table.header, column_names)), None), ""
     values = ["" if column is None else cells[column] for _, cells in rows]
-    respelt = _respellings(values) if of_writers else {}
+    respelt = _respellings([value for value in values if not is_placeholder(value)]) if of_writers else {}
     labels: dict[str, Label] = {}
     for (line, cells), value in zip(rows, values, strict=True):
         where, name = f"{path}, line {line}", cells[file_column]
         if value.casefold() in DITTO_MARKS:
             raise ValueError(f"{where}: write out the value that the ditto mark {value} stands for")
         others = {h: cells[n] for n, h in enumerate(header) if h and n not in (file_column, column)}
-        label = Label(respelt.get(value, value), others)
+        is_unknown = of_writers and is_placeholder(value)
+        label = Label("" if is_unknown else respelt.get(value, value), others, is_unknown)
         _merge(labels.setdefault(name, label), label, f"{where}: {name}", with_columns=of_writers)
-    return LabelFile(labels, None if column is None else header[column] if table.header_line else "", respelt)
+    heading = None if column is None else header[column] if table.header_line else ""
+    return LabelFile(labels, heading, respelt, conflict)
 
 
 def find_table(
-    path: Path, column_names: Sequence[str], required: bool, names_page: NamesPage | None = None
+    path: Path, column_names: Sequence[str], names_page: NamesPage | None = None, required: bool = False
 ) -> Table:
-    """Return the header and the rows below it. If `required`, the header must have one of `column_names`."""
+    """Return the header and the rows below it. A header with one of `column_names` is preferred."""
     errors = []
     if path.suffix.lower() in WORKBOOKS:
         sheets = read_sheets(path)
-        headed = [t for t, rows in sheets.items() if _known_header([("", rows)], column_names, required)]
-        if len(titles := headed or list(sheets)) > 1:
+        headed = {t: one for t, rows in sheets.items() if (one := _known_header([("", rows)], column_names))}
+        labelled = [title for title, one in headed.items() if find_columns(one.header, column_names)]
+        if len(titles := labelled or list(headed or sheets)) > 1:
             raise ValueError(
                 f"{path}: the sheets {' and '.join(map(repr, titles))} could each hold the labels; "
                 "keep one, or hide the others"
@@ -121,14 +151,14 @@ def find_table(
                 readings.append((separator, split_text(path, text, separator)))
             except ValueError as error:  # it matters only if this is the file's true separator
                 errors.append(error)
-    table = _known_header(readings, column_names, required)
+    table = _known_header(readings, column_names)
     if table is None and errors:
         raise errors[0]
-    table = table or _two_columns(readings, column_names, required, names_page)
+    table = table or _two_columns(readings, column_names, names_page)
     if table is None:
         raise ValueError(
-            f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS[:7])}) and a column "
-            f"of labels ({', '.join(column_names[:9])}); the file starts with {text.strip()[:60]!r}"
+            f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS[:7])}) and another "
+            f"column; the file starts with {text.strip()[:60]!r}"
         )
     if table.separator:
         _refuse_stray_quotes(path, table, text.split("\n"))
@@ -151,13 +181,23 @@ def writer_key(name: str) -> str:
     return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
+def is_placeholder(name: str) -> bool:
+    """Say whether a writer's name, such as "?", "n/a" or "unknown hand", only says that the writer is not known.
+
+    Names that tell writers apart are no placeholders: "Anonymous 2", "A?", or the initials "NA".
+    """
+    letters = re.sub(r"[\s?.,/#()\[\]<>_–—-]", "", unicodedata.normalize("NFKC", name).casefold())
+    is_abbreviation = letters in ("na", "nn", "nk") and not name.isalpha()  # n/a, #N/A, N.N.
+    return bool(name) and (not letters or is_abbreviation or PLACEHOLDER.fullmatch(letters) is not None)
+
+
 def _plain(heading: str) -> str:
     return re.sub(r"[\W_]", "", heading).casefold()
 
 
-def _known_header(readings: Readings, column_names: Sequence[str], required: bool) -> Table | None:
+def _known_header(readings: Readings, column_names: Sequence[str]) -> Table | None:
     """Find the first row with known headings, preferring one that has a label column."""
-    for needs_label in (True,) if required else (True, False):
+    for needs_label in (True, False):
         for separator, rows in readings:
             for number, (line, cells) in enumerate(rows[:HEADER_WITHIN] if separator != " " else []):
                 labels = find_columns(cells, column_names)
@@ -167,7 +207,7 @@ def _known_header(readings: Readings, column_names: Sequence[str], required: boo
 
 
 def _two_columns(
-    readings: Readings, column_names: Sequence[str], required: bool, names_page: NamesPage | None
+    readings: Readings, column_names: Sequence[str], names_page: NamesPage | None
 ) -> Table | None:
     """Read a file of two columns, file name and label, that has unknown headings or none."""
     for separator, rows in readings:
@@ -175,15 +215,11 @@ def _two_columns(
             continue
         (line, first), below = rows[0], rows[1:]
         if find_columns(first, FILE_COLUMNS) and not has_image_suffix(first[0]):
-            header = first
-        elif _is_heading(first[0], [cells[0] for _, cells in below], names_page):
-            header = [FILE_COLUMNS[0], first[1]]
-        elif has_image_suffix(first[0]) or not find_columns(first, column_names):
+            return Table(first, below, line, separator)
+        if _is_heading(first[0], [cells[0] for _, cells in below], names_page):
+            return Table([FILE_COLUMNS[0], first[1]], below, line, separator)
+        if has_image_suffix(first[0]) or not find_columns(first, column_names):
             return Table([FILE_COLUMNS[0], column_names[0]], rows, 0, separator)
-        else:
-            continue
-        if not required or find_columns(header, column_names):
-            return Table(header, below, line, separator)
     return None
 
 
@@ -248,29 +284,30 @@ def _distinct(header: list[str]) -> list[str]:
     return [f"{h} ({count + 1})" if h and count else h for h, count in zip(header, counts, strict=True)]
 
 
-def _writer_column(path: Path, header: list[str], rows: Rows, required: bool) -> int | None:
-    """Choose the column that names the writers.
+def _writer_column(path: Path, header: list[str], rows: Rows) -> tuple[int | None, str]:
+    """Choose the column that names the writers, and return it with the value of `LabelFile.conflict`.
 
     Several may do so, such as one by number and one by name, but only if they group the pages alike.
     """
     last = find_columns(header, LAST_RESORTS)
     columns = [column for column in find_columns(header, WRITER_COLUMNS) if column not in last] or last
+    if not columns and len(header) == 2:
+        ids = find_columns(header, ID_COLUMNS)
+        columns = [column for column in ids if len({cells[column] for _, cells in rows}) < len(rows)]
     columns = [column for column in columns if any(cells[column] for _, cells in rows)] or columns
     for rival in columns[1:]:
         forwards: dict[str, str] = {}
         backwards: dict[str, str] = {}
         for line, cells in rows:
             one, other = writer_key(cells[columns[0]]), writer_key(cells[rival])
-            if other and (
-                forwards.setdefault(one, other) != other or backwards.setdefault(other, one) != one
-            ):
-                if not required:
-                    return None  # both are kept as ordinary columns
-                raise ValueError(
+            if not other or is_placeholder(cells[columns[0]]) or is_placeholder(cells[rival]):
+                continue
+            if forwards.setdefault(one, other) != other or backwards.setdefault(other, one) != one:
+                return None, (
                     f"{path}, line {line}: the columns {header[columns[0]]!r} and {header[rival]!r} could each "
                     "name the writer, and they group the pages differently; rename the one that does not"
                 )
-    return next(iter(columns), None)
+    return next(iter(columns), None), ""
 
 
 def _respellings(writers: list[str]) -> dict[str, str]:

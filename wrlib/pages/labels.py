@@ -1,15 +1,13 @@
-"""Match the rows of a label file to a collection's pages, and give the pages their writers and other columns."""
+"""Give a collection's pages the writers and other columns of its label file, and report what did not match."""
 
-import os
-import posixpath
-import unicodedata
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from pathlib import Path, PurePosixPath, PureWindowsPath
+from pathlib import Path
 
+from wrlib.io.files import user_path
+from wrlib.pages.label_matching import match_with_prefix, names_one_of
 from wrlib.pages.label_tables import read_label_file, read_labels, writer_key
 from wrlib.pages.scans import Page
 from wrlib.pages.spreadsheets import UNREAD_WORKBOOKS, WORKBOOKS
@@ -55,7 +53,7 @@ def examples(names: Sequence[str], most: int = 3) -> str:
 
 def find_label_file(folder: Path) -> Path | None:
     """Return the folder's `labels.csv`, `labels.xlsx` or the like. Raise if it has two that differ."""
-    paths = sorted(path for path in folder.iterdir() if path.name.lower().startswith("labels."))
+    paths = sorted(path for path in user_path(folder).iterdir() if path.name.lower().startswith("labels."))
     found = [path for path in paths if path.name.lower() in LABEL_FILES]
     for other in found[1:]:
         if not _say_the_same(found[0], other):
@@ -76,14 +74,17 @@ def apply_labels(
 ) -> list[Page]:
     """Return the pages with the writers and other columns that a label file gives them.
 
-    Without `writers_required` the file needs no writer column. `report`, such as `print`, is called with the
-    `LabelSummary`. Without `report`, there is a warning if the summary has something to check. `beside` are the
-    pages of other splits that share the file, so that their rows are not reported as unused.
+    A page keeps its writer if the file names none for it, but loses it to a placeholder such as "unknown". With
+    `writers_required`, the summary lists the pages that keep theirs, and two columns of writers that disagree are
+    an error. `report`, such as `print`, is called with the `LabelSummary`. Without `report`, there is a warning
+    if the summary has something to check. `beside` are the pages of other splits that share the file, so that
+    their rows are not reported as unused.
     """
-    file = read_label_file(
-        path, required=writers_required, names_page=partial(_names_one_of, [*pages, *beside])
-    )
-    rows, prefix = _match([*pages, *beside], list(file.labels), path)
+    path = user_path(path)
+    file = read_label_file(path, names_page=partial(names_one_of, [*pages, *beside]))
+    if writers_required and file.conflict:
+        raise ValueError(file.conflict)
+    rows, prefix = match_with_prefix([*pages, *beside], list(file.labels), path)
     own = {page: file.labels[rows[page]] for page in pages if page in rows}
     used, notes = set(rows.values()), []
     if prefix:
@@ -93,7 +94,11 @@ def apply_labels(
         notes.append(
             f"names that differ only in case, spacing or Unicode form are one writer{examples(pairs)}"
         )
-    unnamed = [page.name for page in pages if page not in own or not own[page].value]
+    if unknown := [page.name for page, label in own.items() if label.is_unknown]:
+        notes.append(f"the writer of {len(unknown):,} pages is given as unknown{examples(unknown)}")
+    unnamed = [
+        page.name for page in pages if page not in own or not (own[page].value or own[page].is_unknown)
+    ]
     if unnamed and writers_required:
         notes.append(
             f"there is no writer for {len(unnamed):,} of {len(pages):,} pages{examples(unnamed)}, "
@@ -109,13 +114,16 @@ def apply_labels(
     elif not summary.clean:
         warnings.warn(str(summary), stacklevel=3)
     usual = {writer_key(label.value): label.value for label in file.labels.values()}
+    source = f"{f'the column {file.column!r}' if file.column else 'the second column'} of {path.name}"
     labelled = []
     for page in pages:
-        value, columns = own.get(page, ("", page.columns))
-        writer = value or usual.get(writer_key(page.writer), page.writer)
-        column = f"the column {file.column!r}" if file.column else "the second column"
-        source = f"{column} of {path.name}" if value else page.writer_source
-        labelled.append(replace(page, writer=writer, columns=columns, writer_source=source))
+        value, columns, is_unknown = own.get(page, ("", page.columns, False))
+        if value or is_unknown:
+            labelled.append(replace(page, writer=value, columns=columns, writer_source=source))
+        else:
+            labelled.append(
+                replace(page, writer=usual.get(writer_key(page.writer), page.writer), columns=columns)
+            )
     return labelled
 
 
@@ -129,115 +137,8 @@ def _say_the_same(one: Path, other: Path) -> bool:
 def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
     """Return the row that names each page. `names` is the column of file names in the label file at `path`.
 
-    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken.
-    Pages without a row are left out. Raise if a row is ambiguous, or if no row names a page.
+    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken. A
+    page without a row of its own takes that of the nearest folder around it, up to the collection's. Other pages
+    are left out. Raise if a row is ambiguous, or if no row names a page.
     """
-    return _match(pages, names, path)[0]
-
-
-def _match(pages: list[Page], names: list[str], path: Path) -> tuple[dict[Page, str], str]:
-    """Return the result of `match_rows`, and any other folder name that was taken to mean the collection."""
-    spelt = defaultdict(list)  # the rows, by their folded names
-    for name in names:
-        spelt[_folded(name)].append(name)
-    rows = {page: row for page in pages if (row := _named_row(page, _spellings(page), spelt, path))}
-    prefix = _add_moved_rows(pages, rows, spelt, path) if len(rows) < len(pages) else ""
-    _add_numbered_rows(pages, rows, names)
-    if not rows:
-        raise ValueError(
-            f"{path}: no row names a file of the collection: it has {names[0]!r}, and the folder "
-            f"{_collection_folder(pages[0]).name!r} has {pages[0].name!r}"
-        )
-    first_match: dict[str, Page] = {}
-    for page, row in rows.items():
-        other = first_match.setdefault(row, page)
-        if other.path.parent != page.path.parent:
-            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its subfolder")
-        if _folded(other.path.stem) != _folded(page.path.stem) and row.isdecimal():
-            raise ValueError(f"{path}: {row!r} could be {other.name} or {page.name}; add its zeros")
-    return {page: rows[page] for page in pages if page in rows}, prefix
-
-
-def _spellings(page: Page) -> list[str]:
-    """List the ways to name a page, fullest first: a/b.png#1, a/b.png, a/b, b.png#1, b.png, b."""
-    parts = _folded(os.path.abspath(page.path)).split("/")
-    return [form for start in range(len(parts)) for form in _forms("/".join(parts[start:]), page)]
-
-
-def _names_one_of(pages: Sequence[Page], name: str) -> bool:
-    return any(_folded(name).rpartition("/")[2] in _forms(_folded(page.path.name), page) for page in pages)
-
-
-def _collection_folder(page: Page) -> Path:
-    return Path(os.path.abspath(page.path)).parents[page.name.count("/")]
-
-
-def _forms(file: str, page: Page) -> list[str]:
-    return [f"{file}#{page.frame + 1}", file, posixpath.splitext(file)[0]]
-
-
-def _named_row(page: Page, wanted: list[str], spelt: dict[str, list[str]], path: Path) -> str | None:
-    """Return the row for the first of the `wanted` spellings that has one."""
-    rows = next((spelt[name] for name in wanted if name in spelt), [])
-    if len(rows) > 1:  # a.png and A.png may be two files, so the exact spelling decides
-        own = f"{Path(os.path.abspath(page.path)).as_posix()}#{page.frame + 1}"
-        exact = [row for row in rows if "/" + row.replace("\\", "/").lstrip("/") in own]
-        if len(exact) != 1:
-            raise ValueError(f"{path}: the rows {rows[0]!r} and {rows[1]!r} both name {page.name}; keep one")
-        return exact[0]
-    return next(iter(rows), None)
-
-
-def _add_moved_rows(pages: list[Page], rows: dict[Page, str], spelt: dict[str, list[str]], path: Path) -> str:
-    """Add the rows that reach the collection by another path, such as the one it had on another machine.
-
-    Manuscripts share file names such as 0001.jpg, so matching names are not enough: the rows' folder must lead to
-    the collection, or have its name, or be the only folder that the rows mention. In the last case it is returned
-    for the user to check, unless the label file lies in the collection.
-    """
-    folder = Path(os.path.commonpath(list({_collection_folder(page) for page in pages})))
-    unused = {name for same in spelt.values() for name in same} - set(rows.values())
-    prefixes = {str(up) for name in unused for up in PurePosixPath(name.replace("\\", "/")).parents} - {"."}
-    files = {page: os.path.relpath(page.path, folder) for page in pages if page not in rows}
-    is_inside = path.parent.resolve() == folder.resolve()
-    knows_place = any("/" in _folded(row) for row in rows.values())  # those rows give the true path
-
-    def leads_here(prefix: str) -> bool:
-        return (path.parent / prefix).resolve() == folder.resolve()
-
-    def has_same_name(prefix: str) -> bool:
-        return _folded(prefix).rpartition("/")[2] == _folded(folder.name) and not knows_place
-
-    def was_renamed(prefix: str) -> bool:
-        elsewhere = (path.parent / prefix, folder.parent / prefix.rpartition("/")[2])
-        is_gone = bool(PureWindowsPath(prefix).root) and not any(map(os.path.isdir, elsewhere))
-        return not rows and (is_inside or is_gone) and all(n.startswith(f"{_folded(prefix)}/") for n in spelt)
-
-    for means_collection in (leads_here, has_same_name, was_renamed):
-        found = {}
-        for prefix in filter(means_collection, sorted(prefixes)):
-            wanted = {page: _forms(_folded(f"{prefix}/{file}"), page) for page, file in files.items()}
-            if named := {page: row for page in files if (row := _named_row(page, wanted[page], spelt, path))}:
-                found[_folded(prefix)] = prefix, named
-        if len(found) == 1:
-            prefix, named = found.popitem()[1]
-            rows |= named
-            return prefix if means_collection is was_renamed and not is_inside else ""
-    return ""
-
-
-def _add_numbered_rows(pages: list[Page], rows: dict[Page, str], names: list[str]) -> None:
-    """Add the rows whose leading zeros a spreadsheet has dropped: 999 names 0999.jpg."""
-    numbers, used = defaultdict(list), set(rows.values())
-    for name in names:
-        if name.isdecimal() and name not in used:
-            numbers[name.lstrip("0")].append(name)
-    for page in pages:
-        same = numbers.get(page.path.stem.lstrip("0"), [])
-        if page not in rows and len(same) == 1:
-            rows[page] = same[0]
-
-
-def _folded(name: str) -> str:
-    """Spell a path in one way, whatever its letter case, Unicode form and kind of slashes."""
-    return posixpath.normpath(unicodedata.normalize("NFKC", name).casefold().replace("\\", "/"))
+    return match_with_prefix(pages, names, path)[0]

@@ -14,6 +14,7 @@ import cv2
 import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
+from wrlib.io.files import user_path
 from wrlib.pages.formats import UnreadFormat, readable_format
 from wrlib.pages.pdf import count_pdf_pages, render_pdf_page
 from wrlib.pages.pixels import DIM, Geometry, check_size, eight_bits, flattened, image_from_samples
@@ -43,7 +44,7 @@ class Page:
 
 def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
     """Return the pixels as uint8 (H, W) or, with `colour`, as RGB (H, W, 3). Transparent parts become white."""
-    page = page if isinstance(page, Page) else Page(Path(page))
+    page = page if isinstance(page, Page) else Page(user_path(page))
     with _naming_errors(page):
         kind = readable_format(page.path)
         if kind == "PDF":
