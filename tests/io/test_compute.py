@@ -8,7 +8,7 @@ from wrlib.io.compute import choose_compute
 
 @pytest.fixture
 def gpus(monkeypatch):
-    """Pretends to have GPUs. Tensors meant for them are made on the CPU, unless `fault` says otherwise."""
+    """Pretend to have GPUs, and make their tensors on the CPU. `fault(dtype)` may return an error to raise instead."""
     ones = torch.ones
 
     def pretend(cuda=0, mps=False, fault=lambda dtype: None):

@@ -1,9 +1,9 @@
 import os
-from types import SimpleNamespace
 
+import pandas as pd
 import pytest
 
-from wrlib.io.outputs import Kind, check_output, own_page, starts_with, write_html
+from wrlib.io.outputs import Kind, check_output, made_from, starts_with, write_csv, write_html
 
 TABLE = Kind("a table", starts_with("a,b[,\n]"))
 
@@ -43,8 +43,26 @@ def test_other_files_and_unwritable_places_are_refused(tmp_path):
 
 
 def test_our_pages_are_told_from_each_other_and_from_a_users(tmp_path):
-    index = SimpleNamespace(folder=tmp_path / "<a>", pages=[], caveat="too small")
-    write_html(tmp_path / "ours", "viewer/matches.html", sections=[], leaves=[], decisions=None, index=index)
+    write_html(tmp_path / "ours", "page.html")
     (tmp_path / "theirs").write_text("<!doctype html><title>Similar hands in Paris</title><style>body {}")
-    assert own_page("Similar hands")(tmp_path / "ours") and own_page()(tmp_path / "ours")
-    assert not own_page("A study")(tmp_path / "ours") and not own_page()(tmp_path / "theirs")
+    assert '<meta name="generator" content="wrlib page">' in (tmp_path / "ours").read_text("utf-8")
+    assert made_from("page")(tmp_path / "ours")
+    for template in ("matches", "report"):
+        assert not made_from(template)(tmp_path / "ours") and not made_from(template)(tmp_path / "theirs")
+
+
+def test_a_page_from_an_earlier_release_is_ours_although_it_has_no_generator_tag(tmp_path):
+    (tmp_path / "old").write_text(
+        '<!doctype html>\n<html lang="en">\n<head>\n<meta charset="utf-8">\n'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">\n'
+        "<title>Similar hands in Paris</title>\n<style>\nbody { max-width: 62rem; margin: 2.5rem auto;"
+    )
+    assert made_from("matches")(tmp_path / "old") and not made_from("groups")(tmp_path / "old")
+
+
+def test_a_tilde_is_the_home_folder_both_when_checking_and_when_writing(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_csv("~/own.csv", pd.DataFrame({"name": ["=1+1"]}))
+    assert (tmp_path / "own.csv").read_text() == "name\n'=1+1\n"
+    with pytest.raises(FileExistsError):
+        check_output("~/own.csv", TABLE)

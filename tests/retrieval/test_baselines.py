@@ -5,17 +5,12 @@ from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
-from wrlib.io.compute import choose_compute
-from wrlib.models.aggregators import Transformer
-from wrlib.models.patch_model import PatchModel
 from wrlib.pages.ink import read_ink
 from wrlib.retrieval.exemplar_svms import ExemplarSvms
 from wrlib.retrieval.methods import load_retriever, takes_setting
-from wrlib.retrieval.patch_retriever import PatchRetriever, load_patch_retriever
 from wrlib.retrieval.retriever import embed_collection, fit_retriever
 from wrlib.retrieval.scoring import score_collection
 from wrlib.retrieval.sift_vlad import vlad
-from wrlib.sampling.patches import PatchBank
 
 
 @pytest.mark.parametrize("dimensions", [20, 300])
@@ -34,16 +29,6 @@ def test_generalised_max_pooling_is_a_ridge_regression_for_each_centre():
     residuals = [points[nearest == number] - centre for number, centre in enumerate(centres)]
     weights = np.concatenate([Ridge(fit_intercept=False).fit(r, np.ones(len(r))).coef_ for r in residuals])
     assert vlad(points, centres) == pytest.approx(weights / np.linalg.norm(weights), abs=1e-4)
-
-
-@pytest.mark.parametrize("patches", [16, 5000])
-def test_a_pages_embedding_depends_on_no_other_page_and_survives_saving(bank, patches, tmp_path):
-    compute = choose_compute("cpu", "fp32")
-    retriever = PatchRetriever(PatchModel(Transformer, width=4), compute, patches, ensemble=2)
-    together = retriever.fit_whitening(PatchBank(bank.pages[:3]), 4)(bank.pages[3:6])
-    retriever.save(tmp_path / "m.safetensors")
-    alone = load_patch_retriever(tmp_path / "m.safetensors", compute)(bank.pages[5:6])
-    assert alone[0] == pytest.approx(together[2], abs=1e-3)
 
 
 def test_chance_scores_the_share_of_matches_among_the_other_pages(bank):

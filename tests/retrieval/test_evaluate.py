@@ -1,4 +1,4 @@
-"""`wrlib evaluate`, mostly with a method that reads an angle from a page's first pixel: scores are known by hand."""
+"""`wrlib evaluate`. Most tests use a method that reads an angle from a page's first pixel, so the scores are known."""
 
 import json
 import runpy
@@ -40,7 +40,7 @@ class Largest(torch.nn.Module):
     def forward(self, features, mask):
         return features.amax(1)
 """
-# Each page's angle and document. From A-1 the order is A-2, B-1, A-3, B-2.
+# Each page's angle in degrees, and its document. The query A-1 ranks the others as A-2, B-1, A-3, B-2.
 GALLERY = {"A-1": (0, "x"), "A-2": (10, "X"), "B-1": (30, ""), "A-3": (70, "y"), "B-2": (150, "")}
 
 

@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # both are slow to import, and a search needs neither
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
 HEAD_BYTES = 65_536  # how much of an existing file is read to recognise it
-# Pages from wrlib 0.1.0 have no generator tag. They are known by these titles and by their first CSS rule.
+# Pages from earlier releases have no generator tag. They are known by these titles and by their first CSS rule.
 UNTAGGED_TITLES = {
     "matches": "Similar hands in",
     "comparison": "Two leaves compared",
@@ -54,13 +54,6 @@ def made_from(template: str) -> Callable[[Path], bool]:
     if (title := UNTAGGED_TITLES.get(template)) is not None:
         marker += rf'|initial-scale=1">\s*<title>{title}[^<]*</title>\s*<style>\s*body {{ max-width: 62rem;'
     return starts_with(f"<!doctype html>.*?({marker})")
-
-
-def own_page(title: str = "") -> Callable[[Path], bool]:
-    """A test of whether a file was made from the template `page.html`, with a title that starts so."""
-    return starts_with(
-        rf"<!doctype html>.*?<title>{re.escape(title)}[^<]*</title>\s*<style>\s*body {{ max-width: 62rem;"
-    )
 
 
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> None:

@@ -28,9 +28,7 @@ from wrlib.retrieval.scoring import (
     shared_writers,
 )
 
-WHO_IS_THE_WRITER = (
-    "The writer is the label file's, else the subfolder's name, else the file name up to its first '-'"
-)
+WHO_IS_THE_WRITER = "A page's writer is taken from the label file, else its subfolder's name, else its file name up to the first '-'"
 
 
 def evaluate_folder(
@@ -98,7 +96,9 @@ def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tupl
     gallery = read_collection(folder, labels, keep_unreadable=True, report=say)
     if not queries:
         return gallery, []
-    if folder.resolve() in queries.resolve().parents:  # a subfolder of queries is no part of the gallery
+    if (
+        folder.resolve() in queries.resolve().parents
+    ):  # the queries are in a subfolder of the gallery: leave them out of it
         gallery = [
             page for page in gallery if not page.path.parent.resolve().is_relative_to(queries.resolve())
         ]
