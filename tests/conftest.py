@@ -85,6 +85,7 @@ class RangeHandler(SimpleHTTPRequestHandler):
     """Serves files with support for resuming, and with the faults that the `server` fixture describes."""
 
     def do_GET(self):
+        self.server.agents.add(self.headers["User-Agent"])
         path = Path(self.translate_path(self.path))
         if not path.is_file():
             return self.send_error(404)
@@ -112,7 +113,8 @@ def server(tmp_path, monkeypatch):
     """A loopback server at `server.url`. `server.serve(name, content)` adds a file and returns its md5.
 
     It hangs up after `breaks_after` bytes, and ignores ranges unless `resumes` is true. Before it sends a file, it
-    uses up `refusals`, a list of (status, Retry-After). `starts` records the offset of each file that it sent.
+    uses up `refusals`, a list of (status, Retry-After). `starts` records the offset of each file that it sent,
+    and `agents` the user agents that it saw.
     """
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     (folder := tmp_path / "served").mkdir()
@@ -124,7 +126,7 @@ def server(tmp_path, monkeypatch):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), partial(RangeHandler, directory=folder)) as http:
         http.folder, http.url = folder, f"http://127.0.0.1:{http.server_port}"
-        http.starts, http.breaks_after = [], None
+        http.starts, http.agents, http.breaks_after = [], set(), None
         http.serve, http.refusals, http.resumes = serve, [], True
         threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
         yield http

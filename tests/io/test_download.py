@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from wrlib.io import download as downloads
-from wrlib.io.download import download
+from wrlib.io.download import download, download_json
 
 CONTENT = np.random.default_rng(0).bytes(10_000)
 
@@ -44,6 +44,15 @@ def test_a_wrong_download_is_discarded(get, tmp_path):
     assert not list(tmp_path.glob("a*"))
 
 
+def test_every_download_names_wrlib_and_outlasts_a_failing_gateway(server, get, pauses):
+    server.serve("list", b"[1]")
+    server.refusals = [(502, None), (504, None)]
+    assert get() == CONTENT
+    server.refusals = [(504, None)]
+    assert download_json(f"{server.url}/list", "") == [1] and pauses == [1, 2, 1]
+    assert [agent.split("/")[0] for agent in server.agents] == ["wrlib"]
+
+
 def test_a_busy_server_is_waited_for_as_it_asks(server, get, pauses):
     server.refusals = [
         (429, "7"),
@@ -60,6 +69,7 @@ def test_a_busy_server_is_waited_for_as_it_asks(server, get, pauses):
     [
         ([(429, "3600")], "429, with a pause of 3600 s", []),
         ([(503, "1")] * 7, "503", [1] * 6),
+        ([(502, None), (504, None)] * 2, "504", [1, 2, 4]),
         ([(403, "1")], "403", []),
     ],
 )

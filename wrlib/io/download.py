@@ -13,10 +13,15 @@ from typing import Any, TypeVar
 from filelock import FileLock
 from tqdm import tqdm
 
+from wrlib import __version__
+
+# Some hosts, Zenodo among them, are reported to refuse the default user agent of `requests`.
+USER_AGENT = f"wrlib/{__version__} (a Python library for handwriting research)"
 TIMEOUT_SECONDS = 30
 ATTEMPTS = 3  # a download is given up after this many broken connections in a row that bring no new bytes
 BUSY = (429, 503)  # the HTTP statuses with which a server asks for a pause
-MOST_PAUSES = 6  # for one request
+FAILING = (502, 504)  # the statuses with which a gateway says that the server behind it has failed
+MOST_PAUSES = dict.fromkeys(BUSY, 6) | dict.fromkeys(FAILING, 3)  # for one request, by status
 LONGEST_PAUSE_SECONDS = 120  # a download is given up if the server asks for a longer pause
 
 Result = TypeVar("Result")
@@ -58,7 +63,7 @@ def download_json(url: str, advice: str) -> Any:
     import requests
 
     def request() -> Any:
-        response = requests.get(url, timeout=TIMEOUT_SECONDS)
+        response = requests.get(url, headers={"User-Agent": USER_AGENT}, timeout=TIMEOUT_SECONDS)
         response.raise_for_status()
         return response.json()
 
@@ -68,7 +73,7 @@ def download_json(url: str, advice: str) -> Any:
 def with_retries(
     url: str, request: Callable[[], Result], advice: str, received: Callable[[], int] = int
 ) -> Result:
-    """Call `request`, and repeat it after a broken connection or after the pause that a busy server asks for.
+    """Call `request`, and repeat it after a broken connection, or after a pause if the server is busy or failing.
 
     `received` returns the number of bytes saved so far. A try that raises this number does not count as a failure.
     The final error is an OSError that ends with `advice`, and has the error of the last try as its cause.
@@ -89,11 +94,13 @@ def with_retries(
                 continue
             if response is None and (failures := failures + 1) < ATTEMPTS:
                 continue
-            if response is not None and status in BUSY:
+            if response is not None and status in MOST_PAUSES:
                 seconds = _pause(response.headers.get("Retry-After", ""), default=2**pauses)
-                cause += f", with a pause of {seconds:.0f} s before the next try"
-                if (pauses := pauses + 1) <= MOST_PAUSES and seconds <= LONGEST_PAUSE_SECONDS:
-                    tqdm.write(f"{url}: {cause}", file=sys.stderr)
+                message = f"{cause}, with a pause of {seconds:.0f} s before the next try"
+                if seconds > LONGEST_PAUSE_SECONDS:
+                    cause = message
+                elif (pauses := pauses + 1) <= MOST_PAUSES[status]:
+                    tqdm.write(f"{url}: {message}", file=sys.stderr)
                     time.sleep(seconds)
                     continue
             kind = FileNotFoundError if status == 404 else OSError
@@ -115,7 +122,9 @@ def _append_rest(url: str, part: Path, progress: bool) -> None:
     import requests
 
     have = part.stat().st_size if part.exists() else 0
-    headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={have}-"} if have else {})
+    headers = {"User-Agent": USER_AGENT, "Accept-Encoding": "identity"}
+    if have:
+        headers["Range"] = f"bytes={have}-"
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         if response.status_code == 416 and have:  # the partial file is either complete or too long
             if response.headers.get("Content-Range") != f"bytes */{have}":
