@@ -4,10 +4,10 @@ import argparse
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
-from wrlib.cli.flags import NewCommand, add_device, count, rectangle
+from wrlib.cli.flags import NewCommand, add_device, count, path, rectangle
 from wrlib.io.startup import quick_imports
+from wrlib.io.terminal import say
 
 
 def index(arguments: argparse.Namespace) -> int:
@@ -40,8 +40,8 @@ def index(arguments: argparse.Namespace) -> int:
         slurm=slurm,
     )
     for name, cause in update.left_out.items():
-        print(f"wrlib: left out {name}: {cause}", file=sys.stderr)
-    print(f"{arguments.out}: {update}")
+        say(f"left out {name}: {cause}")
+    print(f"{arguments.out}:", update)
     if arguments.export:
         export_embeddings(open_index(arguments.out, device=device), arguments.export)
     if arguments.html and update.pages:
@@ -58,10 +58,10 @@ def search(arguments: argparse.Namespace) -> int:
     with quick_imports():
         from wrlib.search import results
         from wrlib.search.index import open_index
-        from wrlib.search.queries import find_matches, query_pages, read_query
+        from wrlib.search.queries import find_matches, query_files, query_pages, read_query
 
     opened = open_index(arguments.index, arguments.model, device=arguments.device)
-    answers, pages, errors = [], [], []
+    answers, files, pages, errors = [], [], [], []
 
     @contextmanager
     def going_on() -> Iterator[None]:
@@ -71,23 +71,26 @@ def search(arguments: argparse.Namespace) -> int:
         except (ValueError, OSError) as error:
             if arguments.together:
                 raise
-            print(f"wrlib: {error}", file=sys.stderr)
+            say(error)
             errors.append(error)
 
     for image in arguments.images:
         with going_on():
-            pages += query_pages(image, opened.folder)
+            files += query_files(image, opened.folder)
+    for file in files:
+        with going_on():
+            pages += query_pages(file, opened.folder)
     groups = [pages] if arguments.together else [[page] for page in pages]
     results.check_outputs(
         opened, groups, arguments.csv, arguments.html, arguments.top, arguments.other_folders
     )
     if groups and opened.caveat:
-        print(f"wrlib: {opened.caveat}", file=sys.stderr)
+        say(opened.caveat)
     for group in groups:
         with going_on():
             query = read_query(opened, group, arguments.region)
             for caution in query.cautions:
-                print(f"wrlib: warning: {query.name}: {caution}", file=sys.stderr)
+                say(f"warning: {query.name}: {caution}")
             answers.append(find_matches(opened, query, arguments.top, arguments.other_folders))
             print(results.as_text(answers[-1]))
     if answers and arguments.csv:
@@ -99,30 +102,35 @@ def search(arguments: argparse.Namespace) -> int:
 
 def declare(command: NewCommand) -> None:
     add = command(index, "make a folder of scans searchable, or bring its index up to date")
-    add("folder", type=Path, metavar="FOLDER", help="the scans, in any subfolders")
-    add("--out", type=Path, required=True, metavar="INDEX", help="the index, which is a folder")
-    add("--labels", type=Path, metavar="FILE", help="a table of file names, and columns to show in results")
+    add("folder", type=path, metavar="FOLDER", help="the scans, in any subfolders")
+    add("--out", type=path, required=True, metavar="INDEX", help="the index, which is a folder")
+    add("--labels", type=path, metavar="FILE", help="a table of file names, and columns to show in results")
     add(
         "--model",
-        type=Path,
+        type=path,
         metavar="RUN",
         help="a dense run's folder or file, in place of the shipped model",
     )
-    add("--export", type=Path, metavar="FILE", help="also write the names and embeddings to this .npz file")
-    add("--html", type=Path, metavar="FILE", help="write a page of what was read, the doubtful scans first")
+    add("--export", type=path, metavar="FILE", help="also write the names and embeddings to this .npz file")
+    add("--html", type=path, metavar="FILE", help="write a page of what was read, the doubtful scans first")
     add("--prune", action="store_true", help="allow many pages to be dropped or replaced")
     add("--upgrade", action="store_true", help="encode the index again, with the shipped model or --model")
     add("--slurm", nargs="*", action="extend", metavar="KEY=VALUE", help="use SLURM, with sbatch settings")
     add_device(add)
 
     add = command(search, "find the pages whose writing is most like a query's")
-    add("index", type=Path, metavar="INDEX", help="what `wrlib index` made")
-    add("images", nargs="+", metavar="IMAGE", help="a scan; FILE#3 is the third page of a TIFF or PDF")
+    add("index", type=path, metavar="INDEX", help="what `wrlib index` made")
+    add(
+        "images",
+        nargs="+",
+        metavar="IMAGE",
+        help="a scan, or a folder of them; FILE#3 is a file's third page",
+    )
     add("--top", type=count, default=10, metavar="K", help="matches for each query (default 10)")
-    add("--csv", type=Path, metavar="FILE", help="write the ranking as a table")
-    add("--html", type=Path, metavar="FILE", help="write a page that shows the evidence")
+    add("--csv", type=path, metavar="FILE", help="write the ranking as a table")
+    add("--html", type=path, metavar="FILE", help="write a page that shows the evidence")
     add("--region", type=rectangle, metavar="LEFT,TOP,WIDTH,HEIGHT", help="use this rectangle, in pixels")
     add("--together", action="store_true", help="the images are one hand: make one query of them")
     add("--other-folders", action="store_true", help="leave out matches from the query's own folder")
-    add("--model", type=Path, metavar="RUN", help="stop unless the index was made with this model")
+    add("--model", type=path, metavar="RUN", help="stop unless the index was made with this model")
     add_device(add)

@@ -57,9 +57,11 @@ def encode_missing(
             try:
                 yield from _missing_pages(database, folder, name, states.get(name))
             except (ValueError, OSError) as error:
-                left_out[name] = str(error).removeprefix(f"{folder / name}: ")
+                left_out[name] = _cause(error, folder / name, folder)
 
-    done = parallel_map(lambda task: (task, _encode_page(retriever, task[0])), missing(), MOST_WORKERS)
+    done = parallel_map(
+        lambda task: (task, _encode_page(retriever, task[0], folder)), missing(), MOST_WORKERS
+    )
     for (page, cells), encoded in done:
         # A blank page is remembered. Any other failure may be temporary, so the next update tries again.
         if encoded.embedding or encoded.blank:
@@ -79,13 +81,18 @@ def save_page(database: sqlite3.Connection, cells: tuple, encoded: EncodedPage) 
         database.execute(insert, [*cells, encoded.ink, encoded.embedding])
 
 
-def _encode_page(retriever: DenseRetriever, page: Page) -> EncodedPage:
+def _encode_page(retriever: DenseRetriever, page: Page, folder: Path) -> EncodedPage:
     try:
         writing = retriever.read(page)
         embedding = retriever.embed([writing.compared_ink]).astype("<f2").tobytes()
         return EncodedPage(int(writing.ink.sum()), embedding, writing.note)
     except (ValueError, OSError) as error:
-        return EncodedPage(note=str(error).removeprefix(f"{page}: "), blank=isinstance(error, BlankPage))
+        return EncodedPage(note=_cause(error, page, folder), blank=isinstance(error, BlankPage))
+
+
+def _cause(error: Exception, subject: Page | Path, folder: Path) -> str:
+    """Say why a page was left out. Paths are made relative, because `index --html` shows this to other people."""
+    return str(error).removeprefix(f"{subject}: ").replace(f"{folder}{os.sep}", "")
 
 
 def _incomplete_files(database: sqlite3.Connection, files: list[str]) -> list[str]:

@@ -23,6 +23,7 @@ from wrlib.dense import DenseRetriever
 from wrlib.dense.adaptation import Adaptation
 from wrlib.dense.strangers import LEAST_COHORT, TOO_SMALL
 from wrlib.io.compute import choose_compute
+from wrlib.io.files import user_path
 from wrlib.pages.scans import Page
 from wrlib.search import codes, store
 from wrlib.search.adapting import read_adaptation, read_with_lengths
@@ -203,7 +204,7 @@ def open_index(index: Path | str, model: Path | str | None = None, *, device: st
 
     If `model` is given, raise unless the index was made with that model.
     """
-    index, model, compute = Path(index), Path(model) if model else None, choose_compute(device)
+    index, model, compute = user_path(index), user_path(model) if model else None, choose_compute(device)
     with store.open_database(index) as database:
         database.execute("BEGIN")  # see one state of the model and the pages, even during an update
         if not (is_large := codes.has_codes(database)):

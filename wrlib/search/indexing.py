@@ -23,9 +23,11 @@ from filelock import FileLock, Timeout
 
 from wrlib.dense import load_dense
 from wrlib.io.compute import Compute, choose_compute
+from wrlib.io.files import user_path
 from wrlib.io.model_files import MODEL_FILE
 from wrlib.io.outputs import check_writable
 from wrlib.io.plugins import check_device_name
+from wrlib.io.terminal import join_lines
 from wrlib.pages.collections import broken_links, list_files
 from wrlib.pages.ink import BLANK
 from wrlib.pages.label_tables import read_labels
@@ -49,10 +51,11 @@ class Update:
 
     def __str__(self) -> str:
         moved = f", {self.moved:,} renamed files kept" if self.moved else ""
-        return (
+        counts = (
             f"{self.pages:,} pages ({self.encoded:,} new or changed, {len(self.left_out):,} left out, "
-            f"{self.dropped:,} deleted files dropped{moved})" + (f"\n{self.labels}" if self.labels else "")
+            f"{self.dropped:,} deleted files dropped{moved})"
         )
+        return join_lines([counts, self.labels] if self.labels else [counts])
 
 
 @dataclass(frozen=True)
@@ -84,8 +87,8 @@ def update_index(
     is set, and its label file unless `labels` names another. An update that would drop or replace many pages is
     refused unless `prune` is set. If `slurm` holds sbatch settings, cluster jobs embed the pages on `device`.
     """
-    folder, index = Path(folder), Path(index)
-    model, labels = (Path(path) if path else None for path in (model, labels))
+    folder, index = user_path(folder), user_path(index)
+    model, labels = (user_path(path) if path else None for path in (model, labels))
     check_device_name(str(device))
     files, compute = list_files(folder), choose_compute(device if slurm is None else "cpu")
     request = _Request(folder.resolve(), files, prune, compute, device, slurm)

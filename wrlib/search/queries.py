@@ -7,7 +7,7 @@ import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
@@ -17,7 +17,8 @@ import torch
 from wrlib.dense import DenseRetriever
 from wrlib.dense.network import inked_cells
 from wrlib.dense.writing import Rectangle
-from wrlib.pages.collections import page_name
+from wrlib.io.files import user_path
+from wrlib.pages.collections import list_files, page_name
 from wrlib.pages.scans import Page, count_frames
 from wrlib.search.copies import COPY, mark_matches
 from wrlib.search.index import Index
@@ -71,30 +72,43 @@ class Answer:
 
 
 def query_pages(image: str | Path, folder: Path | None = None) -> list[Page]:
-    """Return all pages of the file `image`, or for a name such as FILE#3 only the third.
+    """Return all pages of the file or folder `image`, or for a name such as FILE#3 only the third.
 
-    If there is no such file, look for it in `folder` too, so that a match can be the next query by its listed name.
+    If there is no such path, look for it in `folder` too, so that a match can be the next query by its listed name.
+    The pages are named as `image` was written, because their names go into tables and pages that users share.
     """
-    image = os.path.expanduser(image)
-    if folder and not _is_there(Path(image)) and _is_there(folder / image):
-        return [
-            replace(page, name=page.name.removeprefix(f"{folder}{os.sep}"))
-            for page in query_pages(folder / image)
-        ]
-    file, _, number = str(image).rpartition("#")
-    if Path(image).exists() or not number.isdecimal():
-        file, number = str(image), ""
-    if Path(file).is_dir():
-        raise ValueError(f"{file} is a folder: name the scans in it that are to be queries")
-    frames = count_frames(Path(file))
+    return [page for name in query_files(image, folder) for page in _pages_of_file(name, folder)]
+
+
+def query_files(image: str | Path, folder: Path | None = None) -> list[str]:
+    """Return the names of all scans under `image` if it is a folder, and otherwise `image` alone."""
+    if image == "":  # `Path` would take this for the current folder
+        raise ValueError("the name of a query is empty")
+    path = _locate(str(image), folder)
+    return [str(Path(image, name)) for name in list_files(path)] if path.is_dir() else [str(image)]
+
+
+def _pages_of_file(image: str, folder: Path | None) -> list[Page]:
+    path, (name, _, number) = _locate(image, folder), image.rpartition("#")
+    if path.exists() or not number.isdecimal():
+        name, number = image, ""
+    else:
+        path = Path(str(path).rpartition("#")[0])
+    frames = count_frames(path)
     if number and not 1 <= int(number) <= frames:
         raise ValueError(f"{image}: the pages of this file are 1 to {frames}")
     chosen = [int(number) - 1] if number else range(frames)
-    return [Page(Path(file), frame, page_name(file, frame, frames)) for frame in chosen]
+    return [Page(path, frame, page_name(name, frame, frames)) for frame in chosen]
 
 
-def _is_there(image: Path) -> bool:
-    return os.path.lexists(image) or os.path.lexists(re.sub(r"#\d+$", "", str(image)))
+def _locate(image: str, folder: Path | None) -> Path:
+    """Return `image` as a path: within `folder` if it is found only there. It may still end in a page number."""
+
+    def is_there(path: Path) -> bool:
+        return os.path.lexists(path) or os.path.lexists(re.sub(r"#\d+$", "", str(path)))
+
+    path = user_path(image)
+    return folder / image if folder and not is_there(path) and is_there(folder / image) else path
 
 
 def read_query(index: Index, pages: Sequence[Page], rectangle: Rectangle | None = None) -> Query:
@@ -172,5 +186,5 @@ def eligible_rows(
 
 
 def search_index(index: Index, image: str | Path, top: int = 10, region: Rectangle | None = None) -> Answer:
-    """Find the pages most like `image`. All pages of a file make one query; FILE#3 means only the third."""
+    """Find the pages most like `image`. All pages of a file or folder make one query; FILE#3 is one page."""
     return find_matches(index, read_query(index, query_pages(image, index.folder), region), top)

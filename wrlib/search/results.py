@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from wrlib.io.files import atomic_write
+from wrlib.io.files import atomic_write, user_path
 from wrlib.io.outputs import write_csv
+from wrlib.io.terminal import join_lines
 from wrlib.pages.scans import Page
 from wrlib.search.destinations import EXPORT, PAGE, TABLE, check_destination
 from wrlib.search.index import Index
@@ -28,7 +29,7 @@ def as_text(answer: Answer) -> str:
         marks = [f"[{mark}]" for mark in match.marks]
         name = "  ".join([match.page.name, *marks, *filter(None, match.page.columns.values())])
         lines.append(f"  {rank:4}  {match.similarity:10.3f}  {match.strangers_in_words:>20}  {name}")
-    return "\n".join(lines)
+    return join_lines(lines)
 
 
 def table(answers: Sequence[Answer]) -> "pd.DataFrame":
@@ -66,19 +67,21 @@ def check_outputs(
             check_count(html, len(list(islice(chain.from_iterable(found), MOST_PICTURED + 1))))
 
 
-def write_table(path: Path, answers: Sequence[Answer]) -> None:
+def write_table(path: Path | str, answers: Sequence[Answer]) -> None:
     """Write the matches as CSV. The only file that it replaces is an earlier such table."""
+    path = user_path(path)
     check_destination(path, TABLE, {file for answer in answers for file in answer.query.inputs})
-    write_csv(Path(path), table(answers))
+    write_csv(path, table(answers))
 
 
-def write_page(path: Path, index: Index, answers: Sequence[Answer]) -> None:
+def write_page(path: Path | str, index: Index, answers: Sequence[Answer]) -> None:
     """Write the matches with their pictures as one HTML file. It replaces only an earlier such page."""
+    path = user_path(path)
     check_destination(path, PAGE, {*index.inputs, *(file for a in answers for file in a.query.inputs)})
     check_count(path, sum(len(answer.matches) for answer in answers))
     from wrlib.search.viewing.match_page import write_matches  # slow to import, and seldom needed
 
-    write_matches(Path(path), index, answers)
+    write_matches(path, index, answers)
 
 
 def check_count(path: Path, matches: int) -> None:
@@ -89,13 +92,14 @@ def check_count(path: Path, matches: int) -> None:
         )
 
 
-def export_embeddings(index: Index, path: Path) -> None:
+def export_embeddings(index: Index, path: Path | str) -> None:
     """Write a NumPy .npz file with `names` (pages,) and `embeddings` (pages, D), adapted as for a search."""
+    path = user_path(path)
     check_destination(path, EXPORT, index.inputs)
     embeddings = index.embeddings.float().numpy()
     if index.adaptation:
         for start in range(0, len(embeddings), BLOCK_ROWS):
             rows = embeddings[start : start + BLOCK_ROWS]
             rows[:] = index.adaptation(rows)
-    with atomic_write(Path(path)) as temporary, temporary.open("wb") as file:
+    with atomic_write(path) as temporary, temporary.open("wb") as file:
         np.savez(file, names=[page.name for page in index.pages], embeddings=embeddings)
