@@ -1,10 +1,22 @@
 import math
 
+import numpy as np
 import pytest
 import torch
+from scipy import linalg
+from scipy.cluster.vq import vq
 from torch.nn import functional as F
 
-from wrlib.models.aggregators import AGGREGATORS, NetVLAD, Transformer, build_aggregator, sharpness
+from wrlib.models.aggregators import (
+    AGGREGATORS,
+    VLAD,
+    NetVLAD,
+    SecondOrder,
+    Transformer,
+    matrix_root,
+    sharpness,
+)
+from wrlib.models.patch_model import PatchModel
 
 
 @pytest.fixture
@@ -19,7 +31,9 @@ def whole(features):
 
 @pytest.mark.parametrize("name", AGGREGATORS)
 def test_order_padding_and_other_pages_change_nothing(name, features):
-    aggregator = build_aggregator(AGGREGATORS[name], features=8, clusters=4, random_centres=True).eval()
+    aggregator = PatchModel(AGGREGATORS[name], features=8, width=1, clusters=4).aggregator.eval()
+    if hasattr(aggregator, "fit"):
+        aggregator.fit(torch.randn(40, 8))
     mask = torch.arange(9) < torch.tensor([[5], [9]])
     alone = features[:1, torch.randperm(5)]
     torch.testing.assert_close(aggregator(features, mask)[:1], aggregator(alone, whole(alone)))
@@ -42,6 +56,40 @@ def test_netvlad_needs_centres_and_matches_a_loop(features):
     intra = NetVLAD(8, 3, intra_normalisation=True)
     intra.load_state_dict(layer.state_dict())
     torch.testing.assert_close(intra(features, whole(features))[0], F.normalize(expected).flatten() / 3**0.5)
+
+
+def test_vlad_needs_centres_and_matches_a_loop(features):
+    layer, restored, points = VLAD(8, 12), VLAD(8, 12), features[0].numpy()
+    with pytest.raises(ValueError, match="no centres"):
+        layer(features, whole(features))
+    layer.fit(torch.randn(100, 8))
+    restored.load_state_dict(layer.state_dict())
+    centres, sums = layer.centres.numpy(), np.zeros((12, 8))
+    for point, nearest in zip(points, vq(points, centres)[0], strict=True):
+        sums[nearest] += point - centres[nearest]
+    expected = (np.sign(sums) * np.abs(sums) ** 0.5).ravel()
+    with torch.autocast("cpu", torch.bfloat16):
+        embeddings = restored(features.requires_grad_(), whole(features))
+    np.testing.assert_allclose(embeddings[0].detach(), expected / linalg.norm(expected), atol=1e-5)
+    assert (
+        torch.autograd.grad(embeddings.sum(), features)[0].isfinite().all()
+    )  # although some clusters are empty
+
+
+def test_second_order_pooling_is_scipys_matrix_root():
+    features = torch.randn(1, 50, 8, generator=torch.Generator().manual_seed(0)) + 1
+    points = F.normalize(features[0]).numpy()
+    root = linalg.sqrtm(points.T @ points / 50)
+    expected = (root * np.where(np.eye(8), 1, 2**0.5))[np.triu_indices(8)] / linalg.norm(root)
+    with torch.autocast("cpu", torch.bfloat16):
+        np.testing.assert_allclose(SecondOrder()(features, whole(features))[0], expected, atol=1e-5)
+
+
+def test_the_matrix_root_squares_to_its_matrix():
+    cells = torch.randn(2, 200, 16, generator=torch.Generator().manual_seed(0))
+    matrices = cells.mT @ cells
+    root = matrix_root(matrices)
+    torch.testing.assert_close(root @ root, matrices / matrices.norm(dim=(1, 2), keepdim=True))
 
 
 def test_sharpness_comes_from_distances():

@@ -6,7 +6,7 @@ import pytest
 import torch
 import torchvision
 
-from wrlib.dense.network import DenseNetwork, matrix_root
+from wrlib.dense.network import DenseNetwork
 from wrlib.models import encoder
 from wrlib.models.encoder import PatchEncoder
 
@@ -74,10 +74,3 @@ def test_the_dense_network_is_its_first_two_stages(stock):
     ours.load_resnet18(stock.state_dict())
     expected = torch.nn.Sequential(*list(stock.eval().children())[:6])(ink.expand(-1, 3, -1, -1))
     torch.testing.assert_close(ours.folded()(ink), expected.permute(0, 2, 3, 1))
-
-
-def test_the_matrix_root_squares_to_its_matrix():
-    cells = torch.randn(2, 200, 16, generator=torch.Generator().manual_seed(0))
-    matrices = cells.mT @ cells
-    root = matrix_root(matrices)
-    torch.testing.assert_close(root @ root, matrices / matrices.norm(dim=(1, 2), keepdim=True))

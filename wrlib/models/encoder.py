@@ -12,7 +12,6 @@ small images:
   matrix products.
 """
 
-import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 

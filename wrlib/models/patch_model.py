@@ -1,12 +1,12 @@
-"""An encoder and an aggregator, joined: from a page's patches to its embedding."""
+"""The model of Mattick et al.: an encoder describes each patch, and an aggregator pools a page's patches."""
 
+import inspect
 from collections.abc import Mapping
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from wrlib.models.aggregators import named_by
 from wrlib.models.encoder import PatchEncoder
 from wrlib.models.pretrained import TimmEncoder, copy_weights, load_all_but_heads, pretrained_state
 
@@ -14,10 +14,14 @@ BATCH_NORMS = nn.BatchNorm1d, nn.BatchNorm2d
 
 
 class PatchModel(nn.Module):
-    """`encoder` is "" for wrlib's ResNet-18, a timm name, or a class. `aggregator` is a class or a ready module.
+    """Map the patches of several pages to one embedding for each page.
 
-    Each class is built with its own `..._settings`, and with what its constructor names of `features`, and of
-    `width` (an encoder) or `settings` (an aggregator). `self.settings` holds the arguments as plain data.
+    `aggregator` is a class or a ready module. `encoder` is "" for wrlib's ResNet-18, the name of one of timm's
+    networks, or a class. A class is offered several arguments, and gets those that its constructor names: an
+    encoder is offered `features` and `width`, and an aggregator `features` and the further `settings`, such as
+    `clusters`. `encoder_settings` and `aggregator_settings` are always passed on.
+
+    `self.settings` holds the arguments as plain data, from which a stored model is built again.
     """
 
     def __init__(
@@ -37,25 +41,22 @@ class PatchModel(nn.Module):
         if isinstance(encoder, str):
             self.encoder = TimmEncoder(encoder, features) if encoder else PatchEncoder(features, width)
         else:
-            offered = named_by(encoder, {"features": features, "width": width})
-            self.encoder = encoder(**offered | dict(encoder_settings or {}))
+            self.encoder = _build(encoder, {"features": features, "width": width}, encoder_settings)
             length = _feature_length(self.encoder)
         if not isinstance(aggregator, nn.Module):
-            offered = named_by(aggregator, {"features": length, **settings})
-            aggregator = aggregator(**offered | dict(aggregator_settings or {}))
+            aggregator = _build(aggregator, {"features": length, **settings}, aggregator_settings)
         self.aggregator = aggregator
         name = encoder if isinstance(encoder, str) else f"{encoder.__module__}:{encoder.__qualname__}"
-        own = {
+        optional = {
             "encoder": name,
             "encoder_settings": encoder_settings,
             "aggregator_settings": aggregator_settings,
         }
-        self.settings = {"features": features, "width": width, **settings} | {
-            k: v for k, v in own.items() if v
-        }
+        self.settings = {"features": features, "width": width, **settings}
+        self.settings |= {key: value for key, value in optional.items() if value}
 
     def start_from(self, weights: str) -> "PatchModel":
-        """Load the encoder's weights, unless `weights` is "scratch". A user's class takes them from a file."""
+        """Load pre-trained weights into the encoder (see `pretrained_state`), unless `weights` is "scratch"."""
         name = str(self.settings.get("encoder"))
         if weights == "scratch":
             return self
@@ -68,12 +69,14 @@ class PatchModel(nn.Module):
         return self
 
     def forward(self, patches: Tensor, mask: Tensor) -> Tensor:
+        """Return the embeddings (B, E) of B pages. The arguments are those of `encode`."""
         return self.aggregator(self.encode(patches, mask), mask)
 
     def encode(self, patches: Tensor, mask: Tensor) -> Tensor:
-        """Features (B, P, D) of the patches (N, 32, 32), which fill the N true places of `mask` (B, P).
+        """Return the features (B, P, D) of the patches (N, 32, 32), which fill the N true places of `mask` (B, P).
 
-        Padding never reaches the encoder, where it would cost time and skew batch normalisation.
+        Pages with fewer than P patches are padded only after the encoder, whose batch normalisation padding would
+        skew.
         """
         features = self.encoder(patches.float()).float()
         if len(features) == mask.numel():
@@ -82,7 +85,11 @@ class PatchModel(nn.Module):
 
     @torch.no_grad()
     def initialise(self, patches: Tensor, seed: int = 0, calibrate: bool = True) -> None:
-        """Fit any centres on training patches (N, 32, 32), and with `calibrate` batch normalisation too."""
+        """Prepare the model on training patches (N, 32, 32), and leave it in evaluation mode.
+
+        An aggregator with a `fit` method, such as NetVLAD, is fitted on their features. With `calibrate`, the
+        running statistics of the encoder's batch normalisation are first set to those of these patches.
+        """
         momenta = {norm: norm.momentum for norm in self.encoder.modules() if isinstance(norm, BATCH_NORMS)}
         for norm in momenta:
             norm.momentum = 1.0
@@ -95,8 +102,15 @@ class PatchModel(nn.Module):
         self.eval()
 
 
+def _build(kind: type[nn.Module], offered: Mapping[str, Any], own: Mapping[str, Any] | None) -> nn.Module:
+    """Call the class with its `own` settings, and with those `offered` arguments that its constructor names."""
+    named = inspect.signature(kind.__init__).parameters
+    return kind(**{name: value for name, value in offered.items() if name in named} | dict(own or {}))
+
+
 @torch.no_grad()
 def _feature_length(encoder: nn.Module) -> int:
+    """Try a user's encoder on two blank patches, and return the length of its features."""
     features = encoder.eval()(torch.zeros(2, 32, 32))
     encoder.train()
     if not isinstance(features, Tensor) or features.ndim != 2 or len(features) != 2:
