@@ -9,6 +9,7 @@ from torch import nn
 from wrlib.io.compute import choose_compute
 from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
+from wrlib.sampling.patches import PatchBank, dilate
 from wrlib.sampling.views import Views
 from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import train
@@ -60,9 +61,25 @@ def test_the_weights_that_validate_best_are_kept(bank):
 
 def test_vicregs_views_are_disjoint_patches_of_one_page(bank):
     task = new_task(bank, "vicreg")
-    pages, keypoints, _ = task._draw_keypoints(task.sample(8, np.random.default_rng(0))[0])
-    for own_pages, own_keypoints in zip(pages.view(8, 16), keypoints.view(8, 16), strict=True):
-        assert len(own_pages.unique()) == 1 and len(own_keypoints.unique()) == 16
+    rng = np.random.default_rng(0)
+    pages, keypoints, _ = task._draw_keypoints(task.sample(8, rng)[0], rng)
+    for own_pages, own_keypoints in zip(pages.reshape(8, 16), keypoints.reshape(8, 16), strict=True):
+        assert len(set(own_pages)) == 1 and len(set(own_keypoints)) == 16
+
+
+def test_two_views_share_out_a_page_that_has_too_few_keypoints(bank):
+    task, rng = new_task(bank, "vicreg"), np.random.default_rng(0)
+    task.patches, count = 10_000, bank.counts[3]
+    _, keypoints, present = task._draw_keypoints(np.full((1, 2, 2), 3), rng)
+    assert sorted(keypoints[present]) == list(range(count))
+    assert present.sum(1).tolist() == [count - count // 2, count // 2]
+
+
+def test_augmentation_changes_whole_views(bank):
+    plain, thickened = (new_task(bank, dilation=p).batch(0, np.random.default_rng(0)) for p in (0, 0.5))
+    before, after = (batch.patches.view(16, -1) for batch in (plain, thickened))
+    changed = (before != after).any(1)
+    assert 0 < changed.sum() < 16 and torch.equal(after[changed], dilate(plain.patches).view(16, -1)[changed])
 
 
 def test_triplets_are_new_and_reach_every_writer():
@@ -120,6 +137,5 @@ def test_two_processes_give_the_gradients_of_one(bank, tmp_path):
 
 if __name__ == "__main__":
     from wrlib.datasets.writer_sets import load_writer_set
-    from wrlib.sampling.patches import PatchBank
 
     torch.save(gradients(PatchBank(load_writer_set("synthetic-tiny").train)), f"{sys.argv[1]}/{rank()}.pt")

@@ -1,8 +1,8 @@
-"""Training an encoder and an aggregator end to end, on pairs of patch subsets.
+"""Tasks for the training loop that train a patch model.
 
-The first stage of NetRVLAD (Peer et al. 2023): single patches, labelled by their cluster of SIFT descriptors.
-
-Two ways to keep a learned aggregator near a trained mean-pooling model.
+`PatchTask` is the training of Mattick et al.: the encoder and the aggregator learn together, on pairs of views.
+A view is a random subset of a page's patches. `ClusterTask` trains the NetRVLAD baseline. `ImitationTask` and
+`FrozenEncoderTask` test the paper's suggestion to keep a learned aggregator close to a mean-pooling model.
 """
 
 from collections.abc import Mapping
@@ -17,32 +17,36 @@ from torch.nn import functional as F
 from wrlib.io.plugins import resolve
 from wrlib.losses import LOSSES, Terms, build_loss, triplet
 from wrlib.models.patch_model import PatchModel
+from wrlib.pages.collections import writers_of
 from wrlib.sampling.patches import PatchBank, dilate, erode
 from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
 
-HEAD_WIDTH = 256
-COLLAPSED_SPREAD = 0.01
-VIEWS_OF_LOSS = {"vicreg": "page", "mixed_infonce": "mixed"}
+HEAD_WIDTH = 256  # the default width of both layers of the projection head
+COLLAPSED_SPREAD = 0.01  # unit-length embeddings that lie this close to their mean count as a single point
+VIEWS_OF_LOSS = {"vicreg": "page", "mixed_infonce": "mixed"}  # every other loss uses `Views.writer`
 
 
 def is_collapsed(history: pd.DataFrame) -> bool:
-    """Whether training ended with all pages at nearly one point, which a falling loss can hide."""
+    """Return whether training ended with all embeddings at nearly one point, which a falling loss can hide."""
     return len(history) > 0 and history["spread"].tail(5).mean() < COLLAPSED_SPREAD
 
 
 class PatchBatch(NamedTuple):
     patches: Tensor  # (N, 32, 32), for the N true places of the mask
-    mask: Tensor  # (2 × pairs, patches)
+    mask: Tensor  # (2 × pairs, patches); rows 2i and 2i + 1 are the two views of pair i
     labels: Tensor  # (2 × pairs,)
 
 
 class PatchTask(nn.Module):
-    """Every loss acts through the same small projection head, which retrieval leaves out.
+    """Train an initialised `model` on batches of `pairs` pairs of views, with `patches` patches in each view.
 
-    `model` must be initialised. `loss` is a name or `(embeddings, labels) -> terms or a scalar`. `views` names a
-    sampler of `Views`. `erosion` and `dilation` are the chances that a view's ink is thinned or thickened.
-    `loss_settings` are further arguments of the loss.
+    `loss` is a name in `LOSSES`, or a function from embeddings and labels to named terms or a scalar, and
+    `loss_settings` are its further arguments. Every loss sees the embeddings through the same two-layer projection
+    head, so that runs differ in nothing but the loss. Retrieval leaves the head out.
+
+    `views` names the method of `Views` that draws the pairs; "auto" takes the one that suits the loss.
+    `erosion` and `dilation` are the probabilities that the strokes of a view are thinned or thickened.
     """
 
     def __init__(
@@ -61,7 +65,7 @@ class PatchTask(nn.Module):
         super().__init__()
         self.model, self.bank, self.pairs, self.patches = model, bank, pairs, patches
         self.augmentations = [(erode, erosion), (dilate, dilation)]
-        sampler = Views([page.writer for page in bank.pages])
+        sampler = Views(writers_of(bank.pages))
         views = VIEWS_OF_LOSS.get(loss, "writer") if views == "auto" else views
         if pairs < 2 or (sampler.pages if views == "page" else sampler.writers) < 2:
             raise ValueError(
@@ -69,9 +73,8 @@ class PatchTask(nn.Module):
             )
         self.sample = getattr(sampler, views)
         with torch.no_grad():
-            dimensions = model.eval()(
-                bank.sample(2), torch.ones(1, 2, dtype=torch.bool, device=bank.device)
-            ).shape[1]
+            mask = torch.ones(1, 2, dtype=torch.bool, device=bank.device)
+            dimensions = model.eval()(bank.sample(2), mask).shape[1]
         self.head = nn.Sequential(
             nn.Linear(dimensions, head_width, bias=False),
             nn.BatchNorm1d(head_width),
@@ -83,54 +86,57 @@ class PatchTask(nn.Module):
 
     def batch(self, step: int, rng: np.random.Generator) -> PatchBatch:
         halves, labels = self.sample(self.pairs, rng)
-        pages, keypoints, mask = self._draw_keypoints(halves)
-        if not mask.all():
-            pages, keypoints = pages[mask], keypoints[mask]
-        patches = self.bank.cut(pages.flatten(), keypoints.flatten())
+        pages, keypoints, present = self._draw_keypoints(halves, rng)
+        patches = self.bank.cut(pages[present], keypoints[present])
         for change, chance in self.augmentations:
             if chance:
-                chosen = torch.as_tensor(rng.random(len(mask)) < chance, device=mask.device)
-                patches = torch.where(
-                    chosen.repeat_interleave(mask.sum(1))[:, None, None], change(patches), patches
-                )
-        return PatchBatch(patches, mask, torch.as_tensor(labels.repeat(2), device=mask.device))
+                chosen = np.flatnonzero((rng.random(len(present)) < chance).repeat(present.sum(1)))
+                rows = torch.as_tensor(chosen, device=patches.device)
+                patches[rows] = change(patches[rows])
+        mask, labels = (
+            torch.as_tensor(array, device=patches.device) for array in (present, labels.repeat(2))
+        )
+        return PatchBatch(patches, mask, labels)
 
     def forward(self, batch: PatchBatch) -> Terms:
         return self.terms(self.model(batch.patches, batch.mask), batch.labels)
 
     def terms(self, embeddings: Tensor, labels: Tensor) -> Terms:
+        """Return the loss's terms, with `spread` and the aggregator's scalar parameters for the learning curves.
+
+        `spread` is the root mean square distance of the unit-length embeddings from their mean.
+        """
         terms = self.loss(gather(self.head(embeddings).float()), gather(labels))
         terms = terms if isinstance(terms, dict) else {"loss": terms}
-        # The distance of unit embeddings from their mean: near 0 once they have collapsed to a point.
-        spread = F.normalize(embeddings.detach().float(), dim=1).var(0).sum().sqrt()
+        units = F.normalize(embeddings.detach().float(), dim=1)
+        spread = (units - units.mean(0)).norm() / (len(units) - 1) ** 0.5
         scalars = {
             name: value.detach() for name, value in self.model.aggregator.named_parameters() if not value.ndim
         }
         return terms | {"spread": spread} | scalars
 
-    def _draw_keypoints(self, halves: np.ndarray) -> tuple[Tensor, Tensor, Tensor]:
-        """Pages, keypoints and the mask of those that exist, each (2 × pairs, patches)."""
-        device, slots = self.bank.device, 2 * self.patches
-        counts = self.bank.counts[halves]
-        width = max(int(counts.max()), slots)
-        counts_here = torch.as_tensor(counts, device=device)
-        # The four halves of a pair take turns down one random order, so no page gives a patch twice.
-        absent = torch.arange(width, device=device) >= counts_here[..., None]
-        order = (
-            (torch.rand(len(halves), 1, 1, width, device=device) + 2 * absent)
-            .topk(slots, largest=False)
-            .indices
-        )
-        slot = torch.arange(self.patches, device=device)
-        view = torch.arange(2, device=device)[:, None]
-        half, turn = slot % 2, 2 * slot + view
-        pages = torch.as_tensor(halves, device=device)[:, view, half]
-        mask = turn < counts_here[:, view, half]
-        return pages.flatten(0, 1), order[:, view, half, turn].flatten(0, 1), mask.flatten(0, 1)
+    def _draw_keypoints(self, halves: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Return the page and keypoint of each patch, and whether it exists, each as (2 × pairs, patches).
+
+        `halves` comes from a sampler of `Views`. The two views of a pair take turns along one random order of a
+        page's keypoints, so they never share a patch. A page with too few keypoints leaves places empty.
+        """
+        place = np.arange(self.patches)
+        pages, turns = halves[:, :, place % 2], 2 * place + np.arange(2)[:, None]
+        keypoints, present = np.zeros_like(pages), turns < self.bank.counts[pages]
+        for pair in range(len(pages)):
+            for page in sorted(set(halves[pair].flat)):
+                count, own = self.bank.counts[page], (pages[pair] == page) & present[pair]
+                keypoints[pair, own] = rng.choice(count, min(count, turns.size), replace=False)[turns[own]]
+        return tuple(array.reshape(-1, self.patches) for array in (pages, keypoints, present))
 
 
 class ClusterTask(nn.Module):
-    """`patches` (N, 3) gives the page, the keypoint and the cluster of each patch. `settings` go to `triplet`."""
+    """The first stage of NetRVLAD (Peer et al. 2023): the triplet loss on single patches, without writer labels.
+
+    A patch's label is the cluster of its SIFT descriptor. Each row of `patches` (N, 3) holds a patch's page,
+    keypoint and cluster. `settings` are passed to `triplet`.
+    """
 
     def __init__(
         self, model: PatchModel, bank: PatchBank, patches: np.ndarray, pairs: int, **settings: Any
@@ -152,14 +158,15 @@ class ClusterTask(nn.Module):
 
 
 def neighbour_divergence(embeddings: Tensor, reference: Tensor, temperature: float = 0.1) -> Tensor:
-    """KL(reference ‖ embeddings) between each row's softmax over its cosines with the other rows.
+    """Return how far the neighbours among `embeddings` (N, D) differ from those among `reference` (N, E).
 
-    Only similarities are compared, so the two may have different dimensions.
+    Each row defines a distribution over the other rows, softmax(cosine / temperature). The result is the mean
+    over the rows of KL(reference ‖ embeddings).
     """
     rows = len(embeddings)
     with torch.autocast(embeddings.device.type, enabled=False):
         units = [F.normalize(side.float(), dim=1) for side in (embeddings, reference)]
-        # Rolling each row past its own index drops the diagonal, without a mask that would stall a GPU.
+        # Indices drop the diagonal here, because indexing with a mask would make a GPU wait.
         index = torch.arange(rows, device=embeddings.device)
         others = (index[:, None] + index[1:]) % rows
         own, target = (((unit @ unit.T).gather(1, others) / temperature).log_softmax(1) for unit in units)
@@ -167,7 +174,7 @@ def neighbour_divergence(embeddings: Tensor, reference: Tensor, temperature: flo
 
 
 class ImitationTask(PatchTask):
-    """Distillation: adds `kl_weight` times the `neighbour_divergence` from `reference` on the same batch."""
+    """Distillation: add to the loss `kl_weight` times the `neighbour_divergence` from the model `reference`."""
 
     def __init__(self, *task: Any, reference: PatchModel, kl_weight: float, **settings: Any) -> None:
         super().__init__(*task, **settings)
@@ -181,7 +188,7 @@ class ImitationTask(PatchTask):
 
 
 class FrozenEncoderTask(PatchTask):
-    """Takes the encoder of `reference`, and changes neither its weights nor its normalisation."""
+    """Train the aggregator alone, on the encoder of `reference`, whose weights and statistics stay fixed."""
 
     def __init__(self, *task: Any, reference: PatchModel, **settings: Any) -> None:
         super().__init__(*task, **settings)
