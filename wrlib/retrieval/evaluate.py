@@ -28,7 +28,9 @@ from wrlib.retrieval.scoring import (
     shared_writers,
 )
 
-WHO_IS_THE_WRITER = "A page's writer is taken from the label file, else its subfolder's name, else its file name up to the first '-'"
+WHO_IS_THE_WRITER = (
+    "Writers are named by the label file, else by subfolders, else by file names up to the first '-'"
+)
 
 
 def evaluate_folder(
