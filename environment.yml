@@ -8,7 +8,6 @@ dependencies:
   - python>=3.11
   - pip
   - beautifulsoup4>=4.12
-  - charset-normalizer>=3.3
   - filelock>=3.14
   - huggingface_hub>=0.24
   - imagecodecs>=2024.6.1
@@ -44,10 +43,9 @@ dependencies:
   - torchvision>=0.21
   - tqdm>=4.66
   - urllib3>=2.2.2
-  # The extras heic, lab, large, slurm and test.
+  # The extras heic, lab, slurm and test.
   - pillow-heif>=1
   - jupyterlab>=4
-  - faiss-cpu>=1.9
   - submitit>=1.5.4
   - hatchling
   - hypothesis
