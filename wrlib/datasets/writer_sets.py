@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+from wrlib.datasets import joined_set
 from wrlib.datasets.official_sets import HISTORICAL_WI, historical_wi_folders
 from wrlib.datasets.storage import DataMissing, NamedSet, data_root, find_folder, find_set
 from wrlib.datasets.synthetic.sets import (
@@ -26,7 +27,7 @@ HANDS = {
     "hands-fragments": {"": "fragments"},
     "hands-grey": {"": "grey"},
 }
-WRITER_SETS = (*SYNTHETIC_SETS, *HANDS, *HISTORICAL_WI, "whole-scans", "synthetic-scans")
+WRITER_SETS = (*SYNTHETIC_SETS, *HANDS, "writers", *HISTORICAL_WI, "whole-scans", "synthetic-scans")
 TEST_SHARE = 0.5  # the fraction of writers used for testing, in a folder without `train` and `test`
 
 Splits = dict[str, tuple[list[Page], list[Page]]]  # the training and test pages for each score prefix
@@ -72,6 +73,10 @@ def load_writer_set(
 
 def writer_set_fingerprint(name: str) -> str:
     """Hash a set's pages and writers, for the identity of a run. Moving the set does not change the hash."""
+    if (
+        name == "writers"
+    ):  # The bytes of its shrunk copies may differ between machines, so the originals count.
+        return collections_fingerprint(joined_set.original_pages())
     found = _find(name)
     return found.fingerprint or collections_fingerprint(
         [pages for pair in found.read().values() for pages in pair]
@@ -140,6 +145,7 @@ def _find(name: str, keep_unreadable: bool = False) -> NamedSet[Splits]:
         n: NamedSet(f"{n} (real manuscripts)", partial(_read_fetched, "hands", HANDS[n])) for n in HANDS
     }
     named |= {n: NamedSet(n, partial(_read_historical_wi, n)) for n in HISTORICAL_WI}
+    named["writers"] = NamedSet(joined_set.TITLE, lambda: {"": joined_set.resized_pages()})
     named["whole-scans"] = NamedSet(
         "whole-scans (real manuscripts)", partial(_read_fetched, "whole-scans", {"": ""})
     )
