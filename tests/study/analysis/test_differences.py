@@ -1,11 +1,8 @@
-import numpy as np
 import pytest
 from scipy import stats
 
-from wrlib.study.analysis.captions import caption_text
-from wrlib.study.analysis.convergence import IMPROVING, SETTLED, progress
-from wrlib.study.analysis.differences import compare
-from wrlib.study.analysis.matched_runs import Measure, gain, matched_runs
+from wrlib.study.analysis.differences import compare, matched_runs
+from wrlib.study.analysis.show import caption_text
 from wrlib.study.results import Result
 
 
@@ -63,7 +60,8 @@ def test_two_scores_of_one_run_are_paired():
 
 def test_a_change_with_one_seed_meets_every_seed_of_the_unchanged_run():
     runs = study_of(a1=[1, 2, 6], b1=[7])
-    assert gain(matched_runs(runs["b1"], runs["a1"], "method"), Measure()).mean == 4
+    assert compare(runs["b1"], matched_runs(runs["b1"], runs["a1"], "method")).mean == 4
+    assert matched_runs(runs["b1"], runs["a1"], "another factor") == []
 
 
 def test_a_caption_counts_the_seeds_of_each_setting_and_each_budget():
@@ -78,9 +76,3 @@ def test_a_caption_names_the_untrained_runs_only_among_trained_ones():
     assert "Budget: no training by gradient. " in caption_text([baseline])
     mixed = caption_text([baseline, Result("", "n", [], {"steps": 0}, {}, {}), *study_of(a=[0])["a"]])
     assert "Budget: 10 steps; no training by gradient for sift_vlad, runs of 0 steps. " in mixed
-
-
-@pytest.mark.parametrize(("last", "state"), [(0.805, SETTLED), (0.83, IMPROVING)])
-def test_a_curve_shows_whether_training_had_ended(last, state):
-    curve = [*np.linspace(0.3, 0.8, 6), 0.79, last]
-    assert progress([Result("", "", [], {}, {}, {"validation": {"score": curve}})]) == state

@@ -1,1 +1,1 @@
-"""Comparing runs: matched runs, verdict rules, tables and plots."""
+"""What the summary notebooks use to compare finished runs: differences, verdicts, tables and plots."""

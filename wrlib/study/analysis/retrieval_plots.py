@@ -33,7 +33,7 @@ def show_matches(
         similarities[page] = -np.inf
         _draw(line[0], pages[page], f"{kind}, AP {100 * precision[query]:.0f}%", "black")
         for axis, match in zip(line[1:], np.argsort(-similarities)[:matches], strict=True):
-            same = pages[match].writer == pages[page].writer
+            same = pages[match].writer == pages[page].writer != ""
             title = f"{'same' if same else 'other'} writer, {similarities[match]:.2f}"
             _draw(axis, pages[match], title, "tab:green" if same else "tab:red")
     plt.show()

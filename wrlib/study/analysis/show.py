@@ -1,109 +1,93 @@
-"""Prose, tables and captions for summary notebooks. What they display goes into the report."""
+"""Prose, tables and captions for the summary notebooks. Whatever these functions display goes into the report."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from html import escape
+from math import isfinite
 from statistics import fmean, stdev
 
 import pandas as pd
 from IPython.display import HTML, Markdown, display
 
-from wrlib.study.analysis.captions import caption_text
-from wrlib.study.analysis.matched_runs import Measure, Pair, gain, rates_differ, with_all_seeds
-from wrlib.study.analysis.verdicts import HOLDS, NOT_RUN, UNTESTABLE, VERDICTS, Claim, describe
-from wrlib.study.results import Result
+from wrlib.metrics.intervals import Difference
+from wrlib.study.analysis.verdicts import VERDICTS
+from wrlib.study.results import Result, cells
 
-# In the page itself, so that JupyterLab shows them too.
-_BADGE = '<b style="padding: 0 .4em; border-radius: .3em; color: #fff; background: {}; display: inline-block">{}</b>'
-_COLOURS = dict(zip(VERDICTS, ("#17692f", "#b3261e", "#8a5a00", "#5f6368", "#5f6368"), strict=True))
+# The style stands in the HTML itself, so that JupyterLab shows the colours too.
+BADGE = '<b style="padding: 0 .4em; border-radius: .3em; color: #fff; background: {}; display: inline-block">{}</b>'
+COLOURS = dict(zip(VERDICTS, ("#17692f", "#b3261e", "#8a5a00", "#1f5f99", "#5f6368"), strict=True))
+# Besides the length of training, a caption names these parameters as a run's budget.
+BUDGET = {
+    "batch_size": "batches of {}",
+    "patches": "{} patches a view",
+    "width": "width {}",
+    "side": "{} pixels",
+}
 
 
 def text(markdown: str) -> None:
     display(Markdown(markdown))
 
 
-def table(rows: dict | Sequence[dict], runs: Sequence[Result] = (), note: str = "", folded: str = "") -> None:
-    """`runs` and `note` make the caption. With `folded`, the table opens on a click on those words.
+def table(
+    rows: dict | Sequence[dict],
+    runs: Sequence[Result] = (),
+    note: str = "",
+    folded: str = "",
+    claims: Sequence[dict] = (),
+) -> None:
+    """Show a table without its empty columns. The report also offers it as LaTeX and CSV.
 
-    Empty columns are left out. The report also writes the table as LaTeX and CSV.
+    The caption is `note`, and then what the `runs` rest on. With `folded`, the table opens on a click on that text.
+    `claims` are the rows that the report writes to claims.csv.
     """
     frame = pd.DataFrame(rows, dtype=object).map(_cell_text).rename(columns=str)
     frame = frame.loc[:, (frame != "").any()]
     if frame.empty:
-        text("*Not run.*")
         return
     cells, kind = frame.map(escape).rename(columns=escape), None
     if "verdict" in frame and frame["verdict"].isin(VERDICTS).all():
-        cells["verdict"], kind = [_badge(verdict, verdict) for verdict in frame["verdict"]], "claims"
+        cells["verdict"], kind = [BADGE.format(COLOURS[word], word) for word in frame["verdict"]], "claims"
     html = cells.to_html(index=False, border=0, justify="left", escape=False, classes=kind)
-    words = caption_text(runs, note)
-    html = f'<div class="scrolls">{html}</div>{_caption(words)}'
-    notes = {"columns": list(frame), "rows": frame.to_numpy().tolist(), "caption": words, "folded": folded}
+    html = f'<div class="scrolls">{html}</div>{_caption_html(runs, note)}'
     html = f"<details><summary>{escape(folded)}</summary>{html}</details>" if folded else html
-    display(HTML(html), metadata={"wrlib": notes})
-
-
-def tally(paper: str, judged: Sequence[Claim]) -> None:
-    """How many claims got each verdict. The report puts it at its top."""
-    counts = Counter(claim.verdict for claim in judged)
-    badges = (_badge(verdict, f"{verdict}: {counts[verdict]}") for verdict in VERDICTS if counts[verdict])
-    html = f'<p class="tally">{escape(paper)}, {len(judged)} claims:<br>{" ".join(badges)}</p>'
-    display(HTML(html), metadata={"wrlib": {"headline": True}})
-
-
-def claims(
-    judged: Sequence[Claim],
-    runs: Sequence[Result] = (),
-    note: str = "",
-    beside: Mapping[str, Sequence[Claim]] | None = None,
-) -> None:
-    """`beside` has the same claims, as judged by other measures."""
-    rows, beside = [_claim_row(number, claim) for number, claim in enumerate(judged, 1)], beside or {}
-    for index, row in enumerate(rows if beside else []):
-        others = {name: own[index].verdict for name, own in beside.items()}
-        differing = [f"{name}: {verdict}" for name, verdict in others.items() if verdict != row["verdict"]]
-        agreed = "" if row["verdict"] in (NOT_RUN, UNTESTABLE) else "the same verdict by every measure"
-        row["by the other measures"] = "; ".join(differing) or agreed
-    table(rows, runs, note)
-    for title, own in {
-        "of each claim": judged,
-        **{f"by {name}": own for name, own in beside.items()},
-    }.items():
-        ran = [(number, claim) for number, claim in enumerate(own, 1) if claim.verdict != NOT_RUN]
-        if parts := [_claim_row(number, part) for number, claim in ran for part in claim.parts or [claim]]:
-            table(parts, folded=f"Every part {title}")
-
-
-def changes(pairs_by_name: Mapping[str, Sequence[Pair]], measure: Measure) -> None:
-    """A row for each change that ran: its score, that of its matched runs, and the difference."""
-    rows, runs = [], []
-    for name, pairs in pairs_by_name.items():
-        if pairs:
-            changed, plain = (with_all_seeds(side) for side in zip(*pairs, strict=True))
-            scores = {"with": mean_sd(map(measure.of, changed)), "without": mean_sd(map(measure.of, plain))}
-            rows.append({"change": name} | scores | {"difference": gain_text(pairs, measure)})
-            runs += changed + plain
-    table(rows, runs, f"{measure} in percent, with 95% intervals")
-
-
-def gain_text(pairs: Sequence[Pair], measure: Measure) -> str:
-    """What a change gains, with a warning where the learning rate changed with it."""
-    if not (difference := gain(pairs, measure)):
-        return ""
-    rates = dict.fromkeys(
-        " against ".join(str(run.parameters.get("learning_rate")) for run in pair)
-        for pair in filter(rates_differ, pairs)
-    )
-    return "; the learning rate differs too: ".join([describe(difference), *rates])
+    words = caption_text(runs, note)
+    notes = {"columns": list(frame), "rows": frame.to_numpy().tolist(), "caption": words, "folded": folded}
+    display(HTML(html), metadata={"wrlib": notes | ({"claims": claims} if claims else {})})
 
 
 def caption(runs: Sequence[Result], note: str = "") -> None:
-    """Say what a figure rests on: data, budget, seeds and hardware."""
-    display(HTML(_caption(caption_text(runs, note))))
+    """Show the caption of the figure above: `note`, and the data, budget, seeds and hardware of the `runs`."""
+    display(HTML(_caption_html(runs, note)))
+
+
+def caption_text(runs: Sequence[Result], note: str = "") -> str:
+    parts = [note.rstrip(".")] if note else []
+    if runs:
+        parts += [
+            f"Data: {_distinct(run.data for run in runs)}",
+            f"Budget: {_budgets(runs)}",
+            f"Seeds: {seeds_of(runs)} for each setting",
+            f"Hardware: {_distinct(run.device for run in runs)}",
+        ]
+    return ". ".join(parts) + "." * bool(parts)
+
+
+def seeds_of(runs: Sequence[Result]) -> str:
+    """Say how many seeds each setting has, such as "3" or "2 to 5"."""
+    counts = sorted(len(cell) for cell in cells(runs))
+    return " to ".join(map(str, dict.fromkeys(counts[:1] + counts[-1:])))
+
+
+def trained_for(run: Result) -> str:
+    """Say how long a run trained, such as "400 steps"."""
+    given = run.parameters
+    unit = "epochs" if given.get("epochs") else "steps"
+    length = f"{given[unit] * given.get('stretch', 1)} {unit}"
+    return f"until validation stops improving (at most {length})" if given.get("patience") else length
 
 
 def mean_sd(fractions: Iterable[float]) -> str:
-    """In percent. The standard deviation divides by n − 1, and needs two values."""
+    """Format the mean in percent, with the sample standard deviation if there are two values or more."""
     values = [100 * fraction for fraction in fractions]
     if not values:
         return ""
@@ -111,27 +95,56 @@ def mean_sd(fractions: Iterable[float]) -> str:
 
 
 def score(runs: Sequence[Result], name: str) -> str:
+    """Format one score as its mean and standard deviation over the runs that have it."""
     return mean_sd(run.scores[name] for run in runs if name in run.scores)
 
 
 def top1_map(runs: Sequence[Result], prefix: str = "") -> str:
-    """Both means, without their spread."""
+    """Format the means of both scores, as in "91.2 / 88.0"."""
     scored = [run.scores for run in runs if f"{prefix}map" in run.scores]
     means = (100 * fmean(scores[prefix + name] for scores in scored) for name in ("top1", "map"))
-    return " / ".join(f"{mean:.1f}" for mean in means) if scored else ""
+    return "\xa0/\xa0".join(f"{mean:.1f}" for mean in means) if scored else ""
 
 
-def _claim_row(number: int, claim: Claim) -> dict[str, str]:
-    held = sum(part.verdict == HOLDS for part in claim.parts)
-    count = f"Parts that hold: {held} of {len(claim.parts)}. " * (
-        len(claim.parts) > 1 and bool(claim.measured)
+def points(fraction: float) -> str:
+    return f"{100 * fraction:+.1f}".replace("-", "−")
+
+
+def interval(difference: Difference | None) -> str:
+    """Format a difference in points, with its interval if it has one, as in "+1.6 [+1.2, +2.1]"."""
+    if difference is None:
+        return ""
+    bounds = f" [{points(difference.low)},\xa0{points(difference.high)}]" if isfinite(difference.low) else ""
+    return points(difference.mean) + bounds
+
+
+def listed(words: Sequence[str]) -> str:
+    """Join words as a sentence does: "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), *words[-1:]]))
+
+
+def _budgets(runs: Sequence[Result]) -> str:
+    trained = [
+        ", ".join(
+            [
+                trained_for(run),
+                *(w.format(run.parameters[p]) for p, w in BUDGET.items() if run.parameters.get(p)),
+            ]
+        )
+        for run in runs
+        if run.parameters.get("steps")
+    ]
+    others = dict.fromkeys(
+        "runs of 0 steps" if "steps" in run.parameters else run.notebook
+        for run in runs
+        if not run.parameters.get("steps")
     )
-    return {
-        "claim": str(number),
-        "the paper says": claim.paper_says,
-        "verdict": claim.verdict,
-        "measured": count + claim.measured,
-    }
+    whose = f" for {', '.join(others)}" if trained else ""
+    return _distinct(trained + [f"no training by gradient{whose}"] * bool(others))
+
+
+def _distinct(texts: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(texts))
 
 
 def _cell_text(cell: object) -> str:
@@ -140,9 +153,10 @@ def _cell_text(cell: object) -> str:
     return "" if cell is None else str(cell)
 
 
-def _badge(verdict: str, words: str) -> str:
-    return _BADGE.format(_COLOURS[verdict], words)
-
-
-def _caption(words: str) -> str:
-    return f'<p class="caption">{escape(words)}</p>' if words else ""
+def _caption_html(runs: Sequence[Result], note: str) -> str:
+    """The note is always in view, and what the runs rest on is folded below it."""
+    html = f'<p class="caption">{escape(caption_text([], note))}</p>' if note else ""
+    if runs:
+        summary = "<summary>Data, budget, seeds and hardware</summary>"
+        html += f'<details class="caption">{summary}{escape(caption_text(runs))}</details>'
+    return html

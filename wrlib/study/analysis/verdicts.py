@@ -1,113 +1,188 @@
-"""A paper's claim, and the rules that turn a measured difference into its verdict."""
+"""A paper's claim as a row of data, and the one rule that gives it a verdict.
 
-from collections.abc import Sequence
+A claim has one or more parts. Each part compares two sets of runs, and the rule reads the 95% interval of that
+difference, first minus second:
+
+    the paper says           agrees                      disagrees
+    the first is better      the interval starts above 0  it ends under the margin
+    the first does not help  it ends under the margin     it starts above 0
+
+Any other interval is too close to call. An interval that lies wholly between 0 and the margin shows an effect that
+is real but small, which counts as "better". The margin is 2 points, or half of the paper's own effect if that is less.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from math import isfinite, isnan
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from wrlib.metrics.intervals import Difference
+from wrlib.study.analysis.differences import Side, contrast
+from wrlib.study.results import Result, Study, best_by_validation, cells
 
-HOLDS = "holds"
-CONTRADICTED = "contradicted"
-UNDECIDED = "undecided at this budget"
-NOT_RUN = "not run"
-UNTESTABLE = "cannot be tested here"
-VERDICTS = (HOLDS, CONTRADICTED, UNDECIDED, UNTESTABLE, NOT_RUN)
-
-MARGIN = 0.02  # a gain of less than two points counts as no help
-ONE_SEED = "no setting has a second seed"
-
-
-class Hypothesis(NamedTuple):
-    """That the difference, which `what` names, lies above or below `threshold`."""
-
-    what: str
-    difference: Difference
-    above: bool
-    threshold: float
-    doubt: str  # why the runs can decide nothing, if they cannot
+AGREES, DISAGREES, IN_PART = "agrees", "disagrees", "in part"
+TOO_CLOSE, NOT_RUN = "too close to call", "not run"
+VERDICTS = (AGREES, DISAGREES, IN_PART, TOO_CLOSE, NOT_RUN)
+MARGIN = 0.02  # A gain of less than two points counts as no help.
 
 
 @dataclass(frozen=True)
-class Claim:
-    paper_says: str
-    measured: str = ""
+class Runs:
+    """One side of a comparison: the runs that `Study.select(**where)` finds, and their scores under `prefix`.
+
+    With `minus`, the side is itself a difference, such as the gain from pre-training. With `best_loss`, only the
+    loss that scored best on validation writers counts.
+    """
+
+    where: Mapping[str, Any]
+    prefix: str = ""
+    minus: Runs | None = None
+    best_loss: bool = False
+
+
+class Part(NamedTuple):
+    """One comparison. If `second` is None, the first side's score is compared with zero."""
+
+    says: str
+    first: Runs
+    second: Runs | None
+    better: bool = True  # The paper says that the first side is better; if false, that it does not help.
+    size: float | None = None  # The paper's own difference, in points.
+    over: tuple[str, ...] = ()  # Both sides are averaged over these parameters, at the values that both have.
+    score: str = "map"
+
+
+class Claim(NamedTuple):
+    title: str  # A few words, for the axis of a figure.
+    says: str
+    parts: Sequence[Part]
+    caveat: str = ""
+
+
+class JudgedPart(NamedTuple):
+    part: Part
     verdict: str = NOT_RUN
-    parts: tuple["Claim", ...] = ()
-    hypothesis: Hypothesis | None = None
+    difference: Difference | None = None
+    top1: Difference | None = None  # In retrieval, the same difference in Top-1.
+    caveats: tuple[str, ...] = ()
 
 
-def better(paper_says: str, what: str, difference: Difference | None, doubt: str = "") -> Claim:
-    """The claim that the difference, which `what` names, is above zero. None stands for missing runs."""
-    return judged(paper_says, Hypothesis(what, difference, True, 0, doubt) if difference else None)
+class JudgedClaim(NamedTuple):
+    claim: Claim
+    verdict: str
+    parts: list[JudgedPart]
+
+    @property
+    def tested(self) -> list[JudgedPart]:
+        return [part for part in self.parts if part.difference]
+
+    @property
+    def decided(self) -> list[JudgedPart]:
+        return [part for part in self.tested if part.verdict != TOO_CLOSE]
+
+    @property
+    def shown(self) -> JudgedPart | None:
+        """The part that stands for the claim in a table: the first that is decided, or else the first that ran."""
+        return next(iter(self.decided + self.tested), None)
+
+    @property
+    def caveat(self) -> str:
+        if not self.tested:
+            return ""
+        notes = [
+            f"Of {len(self.parts)} parts, {len(self.tested)} ran and {len(self.decided)} could be decided."
+        ]
+        notes *= len(self.parts) > 1
+        notes += [caveat for part in self.tested for caveat in part.caveats]
+        return " ".join(dict.fromkeys(filter(None, [*notes, self.claim.caveat])))
 
 
-def no_better(
-    paper_says: str, what: str, difference: Difference | None, margin: float = MARGIN, doubt: str = ""
-) -> Claim:
-    """The claim of no gain. Including zero does not show that: the interval must end below `margin`."""
-    return judged(paper_says, Hypothesis(what, difference, False, margin, doubt) if difference else None)
+def judge(claim: Claim, study: Study) -> JudgedClaim:
+    """Judge each part, with its interval corrected for the number of parts that ran (Bonferroni).
+
+    The claim agrees or disagrees if all its decided parts do, and holds in part if they differ.
+    """
+    sides = [_sides(part, study) for part in claim.parts]
+    tests = sum(map(bool, sides))
+    parts = [_judge_part(part, own, tests) for part, own in zip(claim.parts, sides, strict=True)]
+    decided = {part.verdict for part in parts} & {AGREES, DISAGREES}
+    if len(decided) == 1:
+        return JudgedClaim(claim, decided.pop(), parts)
+    return JudgedClaim(claim, IN_PART if decided else TOO_CLOSE if tests else NOT_RUN, parts)
 
 
-def judged(paper_says: str, hypothesis: Hypothesis | None, tests: int = 1) -> Claim:
-    """The interval and p are corrected for so many `tests`, and p is against the threshold."""
-    if hypothesis is None:
-        return Claim(paper_says)
-    what, difference, above, threshold, doubt = hypothesis
-    difference = difference.among(tests)
-    measured = f"{what}: {describe(difference)}"
-    if doubt := ONE_SEED if difference.writers_only else doubt:
-        return Claim(paper_says, f"{measured}. This decides nothing: {doubt}", UNDECIDED, (), hypothesis)
-    if not isnan(p := difference.p(threshold, tests)):
-        measured += f", {p_value(p)}" + (f" against {points(threshold)}" if threshold else "")
-    verdict = UNDECIDED
-    if difference.low > threshold or difference.high < threshold:
-        verdict = HOLDS if (difference.low > threshold) == above else CONTRADICTED
-    return Claim(paper_says, measured, verdict, (), hypothesis)
+def verdict_of(difference: Difference, better: bool, margin: float = MARGIN) -> str:
+    """Apply the rule in this module's docstring to one interval."""
+    if difference.low > 0:
+        return AGREES if better else DISAGREES
+    if difference.high < margin:
+        return DISAGREES if better else AGREES
+    return TOO_CLOSE
 
 
-def corrected(parts: Sequence[Claim]) -> list[Claim]:
-    """Each part judged again, as one of several tests."""
-    tests = sum(part.hypothesis is not None for part in parts)
-    return [judged(part.paper_says, part.hypothesis, tests) if part.hypothesis else part for part in parts]
+def margin_of(part: Part) -> float:
+    return MARGIN if part.size is None else min(MARGIN, abs(part.size) / 100 / 2)
 
 
-def all_of(paper_says: str, parts: Sequence[Claim]) -> Claim:
-    """One contradicted part contradicts the claim, and it holds only if every part could be tested and holds."""
-    whole = Claim(paper_says, parts=tuple(corrected(parts)))
-    ran = [part for part in whole.parts if part.verdict != NOT_RUN]
-    if not ran:
-        return whole
-    order = [CONTRADICTED, UNDECIDED, HOLDS, UNTESTABLE]
-    deciding = min(ran, key=lambda part: (order.index(part.verdict), -_p_if_it_holds(part)))
-    if deciding.verdict == HOLDS and (missing := [part for part in whole.parts if part.verdict != HOLDS]):
-        lacking = "; ".join(f"{part.paper_says} ({part.verdict})" for part in missing)
-        return replace(
-            whole, measured=f"Every part that was tested holds, but not: {lacking}", verdict=UNDECIDED
-        )
-    return replace(whole, measured=deciding.measured, verdict=deciding.verdict)
+def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
+    if not sides:
+        return JudgedPart(part)
+    difference, margin = contrast(sides, part.score).among(tests), margin_of(part)
+    is_retrieval = part.score == "map" and all(f"{s.prefix}top1" in s.runs[0].scores for s in sides)
+    runs = [run for side in sides for run in side.runs]
+    doubts = {
+        f"The effect is real, but under {100 * margin:.2g} points: {part.says}.": (
+            difference.low > 0 and difference.high < margin
+        ),
+        "Where no run has a second seed, the noise of training is unknown.": difference.writers_only,
+        "A setting with one seed takes its noise from the others.": (
+            not difference.writers_only
+            and any(len(cell) == 1 and _is_trained(cell[0]) for cell in cells(runs))
+        ),
+        "Some runs were still improving when they reached their cap.": (
+            any(run.scores.get("converged") == 0 for run in runs)
+        ),
+    }
+    return JudgedPart(
+        part,
+        verdict_of(difference, part.better, margin),
+        difference,
+        contrast(sides, "top1").among(tests) if is_retrieval else None,
+        tuple(doubt for doubt, applies in doubts.items() if applies),
+    )
 
 
-def _p_if_it_holds(part: Claim) -> float:
-    """Where every part holds, the claim is only as firm as the one with the largest p."""
-    if part.verdict != HOLDS or part.hypothesis is None:
-        return 0.0
-    return part.hypothesis.difference.p(part.hypothesis.threshold)
+def _is_trained(run: Result) -> bool:
+    return bool(run.parameters.get("steps"))
 
 
-def describe(difference: Difference) -> str:
-    """In points, with its interval and the seeds behind it."""
-    covers = f"{difference.seeds} seeds" if difference.seeds > 1 else "one seed"
-    covers += " against several" * difference.against_one
-    if not isfinite(difference.low):
-        return f"{points(difference.mean)}, {covers}"
-    interval = f"[{points(difference.low)}, {points(difference.high)}]"
-    return f"{points(difference.mean)} {interval}, {covers}" + ", over writers only" * difference.writers_only
+def _sides(part: Part, study: Study) -> list[Side]:
+    """Find the part's runs, as weighted sides for `contrast`. Return none if the study lacks any side."""
+    sides = [*_signed(part.first, 1, part, study), *_signed(part.second, -1, part, study)]
+
+    def values(run: Result) -> tuple:
+        return tuple(run.parameters[name] for name in ("data", *part.over))
+
+    shared = set.intersection(*(set(map(values, side.runs)) for side in sides))
+    # Scores on different data sets cannot be averaged, so the study's first one that all sides have is taken.
+    data = next((run.parameters["data"] for run in sides[0].runs if values(run) in shared), None)
+    kept = {value for value in shared if value[0] == data}
+    return [side._replace(runs=[r for r in side.runs if values(r) in kept]) for side in sides if kept]
 
 
-def points(fraction: float) -> str:
-    return f"{100 * fraction:+.1f}".replace("-", "−")
+def _signed(runs: Runs | None, sign: int, part: Part, study: Study) -> list[Side]:
+    if runs is None:
+        return []
+    found = [run for run in study.select(**runs.where) if runs.prefix + part.score in run.scores]
+    if found and runs.best_loss:
+        found = best_by_validation(found, "loss", "val_map")
+    return [Side(sign, found, runs.prefix), *_signed(runs.minus, -sign, part, study)]
 
 
-def p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.3f}"
+def with_scores(study: Study, scores: Sequence[Mapping[str, float]]) -> Study:
+    """Return the study with further scores for each of its runs, such as those that a claim derives from a curve."""
+    results: list[Result] = []
+    for run, more in zip(study.results, scores, strict=True):
+        results.append(replace(run, scores={**run.scores, **more}, peers=results))
+    return replace(study, results=results)

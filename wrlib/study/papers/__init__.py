@@ -1,1 +1,1 @@
-"""What each paper claims and publishes."""
+"""What each paper claims, as rows of data, and the figures that it publishes."""

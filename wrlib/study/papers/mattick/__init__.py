@@ -1,1 +1,0 @@
-"""Mattick et al. (2024): learned patch aggregators for writer retrieval."""

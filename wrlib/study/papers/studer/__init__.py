@@ -1,1 +1,0 @@
-"""Studer et al. (2019): ImageNet pre-training for historical documents."""
