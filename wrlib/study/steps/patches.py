@@ -4,6 +4,7 @@ A set of pages goes by the prefix under which its scores are stored: "" for the 
 validation pages, and for example "fragments_" for a second test set.
 """
 
+import copy
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -13,20 +14,22 @@ import pandas as pd
 import torch
 
 from wrlib.datasets.writer_sets import WriterData
+from wrlib.io.model_files import load_model, save_model
 from wrlib.io.plugins import resolve
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
-from wrlib.models.aggregators import AGGREGATORS
+from wrlib.models.aggregators import AGGREGATORS, named_by
 from wrlib.models.patch_model import PatchModel
 from wrlib.pages.collections import writers_of
 from wrlib.pages.scans import Page
 from wrlib.retrieval.patch_retriever import PatchRetriever
 from wrlib.sampling.patches import PatchBank
-from wrlib.study.analysis.convergence import VALIDATION_PATCHES
 from wrlib.study.runs import Run
 from wrlib.study.steps.scoring import record_retrieval
+from wrlib.training.distributed import rank
 from wrlib.training.loop import train
 
 INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on so many patches.
+VALIDATION_PATCHES = 128  # During training, more patches a page would make validation slower than the steps.
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # The embeddings and scores of each set of pages.
 
@@ -71,6 +74,17 @@ def build_model(aggregator: Any, encoder: Any = "", **settings: Any) -> PatchMod
     )
 
 
+def with_aggregator(run: Run, model: PatchModel, aggregator: str, training: PatchBank) -> PatchModel:
+    """Return a model that pools the features of a trained model's encoder by another built-in aggregator."""
+    seed, other = run.parameters["seed"], copy.deepcopy(model)
+    fresh = AGGREGATORS[aggregator]
+    other.aggregator = fresh(**named_by(fresh, {"features": model.settings["features"]})).to(
+        run.compute.device
+    )
+    other.initialise(training.sample(INITIAL_PATCHES, seed), seed, calibrate=False)
+    return other
+
+
 def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> pd.DataFrame:
     """Train with the run's `steps`, `learning_rate` and `seed`, and record the learning curves.
 
@@ -79,6 +93,24 @@ def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> 
     budget = {name: run.parameters[name] for name in ("steps", "learning_rate", "seed")}
     history = train(task, run.compute, folder=run.checkpoints / stage, **budget, **optimiser)
     run.record_history(history)
+    return history
+
+
+def train_once(run: Run, task: Any, scoring: Sequence[str], **optimiser: Any) -> pd.DataFrame:
+    """Train as `train_and_record` does, unless another run of the study has already trained this very model.
+
+    `scoring` names the parameters that do not affect training. Runs that differ only in those share their weights.
+    """
+    shared = run.shared_file(*scoring)
+    if shared and shared.exists():
+        weights, description = load_model(shared)
+        task.model.load_state_dict(weights)
+        history = pd.DataFrame(description["history"])
+        run.record_history(history)
+        return history
+    history = train_and_record(run, task, **optimiser)
+    if shared and rank() == 0:
+        save_model(shared, task.model.state_dict(), {"kind": "weights", "history": history.to_dict("list")})
     return history
 
 

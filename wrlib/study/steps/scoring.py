@@ -1,4 +1,4 @@
-"""Put retrieval scores into a run's result."""
+"""Score embeddings, and put the scores into a run's result under the names that the summaries read."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from wrlib.datasets.joined_set import COLLECTION
 from wrlib.io.files import atomic_write
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.metrics.scaling import scaling_curves, scaling_summary
+from wrlib.pages.collections import writers_of
 from wrlib.retrieval.scoring import rerank_by_graph
 
 if TYPE_CHECKING:
@@ -21,49 +23,51 @@ if TYPE_CHECKING:
 
 
 class Rankings(NamedTuple):
-    """The scores of one set of pages, as `run.rankings` keeps them."""
+    """The scores of one set of pages, which `run.rankings` keeps for `score_table`."""
 
     plain: RetrievalScores
     reranked: RetrievalScores | None = None
-    every_score: dict[str, float] | None = None  # with the intervals
+    every_score: dict[str, float] | None = None  # All the measures, with their intervals.
 
 
 def record_retrieval(
     run: Run, prefix: str, embeddings: Any, pages: Sequence[Page], full: bool = True
 ) -> RetrievalScores:
-    """Score (pages, D) embeddings, and keep the outcome under names that start with `prefix`.
+    """Score (pages, D) embeddings, and record the outcome under names that start with `prefix`.
 
-    Always: the scores `top1` and `map`, and the details `per_writer`, from which runs are compared.
-    With `full`: every other score, `rerank_top1` and `rerank_map`, the details `scaling`
-    (see `scaling_summary`), and the file `embeddings.npz`.
+    It always records `top1` and `map`, and their sums for each writer (`per_writer`), from which runs are compared.
+    With `full`, it adds the other measures, the scores after re-ranking, the scaling curves, and the file
+    `embeddings.npz`.
     """
-    writers, names = [page.writer for page in pages], [page.name or str(page.path) for page in pages]
-    scores = retrieval_scores(embeddings, writers, names)
+    writers, names = writers_of(pages), [page.name or str(page.path) for page in pages]
+    labels = protocol_labels(pages, (), other_documents=False)
+    scores = retrieval_scores(embeddings, names=names, **labels)
     rankings = Rankings(scores)
     if full:
-        rankings = Rankings(scores, retrieval_scores(rerank_by_graph(embeddings), writers), scores.as_dict())
+        rankings = Rankings(scores, retrieval_scores(rerank_by_graph(embeddings), **labels), scores.as_dict())
         run.details[f"{prefix}scaling"] = scaling_summary(scaling_curves(embeddings, writers))
         with atomic_write(run.folder / f"{prefix}embeddings.npz") as temporary:
             np.savez(temporary, format=1, embeddings=np.asarray(embeddings), writers=writers, names=names)
     _record(run, prefix, rankings, writers)
+    _record_by_collection(run, prefix, scores, pages)
     return scores
 
 
 def record_scores(run: Run, prefix: str, scores: RetrievalScores, pages: Sequence[Page]) -> None:
-    """Keep scores that were obtained under any protocol."""
-    _record(run, prefix, Rankings(scores, every_score=scores.as_dict()), [page.writer for page in pages])
+    """Record scores that the caller has computed, under whatever protocol."""
+    _record(run, prefix, Rankings(scores, every_score=scores.as_dict()), writers_of(pages))
 
 
 def record_mean_retrieval(run: Run, prefix: str, draws: Sequence[np.ndarray], pages: Sequence[Page]) -> None:
-    """Score several embeddings of the same pages, and keep each query's mean."""
-    writers = [page.writer for page in pages]
+    """Score several random embeddings of the same pages, and record each query's mean score."""
+    writers = writers_of(pages)
     scored = [retrieval_scores(embeddings, writers) for embeddings in draws]
     means = {name: np.mean([one.per_query[name] for one in scored], axis=0) for name in ("top1", "map")}
     _record(run, prefix, Rankings(replace(scored[0], per_query=means)), writers)
 
 
 def _record(run: Run, prefix: str, rankings: Rankings, writers: list[str]) -> None:
-    """Keep the rankings, and flatten them into the keys that a result stores."""
+    """Keep the rankings in the run, and copy them into its `scores` and `details`."""
     run.rankings[prefix] = rankings
     run.scores.update({prefix + name: value for name, value in (rankings.every_score or {}).items()})
     per_writer: dict[str, Any] = {
@@ -78,8 +82,17 @@ def _record(run: Run, prefix: str, rankings: Rankings, writers: list[str]) -> No
     run.details[f"{prefix}per_writer"] = per_writer
 
 
+def _record_by_collection(run: Run, prefix: str, scores: RetrievalScores, pages: Sequence[Page]) -> None:
+    """In a set that joins several collections, also record the mean over each one's queries, such as `iam_map`."""
+    sources = np.array([pages[query].columns.get(COLLECTION, "") for query in scores.query_pages])
+    for name in filter(None, dict.fromkeys(sources.tolist())):
+        for score in ("top1", "map"):
+            run.scores[f"{prefix}{name}_{score}"] = float(scores.per_query[score][sources == name].mean())
+        run.details["collections"] = sorted({name, *run.details.get("collections", [])})
+
+
 def score_table(run: Run) -> pd.DataFrame:
-    """Everything that `record_retrieval` has scored in this run, in percent, a row for each set of pages."""
+    """Return all that this run has scored so far, in percent, with a row for each set of pages."""
     rows = {}
     for prefix, (plain, reranked, every_score) in run.rankings.items():
         row = {"queries": str(plain.queries), "skipped": str(plain.skipped) if every_score else ""}

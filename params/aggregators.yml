@@ -1,0 +1,18 @@
+title: Learned aggregators for writer retrieval
+about: >
+  The part of the study that repeats Mattick et al. (2024), at the same budget, for any data:
+  `wrlib run aggregators --set data=historical-wi`, or a folder of your own. The learning rates were chosen on the data
+  set `writers`.
+include: study
+
+grids:  # Leave out what belongs to other data.
+  rates: null
+  unlabelled: null
+  characters: null
+  characters_small: null
+  retriever: null
+  ablations: null
+  sift: null
+  grouping: null
+
+summaries: [summary_claims, summary_aggregators]

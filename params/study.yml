@@ -1,0 +1,79 @@
+title: Learned aggregators and pre-training, put to the test
+about: >
+  Two papers on historical handwriting, repeated at a laptop's budget and on other data than theirs. In the collection
+  `hands`, a manuscript stands in for a writer.
+include: benchmark
+
+shared: {data: writers}
+
+grids:
+  # Mattick et al. (2024). The claims and the summaries find their runs by the names of these grids.
+  main:
+    notebook: aggregator_loss
+    aggregator: [mean, netvlad, transformer]
+    loss: [cross_entropy, vicreg, infonce, mixed_infonce, triplet]
+    width: 16
+    steps: 1000
+    batch_size: 64
+    patches: 32
+    weight_decay: 0.05
+    test_patches: 2000
+    whitening: 256
+    seed: [0, 1, 2]
+
+  # The settings are chosen in short runs that see validation writers alone. The winners stand under `rules`.
+  rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
+
+  layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2]}
+  erosion: {like: layers, layers: 3, erosion: 0.1}
+  dilation: {like: layers, layers: 3, dilation: 0.1}
+  rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
+  patch_count: {like: main, aggregator: transformer, loss: infonce, counts: [64, 250, 1000, 2000, 4000], ensemble: 4}
+
+  netrvlad:
+    notebook: netrvlad
+    width: 16
+    pseudo_labels: 1000
+    batch_size: 2048
+    steps: 1000
+    learning_rate: 0.003
+    test_patches: 2000
+    whitening: 256
+    seed: [0, 1, 2]
+  sift_vlad: {notebook: sift_vlad}
+  untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], width: 16, test_patches: 2000, whitening: 256}
+  retrievers: {notebook: retriever, method: [dense, chance, size-and-density]}
+
+  # Is it the small budget? The five cells that carry the main findings, with more of one thing.
+  longer:
+    like: main
+    cases: [{aggregator: mean, loss: infonce}, {aggregator: [netvlad, transformer], loss: [infonce, vicreg]}]
+    steps: 3000
+    seed: 0
+  more_patches: {like: longer, steps: 1000, patches: 128}
+  wider: {like: longer, steps: 1000, width: 64}
+
+  # Beyond the paper: other poolings, ImageNet weights, and the paper's open ideas and explanations.
+  poolings: {like: main, aggregator: mean, poolings: [vlad, second_order]}
+  weights: {like: main, aggregator: mean, loss: infonce, width: 64, weights: imagenet, seed: 0, optional: true}
+  weighted_mean: {like: main, aggregator: weighted_mean, loss: infonce, seed: 0}
+  open_ideas: {like: weighted_mean, aggregator: transformer, idea: [imitation, frozen_encoder]}
+  unlabelled: {like: weighted_mean, aggregator: transformer, loss: vicreg, train_writers: 100, unlabelled: ["", writers]}
+  train_writers: {like: main, loss: infonce, train_writers: 100, seed: 0}
+  writer_or_text: {like: main, loss: infonce, crossed: 12, seed: 0}
+
+  # Studer et al. (2019). Every run tries two learning rates, and validation chooses.
+  characters:
+    notebook: classification
+    data: kmnist-test
+    network: [resnet18, resnet50]
+    weights: [scratch, imagenet]
+    side: 32
+    steps: 100
+    epochs: 60
+    patience: 3
+    learning_rates: [0.001, 0.004]
+    seed: [0, 1, 2]
+  characters_small: {like: characters, network: cnn3, weights: scratch}
+
+summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]
