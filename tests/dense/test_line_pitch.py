@@ -1,10 +1,15 @@
-"""How the models of early releases read a page. tests/releases pins what a stored one embeds."""
+"""How the models of early releases read a page and embed it. tests/releases opens an index of one."""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 from PIL import Image
 
+from wrlib.dense import load_dense
 from wrlib.dense.line_pitch import find_writing, line_pitch, read_by_line_pitch
+from wrlib.io.compute import choose_compute
 from wrlib.pages.scans import Page, read_scan, resize
 
 ALTO = """<alto xmlns="http://www.loc.gov/standards/alto/ns-v4#"><Layout><Page WIDTH="1200" HEIGHT="960">
@@ -57,3 +62,15 @@ def test_real_alto_agrees_with_the_writing_that_is_found_without_it(real_data):
         marked, found = read_by_line_pitch(page), find_writing(read_scan(page))
         assert not marked.note
         assert marked.ink.sum() == pytest.approx(found.ink.sum(), rel=0.4), page
+
+
+@pytest.mark.parametrize(
+    ("passes", "expected"), [(1, [0.3822, 0.3953, 0.79, -0.2713]), (10, [0.3833, 0.4987, 0.7243, -0.2825])]
+)
+def test_a_small_piece_is_embedded_as_1c52950_embedded_it(passes, expected):
+    stored = load_dense(
+        Path(__file__).parents[1] / "releases/3f0d931/models/dense", choose_compute("cpu", "fp32")
+    )
+    y, x = np.mgrid[:60, :200]
+    (embedding,) = replace(stored, passes=passes).embed([(x + y // 2) % 17 < 3])
+    assert embedding == pytest.approx(expected, abs=1e-3)

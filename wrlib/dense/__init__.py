@@ -19,7 +19,7 @@ from pathlib import Path
 from wrlib.dense.finder import load_finder
 from wrlib.dense.line_pitch import LinePitchRetriever
 from wrlib.dense.network import DenseNetwork
-from wrlib.dense.retriever import DenseRetriever, WholePageRetriever
+from wrlib.dense.retriever import DenseRetriever
 from wrlib.dense.strangers import Strangers
 from wrlib.io.compute import Compute, choose_compute
 from wrlib.io.files import user_path
@@ -49,4 +49,4 @@ def load_dense(path: Path | str | None = None, compute: Compute | None = None) -
     if "finder" not in description:
         return LinePitchRetriever(network.eval(), compute, **parts)
     finder = load_finder(path, compute)
-    return WholePageRetriever(network.eval(), compute, finder, most_tiles=description["most_tiles"], **parts)
+    return DenseRetriever(network.eval(), compute, finder, most_tiles=description["most_tiles"], **parts)

@@ -15,15 +15,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from wrlib.dense.strangers import (  # noqa: F401 TRANSITION
-    DEGREES_OF_FREEDOM,
-    LEAST_COHORT,
-    NINTH_DECILE,
-    TOO_ALIKE,
-    TOO_SMALL,
-    Cohort,
-    fit_cohort,
-)
+from wrlib.dense.strangers import Cohort, fit_cohort
 from wrlib.io.model_files import prefixed, under
 from wrlib.retrieval.whitening import Whitening, fit_within_writer_whitening, principal_directions
 

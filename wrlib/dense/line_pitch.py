@@ -17,7 +17,6 @@ from torch.nn import functional as F
 
 from wrlib.dense.network import STRIDE, descriptors, pooled_sums
 from wrlib.dense.retriever import DenseRetriever
-from wrlib.dense.strangers import Strangers  # noqa: F401 TRANSITION
 from wrlib.dense.writing import (
     LEAST_INK,
     MOST_PIXELS,
@@ -66,7 +65,7 @@ CHANGES = [
 
 @dataclass
 class LinePitchRetriever(DenseRetriever):
-    """Offers what a search needs of a `DenseRetriever`, but does not adapt to a collection."""
+    """Offers what a search needs of a `DenseRetriever`. It does not adapt, and cannot be saved again."""
 
     finder: None = None  # type: ignore[assignment]
 
@@ -85,12 +84,6 @@ class LinePitchRetriever(DenseRetriever):
     @cached_property
     def fingerprint(self) -> str:
         return self._hash(self._tensors())
-
-    def save(self, path) -> None:  # type: ignore  # TRANSITION
-        from wrlib.io.model_files import save_model
-
-        own = {"network": self.network.settings, "second_order": self.second_order, "passes": self.passes}
-        save_model(path, self._tensors(), {"kind": "dense", **own})
 
     def _page_sums(self, ink: np.ndarray) -> Tensor:
         passes = min(self.passes, 1 + len(CHANGES), PIXEL_BUDGET // ink.size)

@@ -14,11 +14,11 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils import fuse_conv_bn_eval
 
+from wrlib.models.aggregators import matrix_root, upper_triangle
 from wrlib.models.pretrained import copy_weights, first_channels
 
 STRIDE = 8  # the side of a cell in pixels
 LEAST_INK_SHARE = 0.02  # a cell is pooled only if more than this share of it is ink
-ROOT_ITERATIONS = 12  # of the Newton–Schulz iteration
 
 
 class DenseNetwork(nn.Module):
@@ -98,19 +98,5 @@ def descriptors(sums: Tensor) -> Tensor:
     The root keeps the commonest strokes, which all hands share, from drowning out the rarer ones.
     """
     if sums.ndim == 3:
-        rows, columns = torch.triu_indices(*sums.shape[1:], device=sums.device)
-        sums = matrix_root(sums)[:, rows, columns] * torch.where(rows == columns, 1, 2**0.5)
+        sums = upper_triangle(matrix_root(sums))
     return F.normalize(sums)
-
-
-def matrix_root(matrices: Tensor) -> Tensor:
-    """Scale each matrix to unit norm, and return its square root by the Newton–Schulz iteration.
-
-    Unlike an eigendecomposition this needs only matrix products, and its gradient is stable.
-    """
-    identity = torch.eye(matrices.shape[1], device=matrices.device)
-    root, inverse = F.normalize(matrices, dim=(1, 2)), identity.expand_as(matrices)  # type: ignore[arg-type]
-    for _ in range(ROOT_ITERATIONS):
-        step = torch.baddbmm(identity, inverse, root, beta=1.5, alpha=-0.5)
-        root, inverse = root @ step, step @ inverse
-    return root

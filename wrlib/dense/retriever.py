@@ -57,13 +57,6 @@ class DenseRetriever(Retriever):
     thread_safe = True
     _lock = threading.Lock()
 
-    def __new__(cls, *args: Any, **settings: Any) -> Any:  # TRANSITION
-        if cls is DenseRetriever and len(args) == 2 and "finder" not in settings:
-            from importlib import import_module
-
-            cls = import_module("wrlib.dense.line_pitch").LinePitchRetriever
-        return object.__new__(cls)
-
     def read(self, page: Page, rectangle: Rectangle | None = None) -> Writing:
         """Return the writing of a page, or of a rectangle on it, ready to be embedded."""
         return self.finder.read(page, rectangle)
@@ -227,18 +220,3 @@ class DenseRetriever(Retriever):
         for name, tensor in sorted(tensors.items()):
             digest.update(name.encode() + tensor.cpu().numpy().tobytes())
         return digest.hexdigest()
-
-
-# TRANSITION
-SHIPPED = Path(__file__).parent / "weights" / "whole_page.safetensors"
-LINE_PITCH_MODEL = SHIPPED.with_name("dense.safetensors")
-
-
-class WholePageRetriever(DenseRetriever):
-    pass
-
-
-def load_dense(path: Path | None = None, compute: Compute | None = None) -> DenseRetriever:
-    from importlib import import_module
-
-    return import_module("wrlib.dense").load_dense(path, compute)

@@ -54,9 +54,6 @@ class Placement:
         return left, top, max(1, right - left), max(1, bottom - top)
 
 
-UNMEASURED_SIDE = 2000  # TRANSITION
-
-
 @dataclass(frozen=True)
 class Writing:
     """The writing of a page: cut out, upright, dark on light, and resized to `SCRIPT_SIZE`."""
@@ -74,12 +71,6 @@ class Writing:
         """The ink to embed. If it may be upside down, this holds it both ways up, so that it matches either way."""
         return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
 
-    @property
-    def pitch(self) -> float | None:  # TRANSITION
-        return None if self.size_is_guessed else 48.0
-
-
-PlacedWriting = Writing  # TRANSITION
 
 # Finds the writing, given a grey scan, perhaps a mask of its main text, and perhaps a rectangle to keep to.
 Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]
