@@ -7,6 +7,7 @@ include: study
 
 grids:  # Leave out what belongs to other data.
   rates: null
+  vicreg_settings: null
   unlabelled: null
   characters: null
   characters_small: null

@@ -23,6 +23,15 @@ grids:
 
   # The settings are chosen in short runs that see validation writers alone. The winners stand under `rules`.
   rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
+  vicreg_settings:  # Each case sees the same number of patches a step.
+    like: rates
+    aggregator: transformer
+    loss: vicreg
+    learning_rate: 0.003
+    cases:
+      - {loss.weights: [[25, 25, 1], [25, 25, 10], [5, 25, 1], [5, 25, 10]]}
+      - {head_width: [64, 1024]}
+      - {patches: 64, batch_size: 32}
 
   layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2]}
   erosion: {like: layers, layers: 3, erosion: 0.1}

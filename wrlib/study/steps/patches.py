@@ -4,7 +4,6 @@ A set of pages goes by the prefix under which its scores are stored: "" for the 
 validation pages, and for example "fragments_" for a second test set.
 """
 
-import copy
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any, NamedTuple
@@ -17,7 +16,7 @@ from wrlib.datasets.writer_sets import WriterData
 from wrlib.io.model_files import load_model, save_model
 from wrlib.io.plugins import resolve
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
-from wrlib.models.aggregators import AGGREGATORS, named_by
+from wrlib.models.aggregators import AGGREGATORS
 from wrlib.models.patch_model import PatchModel
 from wrlib.pages.collections import writers_of
 from wrlib.pages.scans import Page
@@ -76,11 +75,9 @@ def build_model(aggregator: Any, encoder: Any = "", **settings: Any) -> PatchMod
 
 def with_aggregator(run: Run, model: PatchModel, aggregator: str, training: PatchBank) -> PatchModel:
     """Return a model that pools the features of a trained model's encoder by another built-in aggregator."""
-    seed, other = run.parameters["seed"], copy.deepcopy(model)
-    fresh = AGGREGATORS[aggregator]
-    other.aggregator = fresh(**named_by(fresh, {"features": model.settings["features"]})).to(
-        run.compute.device
-    )
+    seed = run.parameters["seed"]
+    other = PatchModel(AGGREGATORS[aggregator], model.settings["features"], width=1).to(run.compute.device)
+    other.encoder = model.encoder
     other.initialise(training.sample(INITIAL_PATCHES, seed), seed, calibrate=False)
     return other
 
