@@ -1,24 +1,76 @@
+"""Search with whole scans of four real manuscripts, three pages of each."""
+
 import shutil
 
 import pytest
+import torch
 from PIL import Image
 
+from wrlib import open_index, search_index, update_index
 from wrlib.pages.collections import list_pages
-from wrlib.search.index import open_index
-from wrlib.search.indexing import update_index
-from wrlib.search.queries import find_matches, query_pages, read_query
 
-HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}
+HANDS_OF_THE_SCANS = {"250", "153", "26", "116"}  # their crops would be true matches, so they are left out
+ARSENAL, LATIN = "bnf-arsenal-ms-3525", "bnf-lat-130"
+# The model's one error in these 48 searches: with f180 at half its size, a crop of BnF lat. 16085 is slightly closer
+# to f182 than f180 is. The values are the position of the halved page, and the query.
+KNOWN_MISS = 0, f"{ARSENAL}/btv1b550008195_f182.jpg"
+
+
+@pytest.fixture(scope="module", autouse=True)
+def in_single_precision():
+    """Some ranks are decided by a similarity of 0.01, so every machine must compute alike."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("WRLIB_INT8", "0")
+        patch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+        yield
 
 
 @pytest.fixture(scope="module")
 def collection(real_data, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("real") / "pages"
-    folder.mkdir()
-    for crop in sorted((real_data / "hands/grey/test").glob("*-1.*"))[::2]:
+    """A folder with one crop by each of 96 other hands."""
+    (folder := tmp_path_factory.mktemp("real") / "pages").mkdir()
+    for crop in (real_data / "hands/grey/test").glob("*-1.*"):
         if crop.name.split("-")[0] not in HANDS_OF_THE_SCANS:
             shutil.copy(crop, folder)
     return folder
+
+
+@pytest.fixture(scope="module")
+def best_two(real_data, collection):
+    """Map each search to the folders of its two best matches.
+
+    The scans are searched as they are, and three more times with one page of each manuscript halved in size and
+    the next one made grey.
+    """
+    found = {}
+    for halved in (None, 0, 1, 2):
+        queries = []
+        for manuscript in (real_data / "scans").iterdir():
+            (collection / manuscript.name).mkdir(exist_ok=True)
+            for number, scan in enumerate(sorted(manuscript.glob("*.jp*g"))):
+                queries.append(f"{manuscript.name}/{scan.name}")
+                copy = shutil.copyfile(scan, collection / queries[-1])
+                if number == halved:
+                    Image.open(scan).reduce(2).save(copy)
+                elif halved is not None and number == (halved + 1) % 3:
+                    Image.open(scan).convert("L").save(copy)
+        assert update_index(collection, collection.with_name("index"), device="cpu").pages == 108
+        index = open_index(collection.with_name("index"), device="cpu")
+        for query in queries:
+            matches = search_index(index, query, top=2).matches
+            found[halved, query] = [match.page.path.parent.name for match in matches]
+    return found
+
+
+def test_the_two_best_matches_of_a_scan_are_the_other_pages_of_its_manuscript(best_two):
+    expected = {(halved, query): [query.split("/")[0]] * 2 for halved, query in best_two}
+    assert len(expected) == 48 and best_two[KNOWN_MISS][0] == ARSENAL
+    assert {search for search in expected if best_two[search] != expected[search]} <= {KNOWN_MISS}
+
+
+@pytest.mark.xfail(reason="the shipped model ranks a very similar hand second", strict=True)
+def test_a_halved_page_with_a_miniature_ranks_before_a_very_similar_hand(best_two):
+    assert best_two[KNOWN_MISS] == [ARSENAL] * 2
 
 
 @pytest.fixture(scope="module")
@@ -27,37 +79,14 @@ def scans_index(real_data, tmp_path_factory):
     return open_index(index)
 
 
-@pytest.mark.parametrize("altered", [None, 0])
-def test_whole_scans_find_their_manuscript_first(real_data, collection, altered):
-    """With `altered`, that page of each manuscript is halved in size, and the next is made grey."""
-    queries = []
-    for manuscript in (real_data / "scans").iterdir():
-        (collection / manuscript.name).mkdir(exist_ok=True)
-        for number, scan in enumerate(sorted(manuscript.glob("*.jp*g"))):
-            queries.append(shutil.copyfile(scan, collection / manuscript.name / scan.name))
-            if number == altered:
-                Image.open(scan).reduce(2).save(queries[-1])
-            elif altered is not None and number == (altered + 1) % 3:
-                Image.open(scan).convert("L").save(queries[-1])
-    update_index(collection, collection.with_name("index"))
-    index = open_index(collection.with_name("index"))
-    assert len(queries) == 12 and len(index.pages) > 50
-    for query in queries:
-        matches = find_matches(index, read_query(index, query_pages(query)), top=3).matches
-        is_fellow = [match.page.path.parent.name == query.parent.name for match in matches]
-        # The page of Arsenal 3525 that has a miniature can fall behind a crop in a very similar hand.
-        assert is_fellow[0] and sum(is_fellow) == 2 and (is_fellow[1] or "3525" in query.parent.name), query
-
-
 @pytest.mark.parametrize(
     ("case", "region", "manuscript"),
     [
-        ("clean-two-tone", None, "130"),
-        ("sideways", None, "3525"),
-        ("gloss-region", (1080, 400, 410, 500), "130"),
+        ("clean-two-tone", None, LATIN),
+        ("sideways", None, ARSENAL),
+        ("gloss-region", (1080, 400, 410, 500), LATIN),
     ],
 )
 def test_hard_cases_find_their_manuscript(real_data, scans_index, case, region, manuscript):
     (page,) = list_pages(real_data / "hard-cases/scans" / case)
-    best = find_matches(scans_index, read_query(scans_index, [page], region), top=1).matches[0]
-    assert manuscript in best.page.path.parent.name
+    assert search_index(scans_index, page.path, 1, region).matches[0].page.path.parent.name == manuscript

@@ -49,7 +49,7 @@ class Index:
     inputs: Sequence[Path]  # the index's own files and its label files, which no output may replace
     embeddings: Tensor  # float16 (pages, D), before adaptation
     adaptation: Adaptation | None = None  # None if the pages are too few, or the model does not adapt
-    lengths: Tensor | None = None  # (pages,): the norm of each adapted embedding before it is normalised
+    lengths: Tensor | None = None  # with an adaptation: the norm of each page's adapted embedding
     exact = True  # whether `nearest` compares every page
 
     def __repr__(self) -> str:
@@ -73,7 +73,9 @@ class Index:
         if self.adaptation:
             query, offset = self.adaptation.probe(embedding)
         products = torch.cat([rows.float() @ query for rows in self.embeddings.split(CACHED_ROWS)])
-        return ((products - offset) / self.lengths if self.adaptation else products).clamp(-1, 1).numpy()
+        if self.lengths is not None:
+            products = (products - offset) / self.lengths
+        return products.clamp(-1, 1).numpy()
 
     def nearest(self, embedding: np.ndarray, top: int, eligible: RowFilter = iter) -> dict[int, float]:
         """Return the rows of the `top` most similar pages with their similarities, the closest first."""
