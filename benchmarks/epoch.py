@@ -1,4 +1,7 @@
-"""Training with its batches and augmentation, beside its steps alone; and the scores of bf16 beside fp32."""
+"""Measure what drawing and augmenting batches add to the time of training on `hands`.
+
+With --scores, compare the validation scores after training in bf16 and in fp32 instead.
+"""
 
 import argparse
 

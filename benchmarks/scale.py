@@ -1,4 +1,4 @@
-"""Time and peak memory at the usual size and at ten times it, on synthetic input. Each case is its own process."""
+"""Measure time and peak memory on synthetic input of the usual size and ten times it, each case in a new process."""
 
 import hashlib
 import multiprocessing
@@ -21,7 +21,7 @@ from timing import seconds
 def scoring(pages: int, _: Path) -> str:
     from wrlib.metrics import retrieval_scores
     from wrlib.metrics.scaling import scaling_curves
-    from wrlib.retrieval.scoring import rerank_by_graph
+    from wrlib.retrieval.reranking import rerank_by_graph
 
     rng, writers = np.random.default_rng(0), np.arange(pages) // 5
     rows = rng.standard_normal((pages // 5, 512), np.float32)[writers] + 2 * rng.standard_normal(
@@ -36,8 +36,9 @@ def scoring(pages: int, _: Path) -> str:
 
 
 def reindexing(pages: int, folder: Path) -> str:
-    """Every file has been renamed and has a label. They are tiny, so that the time is the bookkeeping's."""
-    from wrlib.search import store, update_index
+    """Update an index whose files were all renamed. The files are tiny, so only the bookkeeping is timed."""
+    from wrlib.search import store
+    from wrlib.search.indexing import update_index
 
     (folder / "scans").mkdir()
     store.create(folder / "index", (folder / "scans").resolve(), None)
@@ -53,7 +54,7 @@ def reindexing(pages: int, folder: Path) -> str:
 
 
 def training(pages: int, folder: Path) -> str:
-    """Pages of 1,000 × 1,400 pixels. Their keypoints are found once, and written to the cache for all."""
+    """Train on pages of 1,000 × 1,400 pixels. They are all alike, so keypoints are found once and cached for each."""
     os.environ["XDG_CACHE_HOME"] = str(folder)
     from wrlib.datasets.synthetic import handwriting
     from wrlib.io.compute import choose_compute
@@ -79,7 +80,7 @@ def training(pages: int, folder: Path) -> str:
 
 
 def fine_tuning(pages: int, folder: Path) -> str:
-    """`wrlib run fine-tune` for a few steps. The scans, of 1,000 × 1,400 pixels, are links to one file."""
+    """Run `wrlib run fine-tune` for a few steps. The scans, of 1,000 × 1,400 pixels, are links to one file."""
     from wrlib.datasets.synthetic import handwriting
 
     rng, scans = np.random.default_rng(0), folder / "scans"
@@ -101,7 +102,7 @@ def fine_tuning(pages: int, folder: Path) -> str:
 
 
 def segmentation(rows: int, folder: Path) -> str:
-    from wrlib.metrics import mean_iu
+    from wrlib.metrics.segmentation import mean_iu
     from wrlib.models.segmenters import Segmenter
     from wrlib.pages.label_images import save_label_image
     from wrlib.retrieval.prediction import label_page

@@ -16,6 +16,6 @@ def seconds(work: Callable[[], object]) -> float:
 
 
 def in_turns(rivals: Mapping[str, Callable[[], object]], rounds: int, warm_up: int = 1) -> dict[str, float]:
-    """Median seconds. Rivals take turns, so that a machine that slows down slows them all."""
+    """Return each rival's median seconds. They take turns, so that a machine that slows down slows them all."""
     times = [{name: seconds(work) for name, work in rivals.items()} for _ in range(warm_up + rounds)]
     return {name: median(turn[name] for turn in times[warm_up:]) for name in rivals}

@@ -1,7 +1,8 @@
-"""Losses on a batch of embeddings (N, D) and labels (N,), in which rows 2i and 2i + 1 are two views of one thing.
+"""The training losses that Mattick et al. compare.
 
-Each returns its named terms, with the total as "loss". Labels are only compared, so their values don't matter,
-except to the classifier of `cross_entropy`.
+Each takes embeddings (N, D) and labels (N,), in which rows 2i and 2i + 1 are two views of the same writer or page.
+It returns named scalars for the learning curves, with the total as "loss". Two rows with the same label are a
+*positive* pair, and two with different labels a *negative* pair. Only `cross_entropy` needs labels that count from 0.
 """
 
 from collections.abc import Callable, Mapping
@@ -17,7 +18,11 @@ Terms = dict[str, Tensor]
 
 
 def infonce(embeddings: Tensor, labels: Tensor, temperature: PositiveFloat = 0.1) -> Terms:
-    """InfoNCE: the negative log-likelihood that a row's soft nearest neighbour has its label."""
+    """InfoNCE: the negative log-likelihood that a row's soft nearest neighbour has the same label.
+
+    With s_ij = exp(cos(x_i, x_j) / temperature), row i costs −log(Σ_positives s_ij / Σ_{j ≠ i} s_ij). The loss is the
+    mean over the rows that have a positive. The paper's formula is the likelihood itself.
+    """
     positive, negative = _pairs(labels)
     logits = _cosines(embeddings) / temperature
     lowest = torch.finfo(logits.dtype).min
@@ -28,14 +33,15 @@ def infonce(embeddings: Tensor, labels: Tensor, temperature: PositiveFloat = 0.1
 
 
 def triplet(embeddings: Tensor, labels: Tensor, margin: NonNegativeFloat = 0.2) -> Terms:
-    """Triplet loss: the hinge on squared distances between unit vectors, averaged over the triplets that violate it.
+    """Triplet loss: max(0, d(anchor, positive) − d(anchor, negative) + margin), for all triplets in the batch.
 
-    Averaging over all triplets would let the easy ones, soon nearly all, shrink the gradient to nothing.
+    d is the squared distance between unit-length embeddings. The loss is the mean over the triplets that violate the
+    margin, and "violated" is their fraction. Most triplets soon satisfy it, so a mean over all would fade to nothing.
     """
     positive, negative = _pairs(labels)
     distances = 2 - 2 * _cosines(embeddings)
-    # With each anchor's negatives sorted, those that violate a positive's margin are a prefix, and a
-    # running sum gives their total: N × N memory, where listing the triplets takes N × N × N.
+    # Once an anchor's negatives are sorted by distance, those that violate the margin come first, and a
+    # cumulative sum gives their total. This takes N² memory, where listing the triplets would take N³.
     sorted_negatives = distances.masked_fill(~negative, 8 + margin).sort(1).values
     totals = F.pad(sorted_negatives.cumsum(1), (1, 0))
     reach = distances + margin
@@ -51,9 +57,14 @@ def triplet(embeddings: Tensor, labels: Tensor, margin: NonNegativeFloat = 0.2) 
 def vicreg(
     embeddings: Tensor, labels: Tensor | None = None, weights: tuple[float, float, float] = (25.0, 25.0, 1.0)
 ) -> Terms:
-    """VICReg: invariance, variance and covariance (Bardes et al. 2022). The labels are never read.
+    """VICReg (Bardes et al. 2022), which needs no labels: the sum of three terms with these `weights`.
 
-    The two views' variance terms are averaged, as in the authors' code; their paper adds them.
+        invariance   the mean squared difference between the two views of each pair
+        variance     the mean over the dimensions of max(0, 1 − standard deviation over the batch)
+        covariance   the sum of the squared off-diagonal entries of the batch's covariance matrix, divided by D
+
+    The last two are computed for the first views and for the second views. The two covariance terms are added. The two
+    variance terms are averaged, as in the authors' code, although their paper adds them.
     """
     views = embeddings.float().unflatten(0, (-1, 2)).transpose(0, 1)
     _, pairs, dimensions = views.shape
@@ -79,7 +90,11 @@ def cross_entropy(
     centres: Tensor,
     centre_weight: NonNegativeFloat = 0.1,
 ) -> Terms:
-    """Softmax over the writers, without bias, plus centre loss: the mean squared offset from the writer's centre."""
+    """Classify the writer: the cross-entropy of softmax(W x), plus `centre_weight` times the centre loss.
+
+    `classifier` is W, and `centres` holds a point for each writer; both are (writers, D). The centre loss is the mean
+    squared difference between the entries of an embedding and those of its writer's centre.
+    """
     terms = {
         "classification": F.cross_entropy(F.linear(embeddings, classifier).float(), labels),
         "centre": F.mse_loss(embeddings.float(), centres[labels]),
@@ -88,7 +103,7 @@ def cross_entropy(
 
 
 class CrossEntropy(nn.Module):
-    """`cross_entropy` with the two matrices that it learns."""
+    """`cross_entropy` as a module, which holds the classifier and the centres as parameters."""
 
     def __init__(self, dimensions: int, writers: int, centre_weight: NonNegativeFloat = 0.1) -> None:
         super().__init__()
@@ -100,8 +115,8 @@ class CrossEntropy(nn.Module):
         return cross_entropy(embeddings, labels, self.classifier, self.centres, self.centre_weight)
 
 
-# A function is used as it is; a class is built with (dimensions, writers). Mixed InfoNCE differs from
-# InfoNCE only in its batches.
+# The names by which study files refer to the losses. A class is built with (dimensions, writers).
+# Mixed InfoNCE differs from InfoNCE only in its batches, which `Views.mixed` draws.
 LOSSES: dict[str, Callable[..., Any]] = {
     "cross_entropy": CrossEntropy,
     "vicreg": vicreg,
@@ -112,7 +127,7 @@ LOSSES: dict[str, Callable[..., Any]] = {
 
 
 def build_loss(loss: Any, dimensions: int, writers: int, settings: Mapping[str, Any] | None = None) -> Any:
-    """A function `(embeddings, labels)` with its own `settings`, such as a margin, filled in."""
+    """Return the loss as a callable of embeddings and labels, with its `settings`, such as a margin, filled in."""
     if isinstance(loss, type):
         return loss(dimensions, writers, **settings or {})
     return partial(loss, **settings) if settings else loss
@@ -125,7 +140,7 @@ def _cosines(embeddings: Tensor) -> Tensor:
 
 
 def _pairs(labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Masks (N, N) of the positive and the negative pairs."""
+    """Return masks (N, N) of the positive and of the negative pairs."""
     negative = labels[:, None] != labels
     positive = (~negative).fill_diagonal_(False)
     if not positive.any():

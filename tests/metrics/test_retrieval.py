@@ -9,6 +9,7 @@ from sklearn.metrics import average_precision_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 from wrlib.metrics import ranking, retrieval_scores
+from wrlib.metrics.retrieval import top4_map
 
 
 def on_circle(*degrees):
@@ -98,3 +99,8 @@ def test_lists_tensors_and_extreme_scales_score_alike():
 def test_bad_input_names_its_cause(embeddings, writers, message):
     with pytest.raises(ValueError, match=message):
         retrieval_scores(embeddings, writers, ["a.png", "b.png", "c.png"])
+
+
+def test_the_top4_variant_by_hand():
+    # The two pages of a find each other first, and score 1. Those of b do not, and score 0.
+    assert top4_map(on_circle(0, 10, 25, 60, 80), list("aabcb")) == pytest.approx(0.5)

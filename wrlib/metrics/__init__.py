@@ -1,6 +1,5 @@
-"""Retrieval scores, mean IU and their intervals."""
+"""The scores of retrieval and of segmentation, with confidence intervals and t-tests for their differences."""
 
-from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
-from wrlib.metrics.segmentation import mean_iu
+from wrlib.metrics.retrieval import retrieval_scores
 
-__all__ = ["RetrievalScores", "mean_iu", "retrieval_scores"]
+__all__ = ["retrieval_scores"]

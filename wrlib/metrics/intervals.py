@@ -1,9 +1,12 @@
-"""A weighted sum of methods' scores, with an interval that covers both the choice of writers and that of seeds.
+"""Confidence intervals of scores, and the one t-test by which wrlib compares methods.
 
-A cell holds the runs of one setting: an array (seeds, writers) of each writer's sum of scores. All cells have the same
-writers, which are paired. Their seeds are not. A score without writers, such as an accuracy, has one column.
+The pages of one writer are not independent, so the unit of sampling is the writer. Scores therefore come as
+`sums`, each writer's total over their queries, with `queries`, the number of queries of each writer. The mean
+score is Σ sums / Σ queries.
 
-95% confidence intervals of one score, and of the difference between two methods.
+A *cell* holds the runs of one setting, as an array of sums (seeds, writers). The cells of a comparison have the
+same writers, which are paired. Their seeds are not paired. A score without writers, such as an accuracy, has a
+single column.
 """
 
 import math
@@ -13,24 +16,34 @@ from typing import NamedTuple
 
 import numpy as np
 
-LEVEL = 0.05
+LEVEL = 0.05  # the significance level of the t-test, whose intervals therefore cover 95%
+RESAMPLES = 4000  # of the bootstrap
+
+
+def writer_interval(sums: np.ndarray, queries: np.ndarray) -> tuple[float, float]:
+    """Return the 95% percentile bootstrap interval of one run's mean score, from resampling its writers."""
+    rng, batch = np.random.default_rng(0), RESAMPLES // 20
+    picks = (rng.integers(len(sums), size=(batch, len(sums))) for _ in range(20))
+    means = np.concatenate([sums[pick].sum(axis=1) / queries[pick].sum(axis=1) for pick in picks])
+    low, high = np.quantile(means, [0.025, 0.975])
+    return float(low), float(high)
 
 
 @dataclass(frozen=True)
 class Difference:
-    """A difference of scores, as a fraction, with its 95% interval. `seeds` is the fewest that a side has."""
+    """The result of the t-test: a difference of scores, as a fraction, with its 95% interval."""
 
     mean: float
     low: float
     high: float
-    seeds: int
-    against_one: bool = False  # one side has a single seed, and another has more
+    seeds: int  # the smallest number of seeds among the cells
+    against_one: bool = False  # whether one cell has a single seed and another has more
     error: float = math.nan  # the standard error
-    freedom: float = math.nan  # the degrees of freedom of its t distribution
-    writers_only: bool = False  # no setting was repeated, so the interval leaves out the noise of seeds
+    freedom: float = math.nan  # the degrees of freedom of the t distribution
+    writers_only: bool = False  # whether the noise of seeds is unknown, and so left out of the interval
 
     def among(self, tests: int) -> "Difference":
-        """With the interval of Student's t, widened to hold for so many tests at once (Bonferroni)."""
+        """Return this difference with its interval widened to hold for `tests` tests at once (Bonferroni)."""
         from scipy import stats
 
         if math.isnan(self.error):
@@ -39,106 +52,77 @@ class Difference:
         return replace(self, low=self.mean - margin, high=self.mean + margin)
 
     def p(self, against: float = 0.0, tests: int = 1) -> float:
-        """Two-sided, and below 0.05 exactly when the interval of `among(tests)` excludes `against`."""
+        """Return the two-sided p value. It is below 0.05 exactly if `among(tests)` excludes `against`."""
         from scipy import stats
 
         if not self.error:
             return float(self.mean == against)
-        return float(
-            np.minimum(2 * tests * stats.t.sf(abs(self.mean - against) / self.error, self.freedom), 1)
-        )
+        tail = stats.t.sf(abs(self.mean - against) / self.error, self.freedom)
+        return float(np.minimum(2 * tests * tail, 1))
 
 
 class SeedNoise(NamedTuple):
-    variance: float  # of a run's score between seeds
-    by_writer: float  # the part of it that differs from writer to writer, which the jackknife counts already
-    freedom: int
+    """An estimate of how much a run's mean score varies from seed to seed."""
+
+    variance: float
+    by_writer: float  # the part of the variance that is independent between writers
+    freedom: int  # the degrees of freedom of the estimate
 
 
 def seed_noise(cells: Sequence[np.ndarray], queries: np.ndarray) -> SeedNoise | None:
-    """Pooled over the cells. None if none of them has a second seed."""
+    """Estimate the variance between seeds, pooled over the cells. Return None if no cell has a second seed."""
     freedom = sum(len(cell) - 1 for cell in cells)
     if not freedom:
         return None
     residuals = np.concatenate([cell - cell.mean(0) for cell in cells])
     squares = np.square(residuals.sum(1) / queries.sum()).sum()
-    return SeedNoise(float(squares / freedom), jackknife_variance(residuals, queries) / freedom, freedom)
+    return SeedNoise(float(squares / freedom), _jackknife_variance(residuals, queries) / freedom, freedom)
 
 
 class Term(NamedTuple):
+    """One cell's part in a contrast. "A minus B" has two terms, with the weights 1 and −1."""
+
     weight: float
     cell: np.ndarray
-    noise: SeedNoise | None  # terms that share an estimate are given the same object
+    noise: SeedNoise | None  # terms that share a pooled estimate must be given the same object
 
 
 def weighted_sum(terms: Sequence[Term], queries: np.ndarray) -> Difference:
-    """The variance is the jackknife's over writers plus the seeds', with Satterthwaite's degrees of freedom.
+    """Test the contrast Σ weight × (mean score of the cell), allowing for the choice of both writers and seeds.
 
-    With one column and each cell's own noise, this is Welch's t-test. Where seeds change nothing, it is
-    `clustered_t_test`.
+    Its variance is the jackknife's over writers, plus weight² / seeds × the seed noise of each term. The part of
+    that noise which is independent between writers is in the jackknife already, and is not added again.
+
+    The degrees of freedom combine those of the writers and of the seeds by Satterthwaite's formula. Writers are
+    counted by Kish's effective number, so the interval widens if a few of them have most of the queries.
+
+    With a single column and each cell's own noise, this is Welch's t-test. Without noise, and with equally many
+    queries for each writer, it is the paired t-test on the writers' means.
     """
+    # Rounding keeps floating-point error from becoming a significant difference between equal scores.
     sums = np.round(sum(term.weight * term.cell.mean(0) for term in terms), 12)
-    variance = jackknife_variance(sums, queries)
-    spread = variance**2 / max(effective_writers(queries) - 1, 1)
+    variance = _jackknife_variance(sums, queries)
+    effective_writers = float(queries.sum() ** 2 / np.square(queries).sum())
+    denominator = variance**2 / max(effective_writers - 1, 1)  # of Satterthwaite's formula
     for noise in {id(term.noise): term.noise for term in terms if term.noise}.values():
         share = sum(term.weight**2 / len(term.cell) for term in terms if term.noise is noise)
-        variance += share * max(noise.variance - noise.by_writer, 0)
-        spread += (share * noise.variance) ** 2 / noise.freedom * (noise.variance > noise.by_writer)
+        if noise.variance > noise.by_writer:
+            variance += share * (noise.variance - noise.by_writer)
+            denominator += (share * noise.variance) ** 2 / noise.freedom
     seeds, writers_only = [len(term.cell) for term in terms], any(term.noise is None for term in terms)
     error = math.inf if writers_only and len(queries) == 1 else math.sqrt(variance)
-    freedom = max(variance**2 / spread, 1) if spread else 1
+    freedom = max(variance**2 / denominator, 1) if denominator else 1
     mean, against_one = float(sums.sum() / queries.sum()), min(seeds) == 1 < max(seeds)
     return Difference(mean, mean, mean, min(seeds), against_one, error, freedom, writers_only).among(1)
 
 
-def jackknife_variance(sums: np.ndarray, queries: np.ndarray) -> float:
-    """Of a mean over queries, leaving out one writer at a time. A single writer gives 0.
+def _jackknife_variance(sums: np.ndarray, queries: np.ndarray) -> float:
+    """Estimate the variance of the mean score by leaving out one writer at a time. A single writer gives 0.
 
-    For several rows of `sums`, it is the sum of their variances.
+    If `sums` has several rows, return the total of their variances.
     """
     if len(queries) < 2:
         return 0.0
     total = sums.sum(-1, keepdims=True)
     shifts = (total - sums) / (queries.sum() - queries) - total / queries.sum()
     return float((len(queries) - 1) * np.square(shifts).mean(-1).sum())
-
-
-def effective_writers(queries: np.ndarray) -> float:
-    return float(queries.sum() ** 2 / np.square(queries).sum())
-
-
-RESAMPLES = 4000
-
-
-def writer_interval(sums: np.ndarray, queries: np.ndarray) -> tuple[float, float]:
-    """The percentile bootstrap interval of a mean over queries, from each writer's sum and query count.
-
-    A writer's pages are not independent, so writers are resampled.
-    """
-    rng, batch = np.random.default_rng(0), RESAMPLES // 20
-    picks = (rng.integers(len(sums), size=(batch, len(sums))) for _ in range(20))
-    means = np.concatenate([sums[pick].sum(axis=1) / queries[pick].sum(axis=1) for pick in picks])
-    low, high = np.quantile(means, [0.025, 0.975])
-    return float(low), float(high)
-
-
-def paired_difference(sums_a: np.ndarray, sums_b: np.ndarray, queries: np.ndarray) -> Difference:
-    """A minus B on the same writers, from per-writer sums (seeds, writers), or (writers,) for a single run.
-
-    A side with one seed is taken to be as noisy as the other.
-    """
-    a, b, queries = np.atleast_2d(sums_a), np.atleast_2d(sums_b), np.asarray(queries)
-    if not a.shape[1] == b.shape[1] == len(queries):
-        raise ValueError(
-            f"cannot pair (seeds, writers) of {a.shape} with {b.shape} on {len(queries)} writers"
-        )
-    noise_a, noise_b = seed_noise([a], queries), seed_noise([b], queries)
-    return weighted_sum([Term(1, a, noise_a or noise_b), Term(-1, b, noise_b or noise_a)], queries)
-
-
-def welch(a: Sequence[float], b: Sequence[float]) -> tuple[Difference, float]:
-    """A minus B from one score a seed, and the two-sided p of Welch's t-test. One seed bounds nothing."""
-    one = np.ones(1)
-    cells = {1: np.reshape(a, (-1, 1)), -1: np.reshape(b, (-1, 1))}
-    found = weighted_sum([Term(sign, cell, seed_noise([cell], one)) for sign, cell in cells.items()], one)
-    return found, np.nan if found.writers_only else found.p()

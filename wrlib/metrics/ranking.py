@@ -1,8 +1,8 @@
-"""Cosine similarities of all pages, a block of rows at a time, whatever order the pages came in.
+"""The ranking behind the retrieval scores, in three steps.
 
-Evaluation protocols: which pages are queries, and which pages each of them ranks.
-
-From a query's similarities to its scores, as exact expectations over the orders that tied pages could take.
+`similarity_rows` gives each query's cosine similarities, `Candidates` says which pages the query ranks, and
+`rank_matches` and `match_shares` turn the places of its matches into scores. Where similarities tie, a score is its
+exact expectation over all orders of the tied pages.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -11,12 +11,13 @@ from typing import Any
 
 import numpy as np
 
-BLOCK_ENTRIES = 2**24
-DOUBLE_PRECISION_ENTRIES = 2**23  # larger inputs are worked on in single precision
+BLOCK_ENTRIES = 2**24  # the number of similarities that are held in memory at once
+DOUBLE_PRECISION_ENTRIES = 2**23  # embeddings with more entries than this are compared in single precision
+SOFT_K, HARD_K = (5, 10), (2, 3, 4)  # the cut-offs of the ICDAR 2017 competition; precision at k uses HARD_K
 
 
 def unit_rows(embeddings: Any, names: Sequence[str] | None = None) -> np.ndarray:
-    """An array, tensor or list of one embedding a page, as (pages, D) unit vectors. Zero rows stay zero."""
+    """Return embeddings (pages, D), from an array, tensor or list, scaled to unit length. Zero rows stay zero."""
     if hasattr(embeddings, "detach"):
         embeddings = embeddings.detach().cpu().double().numpy()
     rows = np.asarray(embeddings)
@@ -37,9 +38,9 @@ def unit_rows(embeddings: Any, names: Sequence[str] | None = None) -> np.ndarray
 
 
 def distinct_rows(rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct rows, sorted by their bytes, and each page's index among them.
+    """Return the distinct rows, sorted by their bytes, and each page's index among them.
 
-    A matrix product rounds an entry differently according to where it lies. Multiplying these rows instead
+    A matrix product rounds an entry differently according to its position. Multiplying the distinct rows instead
     keeps equal pages exactly tied, and makes every similarity independent of the order of the files.
     """
     as_bytes = rows.view(f"V{rows.shape[1] * rows.itemsize}").ravel()
@@ -56,10 +57,10 @@ def blocks(count: int) -> Iterator[slice]:
 def similarity_rows(
     embeddings: Any, names: Sequence[str] | None = None, wanted: np.ndarray | None = None
 ) -> Iterator[tuple[int, np.ndarray]]:
-    """Yield every page's index and its similarities to all pages, with -inf for itself, in no set order.
+    """Yield each page's index and its similarities to all pages, with -inf for itself, in no particular order.
 
-    With the mask `wanted`, only those pages' rows are computed. A SciPy sparse array, as re-ranking returns
-    for many pages, must already have unit rows.
+    With the mask `wanted`, only those pages are yielded. `embeddings` may be a SciPy sparse array with unit rows,
+    which is what re-ranking returns for many pages.
     """
     sparse = hasattr(embeddings, "tocsr")
     if sparse:
@@ -80,11 +81,11 @@ def similarity_rows(
 
 
 class Candidates:
-    """By default leave-one-out: each page ranks all the others.
+    """The evaluation protocol: which pages are queries, and which pages each query ranks.
 
-    Each list in `groups` has a label for each page, and a query ranks no page that shares a label with it. A
-    missing label (None, NaN or "") is shared with no page. With the mask `is_query`, those pages alone are
-    queries, and they rank only the rest.
+    By default it is leave-one-out, where each page ranks all the others. Each list in `groups` has a label for each
+    page, and a query does not rank pages that share a label with it. A missing label (None, NaN or "") is shared
+    with no page. With the mask `is_query`, only those pages are queries, and they rank only the rest.
     """
 
     def __init__(self, pages: int, groups: Sequence[Any] = (), is_query: Any = None) -> None:
@@ -94,20 +95,21 @@ class Candidates:
         self.gallery_size = int(self._in_gallery.sum())
 
     def allowed(self, query: int, others: np.ndarray) -> np.ndarray:
-        """Which of the pages with the indices `others` the query ranks."""
+        """Return a mask over the page indices `others`, true for those that the query ranks."""
         allowed = self._in_gallery[others]
         for group in self._groups:
             allowed &= group[others] != group[query]
         return allowed
 
     def count_matches(self, writers: np.ndarray) -> np.ndarray:
-        """For each page, how many pages by its writer it ranks: 0 if it is no query. Writers are 0, 1, ..."""
+        """Return how many pages by its own writer each page ranks, or 0 if it is no query. Writers are 0, 1, ..."""
         pages_of = np.split(np.argsort(writers), np.bincount(writers).cumsum())
         counts = [self.allowed(page, pages_of[writer]).sum() for page, writer in enumerate(writers)]
         return np.array(counts) * self.may_query
 
 
 def page_mask(values: Any, pages: int, name: str) -> np.ndarray:
+    """Return `values` as a boolean array. Raise, naming the argument, unless it has one value for each page."""
     mask = np.asarray(values)
     if mask.shape != (pages,) or mask.dtype != bool:
         raise ValueError(f"{name} must be True or False for each of the {pages} pages")
@@ -115,11 +117,12 @@ def page_mask(values: Any, pages: int, name: str) -> np.ndarray:
 
 
 def plain_labels(labels: Any) -> list:
-    """A list, array or tensor of labels as a list of Python values."""
+    """Convert a list, array or tensor of labels to a list of Python values."""
     return [label.item() if hasattr(label, "item") else label for label in labels]
 
 
 def _numbered(labels: Any, pages: int) -> np.ndarray:
+    """Give pages with equal labels the same number, and each page without a label a number of its own."""
     labels = plain_labels(labels)
     if len(labels) != pages:
         raise ValueError(f"got {len(labels)} documents for {pages} pages: each page needs one")
@@ -132,13 +135,15 @@ def _numbered(labels: Any, pages: int) -> np.ndarray:
     )
 
 
-SOFT_K, HARD_K = (5, 10), (2, 3, 4)  # the cut-offs of the ICDAR 2017 competition; precision uses HARD_K
-
-
 def expected_precision(
     above: np.ndarray, tied: np.ndarray, matches_above: np.ndarray, matches_tied: np.ndarray, pages: int
 ) -> np.ndarray:
-    """The precision at a match, averaged over the places it can take among the `tied` (itself included)."""
+    """Return the precision at each match, averaged over the orders of the pages that tie with it.
+
+    The counts are those of `rank_matches`. At place j of its tie, a match has the rank `above` + j, and on average
+    `matches_above` + 1 + (j − 1) × density matches at or above it, where density is the fraction of the other tied
+    pages that are matches. `pages` is the highest possible rank.
+    """
     harmonic = _harmonic_numbers(pages)
     density = (matches_tied - 1) / np.maximum(tied - 1, 1)
     mean_inverse_rank = np.where(tied > 1, (harmonic[above + tied] - harmonic[above]) / tied, 1 / (above + 1))
@@ -151,9 +156,10 @@ def _harmonic_numbers(count: int) -> np.ndarray:
 
 
 def rank_matches(similarities: np.ndarray, same_writer: np.ndarray, total: int) -> np.ndarray:
-    """(5, matches): the pages above and tied with each match, the same among matches, and `total`.
+    """Return five counts (5, matches) that say where a query's matches rank.
 
-    `total` is the query's number of matches, with those that failed and so are not ranked.
+    For each match they are: the pages above it, the pages tied with it (itself included), the matches above it, the
+    matches tied with it, and `total`. That is the query's number of matches, including any that could not be embedded.
     """
     matches = np.sort(similarities[same_writer])
     counts = []
@@ -164,11 +170,11 @@ def rank_matches(similarities: np.ndarray, same_writer: np.ndarray, total: int) 
 
 
 def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
-    """The ranks (5, matches) of `rank_matches` -> what each match adds to each score of its query."""
+    """Return what each match adds to each score of its query, from the counts (5, matches) of `rank_matches`."""
     above, tied, matches_above, matches_tied, matches = ranks
 
     def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:
-        """The chance that the tied pages which fall within the first k are all among `wanted` of them."""
+        """Return the probability that the tied pages within the first k ranks all come from `wanted` given ones."""
         drawn = np.arange(k)[:, None]
         odds = np.maximum(wanted - drawn, 0) / np.maximum(tied - drawn, 1)
         return np.where(drawn < np.minimum(k - above, tied), odds, 1).prod(axis=0)
@@ -177,10 +183,10 @@ def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
         "top1": (above == 0) / tied,
         "map": expected_precision(above, tied, matches_above, matches_tied, pages) / matches,
     }
-    for k in SOFT_K:  # settled by the tie that holds the first match
+    for k in SOFT_K:  # Only the tie that holds the first match decides this score.
         missed = chance_of_only(tied - matches_tied, k)
         shares[f"soft_top{k}"] = (matches_above == 0) * (1 - missed) / matches_tied
-    for k in HARD_K:  # settled by the tie that holds the k-th match, if only matches lie above it
+    for k in HARD_K:  # The tie that holds the k-th match decides, if only matches lie above it.
         settles = (above == matches_above) & (above < k) & (k <= above + matches_tied)
         shares[f"hard_top{k}"] = settles * chance_of_only(matches_tied, k) / matches_tied
     for k in HARD_K:

@@ -1,8 +1,16 @@
-"""Top-k, precision at k and mAP. Pages that tie score their exact mean over all the orders they could take.
+"""The scores of writer retrieval, from the embeddings of pages and their writers.
 
-Whether one method beats another on the same queries: a paired t-test with writers as clusters.
+Each query ranks the gallery by cosine similarity. Its *matches* are the gallery's pages by the same writer. Each
+score is a fraction, computed for each query and averaged over the queries:
 
-The score that the code of Studer et al. reports as mAP. It looks at the four nearest pages only.
+    top1              whether the first page is a match
+    map               average precision over the whole ranking: the mean over the matches of
+                      (number of matches at or above its rank) / (its rank)
+    soft_top{k}       whether any of the first k pages is a match
+    hard_top{k}       whether all of the first k pages are matches
+    precision_at{k}   the fraction of the first k pages that are matches
+
+Pages that tie score their exact mean over all the orders they could take, so the order of files never matters.
 """
 
 import math
@@ -14,7 +22,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from wrlib.metrics.intervals import effective_writers, jackknife_variance, writer_interval
+from wrlib.metrics.intervals import Term, weighted_sum, writer_interval
 from wrlib.metrics.ranking import (
     Candidates,
     match_shares,
@@ -27,13 +35,13 @@ from wrlib.metrics.ranking import (
 
 @dataclass(frozen=True, repr=False)
 class RetrievalScores:
-    """Scores as fractions. `per_query` maps each score's name to one value a query."""
+    """The scores of one method on one gallery. `per_query` maps the name of each score to its values (queries,)."""
 
     per_query: dict[str, np.ndarray]
     query_pages: np.ndarray  # the indices of the pages that have a match to find
     query_writers: np.ndarray  # their writers, numbered in canonical order
-    pages: int  # in the gallery
-    separate_queries: int | None = None  # pages that were given as queries apart from the gallery
+    pages: int  # the size of the gallery
+    separate_queries: int | None = None  # the number of queries given, if they are not part of the gallery
 
     @property
     def top1(self) -> float:
@@ -49,24 +57,24 @@ class RetrievalScores:
 
     @property
     def skipped(self) -> int:
-        """How many would-be queries have no match to find."""
+        """The number of pages that would be queries, but have no match to find."""
         return (self.separate_queries or self.pages) - self.queries
 
     def mean(self, score: str) -> float:
-        return math.fsum(self.per_query[score]) / self.queries  # an exact sum has no order
+        return math.fsum(self.per_query[score]) / self.queries  # fsum does not depend on the order
 
     def writer_sums(self, score: str) -> tuple[np.ndarray, np.ndarray]:
-        """For each writer with queries: the sum of their scores, and their number."""
+        """Return the sum of the scores and the number of queries, for each writer who has queries."""
         order = np.lexsort((self.per_query[score], self.query_writers))
         _, starts, counts = np.unique(self.query_writers[order], return_index=True, return_counts=True)
         return np.add.reduceat(self.per_query[score][order], starts), counts
 
     def interval(self, score: str = "map") -> tuple[float, float]:
-        """The 95% bootstrap interval, from resampling writers."""
+        """Return the 95% bootstrap interval of a score, from resampling writers."""
         return writer_interval(*self.writer_sums(score))
 
     def as_dict(self) -> dict[str, float]:
-        """Every score, the intervals of Top-1 and mAP, and the counts."""
+        """Return every score, the intervals of Top-1 and mAP, and the numbers of pages and queries."""
         values = {score: self.mean(score) for score in self.per_query}
         for score in ("top1", "map"):
             values[f"{score}_low"], values[f"{score}_high"] = self.interval(score)
@@ -89,12 +97,12 @@ def retrieval_scores(
 ) -> RetrievalScores:
     """Let each page query all the others by cosine similarity, and score the whole ranking.
 
-    `embeddings` is (pages, D) and `writers` has one label a page: arrays, tensors or lists. `names` are
-    for error messages. A page that has no match to find stays in the gallery, and is no query.
+    `embeddings` is (pages, D), and `writers` has a label for each page. Both may be arrays, tensors or lists. `names`
+    are used in error messages. A page that has no match to find stays in the gallery, but is no query.
 
-    A query ranks no page that shares its label in `documents`, or in `copies`. With the mask `is_query`, those
-    pages rank the rest and not each other. The pages in the mask `failed` have no row in `embeddings`: they
-    score 0 as queries, and are matches that no query finds.
+    `documents` and `copies` hold a further label for each page, and a query does not rank pages that share its label.
+    With the mask `is_query`, only those pages are queries, and only the rest are the gallery. The mask `failed` marks
+    pages that have no row in `embeddings`: they score 0 as queries, and count as matches that no query finds.
     """
     if failed is None:
         numbers = number_writers(embeddings, writers)
@@ -109,6 +117,7 @@ def retrieval_scores(
         allowed = candidates.allowed(page, embedded)
         return rank_matches(similarities[allowed], numbers[embedded[allowed]] == numbers[page], matches[page])
 
+    # Queries are ranked one at a time, and scored 512 at a time.
     rows = similarity_rows(embeddings, names, None if is_query is None else matches[embedded] > 0)
     ranks = ((page, rank(page, row)) for index, row in rows if matches[page := embedded[index]])
     per_page = {score: np.zeros(len(numbers)) for score in match_shares(np.ones((5, 0), int), 0)}
@@ -125,7 +134,7 @@ def retrieval_scores(
 def check_protocol(
     writers: Any, documents: Any = None, is_query: Any = None, copies: Any = None
 ) -> tuple[Candidates, np.ndarray]:
-    """What each page ranks, and how many matches it has there. Refuses a protocol that leaves no query."""
+    """Return which pages each query ranks, and its number of matches. Raise if no query has a match."""
     groups = [labels for labels in (documents, copies) if labels is not None]
     candidates = Candidates(len(writers), groups, is_query)
     matches = candidates.count_matches(np.unique(writers, return_inverse=True)[1])
@@ -137,7 +146,7 @@ def check_protocol(
 
 
 def number_writers(embeddings: Any, writers: Any) -> np.ndarray:
-    """Each page's writer as 0, 1, ... in canonical order: by name, with digits compared as numbers."""
+    """Number each page's writer 0, 1, ... in canonical order: by name, with digits compared as numbers."""
     labels = plain_labels(writers)
     _check_rows(embeddings, len(labels))
     return _writer_numbers(labels)
@@ -163,7 +172,7 @@ def _writer_numbers(labels: list) -> np.ndarray:
 
 
 class ScoreDifference(NamedTuple):
-    """A difference of scores, its 95% interval, and the two-sided p: below 0.05 when the interval excludes 0."""
+    """A difference of scores, its 95% interval, and the two-sided p value, which is below 0.05 if that excludes 0."""
 
     difference: float
     low: float
@@ -172,7 +181,7 @@ class ScoreDifference(NamedTuple):
 
 
 def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -> ScoreDifference:
-    """A minus B. Both must have been scored on the same pages, under the same protocol."""
+    """Test the score of `a` minus that of `b`. Both must have been scored on the same pages and protocol."""
     if a.pages != b.pages or not (
         np.array_equal(a.query_pages, b.query_pages) and np.array_equal(a.query_writers, b.query_writers)
     ):
@@ -182,33 +191,19 @@ def compare_scores(a: RetrievalScores, b: RetrievalScores, score: str = "map") -
 
 
 def clustered_t_test(sums: np.ndarray, queries: np.ndarray) -> ScoreDifference:
-    """Test a mean over queries against 0, from each writer's sum of differences and number of queries.
+    """Test whether two runs differ, from each writer's sum of differences and number of queries.
 
-    The standard error is the leave-one-writer-out jackknife's. The degrees of freedom come from Kish's effective
-    number of writers, so that a few writers with most of the queries widen the interval. Where all writers have
-    equally many queries, this is the paired t-test on their means.
+    This is `weighted_sum` without the noise of seeds: a paired t-test with writers as clusters.
     """
-    from scipy import stats
-
-    sums = np.round(sums, 12)  # rounding error alone must not make a difference
-    mean = float(sums.sum() / queries.sum())
-    if len(queries) < 2:
-        return ScoreDifference(mean, -1.0, 1.0, 1.0)
-    error = jackknife_variance(sums, queries) ** 0.5
-    if not error:
-        return ScoreDifference(mean, mean, mean, float(mean == 0))
-    t = stats.t(max(effective_writers(queries) - 1, 1))
-    margin = float(t.ppf(0.975)) * error
-    return ScoreDifference(
-        mean, max(mean - margin, -1.0), min(mean + margin, 1.0), float(2 * t.sf(abs(mean) / error))
-    )
+    found = weighted_sum([Term(1, sums[None], None)], queries)
+    return ScoreDifference(found.mean, max(found.low, -1.0), min(found.high, 1.0), found.p())
 
 
 def top4_map(embeddings: Any, writers: Any) -> float:
-    """The mean over queries of a truncated average precision, for embeddings (pages, D).
+    """Return the score that the code of Studer et al. reports as mAP, which is not comparable with standard mAP.
 
-    With h matches among the four nearest: the sum of the precisions at those within the first h ranks, over h.
-    Where pages tie, other writers come first. A page whose writer has no other is no query.
+    A query that has h matches among its four nearest pages scores the sum of the precisions at the matches within
+    its first h ranks, divided by h. Where pages tie, other writers come first. A writer's only page is no query.
     """
     numbers = number_writers(embeddings, writers)
     pages_of, scores = np.bincount(numbers), []
@@ -219,6 +214,3 @@ def top4_map(embeddings: Any, writers: Any) -> float:
             first = hits[: hits.sum()]
             scores.append((first * first.cumsum() / np.arange(1, len(first) + 1)).sum() / max(len(first), 1))
     return float(np.mean(scores))
-
-
-Comparison = ScoreDifference

@@ -1,4 +1,4 @@
-"""Scores against gallery size: for the first 10, 20, ... writers, in canonical and in shuffled orders."""
+"""The scaling curves of Mattick et al.: how the scores fall as the gallery grows by 10 writers at a time."""
 
 import warnings
 from typing import Any
@@ -8,15 +8,18 @@ import numpy as np
 from wrlib.metrics.ranking import expected_precision, similarity_rows
 from wrlib.metrics.retrieval import number_writers
 
-MAX_SIZES = 100  # with more than 1,000 writers the step grows
+MAX_SIZES = 100  # the most points on a curve; above 1,000 writers they lie more than 10 writers apart
 
 
 def scaling_curves(embeddings: Any, writers: Any, shuffles: int = 20, seed: int = 0) -> dict[str, np.ndarray]:
-    """Leave-one-out Top-1 and mAP in galleries of growing numbers of writers.
+    """Return leave-one-out Top-1 and mAP for galleries of the first 10, 20, ... writers.
 
-    Returns `writers`, the sizes, and `top1` and `map` as (1 + shuffles, sizes), the canonical order first.
-    No gallery is ranked anew. It is enough to know how many pages of each writer outrank each match: the
-    rank in any gallery is a sum of those counts. A gallery without a query scores NaN.
+    The result holds `writers` (sizes,), the sizes of the galleries, and `top1` and `map` as (1 + shuffles, sizes).
+    Their first row takes the writers in canonical order, and the others in random orders. A gallery without a query
+    scores NaN.
+
+    Each query is ranked only once, by counting how many pages of each writer outrank each of its matches. A match's
+    rank in any gallery is the sum of these counts over the gallery's writers.
     """
     numbers = number_writers(embeddings, writers)
     count, rng = numbers.max() + 1, np.random.default_rng(seed)
@@ -42,15 +45,16 @@ def scaling_curves(embeddings: Any, writers: Any, shuffles: int = 20, seed: int 
 
 
 def scaling_summary(curves: dict[str, np.ndarray]) -> dict[str, list[float]]:
-    """The canonical curves (`map`), and the shuffled orders' mean and range (`map_mean`, `_low`, `_high`).
+    """Condense `scaling_curves` into lists that can be stored as JSON.
 
-    Sizes at which the canonical order has no query are left out.
+    `map` is the curve in canonical order, and `map_mean`, `map_low` and `map_high` are the mean and the range over
+    the shuffled orders. `top1` has the same four. Sizes at which the canonical order has no query are left out.
     """
     scored = np.isfinite(curves["map"][0])
     summary = {"writers": curves["writers"][scored].tolist()}
     for score in ("top1", "map"):
         canonical, shuffled = curves[score][0, scored], curves[score][1:, scored]
-        with warnings.catch_warnings(action="ignore"):  # about sizes at which no shuffled order has a query
+        with warnings.catch_warnings(action="ignore"):  # NumPy warns where every shuffled order gives NaN
             band = np.nanmean(shuffled, axis=0), np.nanmin(shuffled, axis=0), np.nanmax(shuffled, axis=0)
         for suffix, values in zip(("", "_mean", "_low", "_high"), (canonical, *band), strict=True):
             summary[score + suffix] = np.where(np.isnan(values), canonical, values).round(4).tolist()
@@ -58,7 +62,7 @@ def scaling_summary(curves: dict[str, np.ndarray]) -> dict[str, list[float]]:
 
 
 def _outranking(similarities: np.ndarray, numbers: np.ndarray, page: int) -> np.ndarray:
-    """(2, matches, writers): each writer's pages above each match, and above or tied with it."""
+    """Count each writer's pages above each match of the query, and above or tied with it: (2, matches, writers)."""
     matches = np.sort(similarities[numbers == numbers[page]])[1:]  # the query itself is at -inf
     rivals = np.flatnonzero(similarities >= matches[0])
     shape = len(matches) + 1, numbers.max() + 1
@@ -75,7 +79,11 @@ def _outranking(similarities: np.ndarray, numbers: np.ndarray, page: int) -> np.
 def _gallery_sums(
     queries: list[tuple[int, np.ndarray]], member: np.ndarray, pages_of: np.ndarray
 ) -> np.ndarray:
-    """(2, galleries): the sums of Top-1 and of average precision over these queries."""
+    """Return the sums of Top-1 and of average precision over the queries, in each gallery: (2, galleries).
+
+    Each query is its writer and its counts from `_outranking`. `member` (writers, galleries) is 1 where a gallery
+    includes a writer.
+    """
     counts = np.concatenate([table for _, table in queries], axis=1)
     writer = np.concatenate([np.full(table.shape[1], number) for number, table in queries])
     match, gallery = np.nonzero(member[writer])

@@ -1,4 +1,4 @@
-"""Mean intersection over union of one page, by the rule of the official DIVA-HisDB evaluator."""
+"""The score of layout segmentation: one page's mean intersection over union (IU), as DIVA-HisDB's evaluator has it."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ ROWS_AT_ONCE = 128  # bincount widens its input to 64 bits, so a whole page woul
 
 
 def mean_iu(truth: np.ndarray, prediction: np.ndarray) -> float:
-    """The mean of `class_iu` over the classes that occur in either image, as a fraction."""
+    """Return the mean of `class_iu` over the classes that occur in either image, as a fraction."""
     scores = class_iu(truth, prediction)
     if np.isnan(scores).all():
         raise ValueError("The truth labels no pixel: its blue channel is 0 everywhere.")
@@ -14,11 +14,11 @@ def mean_iu(truth: np.ndarray, prediction: np.ndarray) -> float:
 
 
 def class_iu(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
-    """IU of each class up to the highest in the truth; NaN for one that is in neither image.
+    """Return each class's IU: its pixels in both images, divided by its pixels in either. It is NaN if there are none.
 
-    Both images are RGB uint8 (H, W, 3). Bit c of blue says that the pixel has class c: background,
-    comment, decoration, main text. Red of 128 or more in the truth marks a boundary pixel, where
-    background or any one true class counts as wholly right.
+    Both images are RGB uint8 (H, W, 3). Bit c of blue says that the pixel has class c: background, comment,
+    decoration or main text. Classes above the highest in the truth are ignored. Red of 128 or more in the truth marks
+    a boundary pixel, where predicting background or any one of the true classes counts as wholly right.
     """
     _check(truth, prediction)
     counts = np.zeros(1 << 17, np.int64)
@@ -41,7 +41,7 @@ def class_iu(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
 
 
 def background_floor(truth: np.ndarray) -> float:
-    """The mean IU of calling every pixel background. The boundary rule lifts it to about 0.55."""
+    """Return the mean IU of calling every pixel background, which the rule for boundaries lifts to about 0.55."""
     return mean_iu(truth, np.broadcast_to(np.array([0, 0, 1], np.uint8), truth.shape))
 
 

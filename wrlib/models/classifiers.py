@@ -1,4 +1,4 @@
-"""Networks that turn a colour picture into one vector: the paper's 3-layer CNN, or any of timm's by name."""
+"""The networks of Studer et al. that give a colour picture one vector: their 3-layer CNN, or any of timm's."""
 
 from typing import Any
 
@@ -8,8 +8,8 @@ from torch import Tensor, nn
 from wrlib.models.pretrained import load_all_but_heads, timm_network
 
 SMALL_CNN = "cnn3"
-OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # their last layers need exactly this input
-AUXILIARY_WEIGHT = 0.4
+OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # the networks that take only one input size, in pixels
+AUXILIARY_WEIGHT = 0.4  # the weight of InceptionV3's auxiliary head in the loss
 
 
 def network_names() -> list[str]:
@@ -19,7 +19,7 @@ def network_names() -> list[str]:
 
 
 def input_side(network: str, side: int) -> int:
-    """A `side` of 0 stands for 224 pixels, or for the only size that the network takes."""
+    """Return the side of the network's input in pixels. 0 asks for 224, or for the only size that it takes."""
     own = OWN_SIDES.get(network)
     if own and side and side != own:
         raise ValueError(f"side is {side}, but {network} needs {own} pixels: set side to {own} or 0")
@@ -27,7 +27,7 @@ def input_side(network: str, side: int) -> int:
 
 
 class Classifier(nn.Module):
-    """uint8 pictures (N, side, side, 3) -> (N, `outputs`): class scores, or an embedding."""
+    """Map uint8 pictures (N, side, side, 3) to (N, `outputs`), which serve as class scores or as an embedding."""
 
     mean: Tensor
     deviation: Tensor
@@ -50,14 +50,14 @@ class Classifier(nn.Module):
         return self.heads(pictures)[0][1]
 
     def heads(self, pictures: Tensor) -> list[tuple[float, Tensor]]:
-        """Each head's weight in the loss, and its output. InceptionV3 has a second one."""
+        """Return each head's weight in the loss, and its output. Only InceptionV3 has a second, auxiliary head."""
         outputs = self.body(((pictures - self.mean) / self.deviation).permute(0, 3, 1, 2))
         if isinstance(outputs, Tensor):
             return [(1.0, outputs.float())]
         return [(1.0, outputs[0].float()), (AUXILIARY_WEIGHT, outputs[1].float())]
 
     def start_from(self, weights: str, mean: Tensor, deviation: Tensor) -> "Classifier":
-        """Standardise by these statistics, and load all but the heads unless `weights` is "scratch"."""
+        """Set the statistics (3,) that standardise the input. Load all but the heads, unless `weights` is "scratch"."""
         self.mean, self.deviation = mean.clone(), deviation.clone()
         if weights != "scratch":
             if self.network == SMALL_CNN:

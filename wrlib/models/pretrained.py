@@ -1,6 +1,6 @@
-"""Pre-trained weights: fetch them from the Hugging Face hub or a file, and copy them into a network.
+"""Build networks of the timm library, and fill them or wrlib's own with pre-trained weights.
 
-Networks of the timm library, by name and for any input size that they allow.
+The weights come from the Hugging Face hub or from a file, and may be named as in timm or as in torchvision.
 """
 
 import inspect
@@ -19,11 +19,11 @@ PAPER_WEIGHTS = {"resnet152": "timm/resnet152.tv_in1k", "densenet121": "timm/den
 
 
 class WeightsUnavailable(OSError):
-    """The weights cannot be had. Training never goes on from random ones instead."""
+    """Pre-trained weights could not be fetched or read. Training never falls back to random ones."""
 
 
 def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
-    """`weights` is "imagenet" (see `imagenet_hub_name`), a hub name, or a local file."""
+    """Return the state dict that `weights` names: "imagenet" (see `imagenet_hub_name`), a hub name, or a file."""
     try:
         path = Path(weights)
         if not path.is_file():
@@ -42,7 +42,7 @@ def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
 
 
 def imagenet_hub_name(network: str) -> str:
-    """What "imagenet" stands for: the weights that Studer et al. used, or else timm's default."""
+    """Return the hub name of the ImageNet weights that Studer et al. used, or else of timm's default ones."""
     from timm.models import get_pretrained_cfg
 
     config = get_pretrained_cfg(network)
@@ -58,10 +58,10 @@ def copy_weights(
     skip: Sequence[str] = (),
     cut: Callable[[Tensor, Tensor], Tensor] | None = None,
 ) -> None:
-    """Fill every layer of `module` but those in `skip` from the tensors of the same names in `state`.
+    """Fill every layer of `module`, except those in `skip`, from the tensors of the same names in `state`.
 
-    A convolution over one channel takes the sum of the three colour kernels. `cut(source, target)` picks the
-    part of a larger tensor that is wanted. `described` names the module in the error for weights that do not fit.
+    A convolution over one channel gets the sum of the three colour kernels. `cut(source, target)` returns the part
+    of a larger tensor to use. `described` is what the error calls the module if the weights do not fit.
     """
     for name, target in module.state_dict().items():
         if name.endswith("num_batches_tracked") or name.rpartition(".")[0] in skip:
@@ -77,12 +77,12 @@ def copy_weights(
 
 
 def first_channels(source: Tensor, target: Tensor) -> Tensor:
-    """A `cut` for `copy_weights`: a narrower network takes the first channels of each layer."""
+    """Cut a layer down to its first channels, so that `copy_weights` can fill a narrower network."""
     return source[tuple(map(slice, target.shape[:2]))]
 
 
 def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[str, ...] = ()) -> None:
-    """Fill all of one of timm's networks but its `heads`, from timm's or torchvision's weights."""
+    """Load timm's or torchvision's weights into one of timm's networks, except for the layers named in `heads`."""
     state = {_timm_name(name, network): value for name, value in pretrained_state(network, weights).items()}
     if getattr(module, "pretrained_cfg", {}).get("fixed_input_size"):
         # timm's own converter resamples position embeddings to the input size that the network was built for.
@@ -94,13 +94,14 @@ def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[
 
 
 def _timm_name(name: str, network: str) -> str:
+    """Translate the name of a tensor in torchvision's weights to its name in timm's network."""
     if network.startswith("vgg"):
         return name.replace("classifier.0.", "pre_logits.fc1.").replace("classifier.3.", "pre_logits.fc2.")
-    return re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", name)  # as old DenseNet files spell it
+    return re.sub(r"(denselayer\d+\.(?:norm|conv))\.(\d)", r"\1\2", name)  # old DenseNet files say norm.1
 
 
 def timm_network(name: str, outputs: int, side: int, **settings: Any) -> Any:
-    """A network with random weights, from pictures (N, channels, side, side) to (N, `outputs`)."""
+    """Build one of timm's networks with random weights. It maps (N, channels, side, side) to (N, `outputs`)."""
     import timm
 
     if ":" in name or not timm.is_model(name):  # with a prefix such as `hf-hub:`, timm would download
@@ -116,12 +117,13 @@ def timm_network(name: str, outputs: int, side: int, **settings: Any) -> Any:
 
 
 def load_all_but_heads(network: Any, name: str, weights: str) -> None:
+    """Load pre-trained weights into one of timm's networks, leaving its classifiers as they are."""
     head = network.pretrained_cfg["classifier"]
     load_pretrained(network, name, weights, (*([head] if isinstance(head, str) else head), "AuxLogits.fc"))
 
 
 class TimmEncoder(nn.Module):
-    """One of timm's networks as a patch encoder: patches (N, 32, 32) to features (N, `features`)."""
+    """One of timm's networks as a patch encoder, which maps patches (N, 32, 32) to features (N, `features`)."""
 
     def __init__(self, name: str, features: int) -> None:
         super().__init__()
@@ -132,9 +134,9 @@ class TimmEncoder(nn.Module):
 
 
 class _FullyConnected(nn.Module):
-    """timm's VGG has a 7 × 7 convolution for its first fully connected layer. This is the same function.
+    """A faster form of the first fully connected layer of timm's VGG, which timm writes as a 7 × 7 convolution.
 
-    On a map of the kernel's size it is a matrix product, which a processor trains several times as fast.
+    On a map of the kernel's size the same function is a matrix product, which a CPU trains several times as fast.
     """
 
     def __init__(self, convolution: nn.Conv2d) -> None:

@@ -1,4 +1,7 @@
-"""Networks that score every pixel of a colour picture. Only an encoder can be pre-trained."""
+"""The networks of Studer et al. for layout segmentation, which give each pixel of a colour picture class scores.
+
+Only their encoders can start from pre-trained weights. The input's side must be a multiple of a network's `stride`.
+"""
 
 from typing import Any
 
@@ -8,11 +11,11 @@ from torch.nn import functional as F
 
 from wrlib.models.pretrained import load_pretrained
 
-CLASSES = 8
+CLASSES = 8  # the combinations of comment, decoration and main text; a pixel with none is background
 
 
 class SmallCNN(nn.Module):
-    """The paper's 5-layer CNN."""
+    """The paper's 5-layer CNN, which joins features at full and at half resolution."""
 
     stride = 2
 
@@ -39,7 +42,7 @@ class SmallCNN(nn.Module):
 
 
 class SegNet(nn.Module):
-    """A VGG encoder, and its mirror image, which unpools to where the encoder found its maxima."""
+    """SegNet: a VGG encoder and a decoder that mirrors it, unpooling to the places of the encoder's maxima."""
 
     stride = 32
 
@@ -77,7 +80,7 @@ class SegNet(nn.Module):
 
 
 class DeepLabV3(nn.Module):
-    """An encoder dilated to a stride of 8, under atrous spatial pyramid pooling."""
+    """DeepLabV3: an encoder dilated to a stride of 8, followed by atrous spatial pyramid pooling."""
 
     stride = 8
 
@@ -99,7 +102,10 @@ SEGMENTERS = {"cnn5": SmallCNN, "segnet": SegNet, "deeplabv3": DeepLabV3}
 
 
 class Segmenter(nn.Module):
-    """uint8 crops (N, side, side, 3), of pages resized by `scale` -> scores (N, 8, side, side)."""
+    """Map uint8 crops (N, side, side, 3) to class scores (N, 8, side, side), with one of the `SEGMENTERS`.
+
+    `scale` is the factor by which pages are resized before they are cropped. It is stored with the model.
+    """
 
     def __init__(self, network: str, encoder: str = "", side: int = 256, scale: float = 1.0) -> None:
         super().__init__()
@@ -114,6 +120,7 @@ class Segmenter(nn.Module):
         return self.body((pictures / 255).permute(0, 3, 1, 2)).float()
 
     def start_from(self, weights: str) -> "Segmenter":
+        """Load pre-trained weights into the encoder (see `pretrained_state`), unless `weights` is "scratch"."""
         if weights != "scratch":
             if isinstance(self.body, SmallCNN):
                 raise ValueError("cnn5 has no pre-trained weights: set weights to scratch")

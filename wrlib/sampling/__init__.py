@@ -1,1 +1,1 @@
-"""From pages to training batches: patches, windows, pictures, views and augmentation."""
+"""Turn pages into the inputs of networks: `patches` of ink, colour `pictures`, and the pairs of `views` to train on."""

@@ -1,8 +1,7 @@
-"""32 × 32 patches of ink at SIFT keypoints, cut in batches on the device that trains.
+"""The input of the patch methods: 32 × 32 patches of a page's binarised ink, centred on its SIFT keypoints.
 
-Pages are kept as bits with their keypoints, not as patches, which would overlap many times over.
-
-3 × 3 erosion and dilation, defined on the ink: erosion thins strokes and dilation thickens them.
+Patches overlap many times over, so a page is stored as its ink, at one bit a pixel, and its keypoints. Each batch
+is cut from these on the device that trains. `erode` and `dilate` are the two augmentations of Mattick et al.
 """
 
 from collections.abc import Sequence
@@ -20,10 +19,10 @@ from wrlib.io.parallel import parallel_map
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 
-PATCH_SIDE = 32
-MIN_KEYPOINTS = 4
+PATCH_SIDE = 32  # pixels
+MIN_KEYPOINTS = 4  # a page with fewer counts as blank
 HOST_MEMORY_BYTES = 256 << 20
-# Raise the first number with any change to ink or keypoints, so that cached pages are made again.
+# These are part of the cache's keys. Raise the first number whenever binarisation or keypoint detection changes.
 KEYPOINT_SETTINGS = (1, PATCH_SIDE, cv2.__version__)
 
 
@@ -32,17 +31,18 @@ def create_sift() -> cv2.SIFT:
 
 
 def sift_keypoints(ink: np.ndarray) -> np.ndarray:
-    """Detect SIFT keypoints in ink (H, W): their distinct pixels (n, 2), as x and y."""
+    """Return the distinct pixels (n, 2), as x and y, at which SIFT finds keypoints in the ink (H, W)."""
     found = create_sift().detect(np.where(ink, np.uint8(0), np.uint8(255)), None)
     points = np.array([keypoint.pt for keypoint in found]).reshape(-1, 2).round().astype(np.int32)
     return np.unique(points.clip(0, np.array(ink.shape[::-1], np.int32) - 1), axis=0)
 
 
 class PatchBank:
-    """The patches of a collection.
+    """The patches of a collection of pages. `counts` holds each page's number of keypoints.
 
-    Pages are held on `device` if they fit `memory` (a quarter of a GPU, or 256 MiB). Otherwise each batch
-    reads its own pages from the cache, and memory does not grow with the collection.
+    Ink and keypoints are found once, and cached on disk. They are held on `device` if they fit in `memory` bytes,
+    by default a quarter of a GPU's memory or 256 MiB. Otherwise each batch reads its own pages from the cache, which
+    is slower, but needs no more memory for a larger collection.
     """
 
     def __init__(self, pages: Sequence[Page], device: torch.device | str = "cpu", memory: int | None = None):
@@ -53,7 +53,7 @@ class PatchBank:
         self.keys = [(content_hash(page.path), page.frame, KEYPOINT_SETTINGS) for page in self.pages]
         counts, held, size = [], [], 0
         loaded = parallel_map(self._load, range(len(self)), most_workers=None)
-        quiet = len(self) == 1  # then the caller is going through the pages, with a bar of its own
+        quiet = len(self) == 1  # A caller that takes one page at a time shows its own progress.
         for arrays in tqdm(loaded, "keypoints", len(self), disable=quiet, delay=10, mininterval=2):
             counts.append(len(arrays["keypoints"]))
             size += arrays["bits"].nbytes + arrays["keypoints"].nbytes
@@ -70,7 +70,7 @@ class PatchBank:
         return self._load(page)["keypoints"]
 
     def cut(self, page_index: Tensor | np.ndarray, keypoint_index: Tensor | np.ndarray) -> Tensor:
-        """Patches (N, 32, 32) as uint8, 1 for ink, for N pages and one of the keypoints of each."""
+        """Return uint8 patches (N, 32, 32), with 1 for ink, given the page and the keypoint of each."""
         pages, keypoints = (
             torch.as_tensor(index, device=self.device) for index in (page_index, keypoint_index)
         )
@@ -80,7 +80,7 @@ class PatchBank:
         return _Packed.of([self._load(page) for page in needed.tolist()], self.device).cut(places, keypoints)
 
     def sample(self, count: int, seed: int = 0) -> Tensor:
-        """Random patches (count, 32, 32). Each page is equally likely, however many keypoints it has."""
+        """Return random patches (count, 32, 32). Each page is equally likely, however many keypoints it has."""
         rng = np.random.default_rng(seed)
         pages = rng.integers(len(self), size=count)
         return self.cut(pages, rng.integers(self.counts[pages]))
@@ -90,6 +90,7 @@ class PatchBank:
 
 
 def _extract(page: Page) -> dict[str, np.ndarray]:
+    """Binarise a page, and return its padded, bit-packed ink and its keypoints."""
     ink = read_ink(page)
     keypoints = sift_keypoints(ink)
     if len(keypoints) < MIN_KEYPOINTS:
@@ -109,7 +110,7 @@ class _Packed:
 
     bits: Tensor
     keypoints: Tensor
-    layout: Tensor  # for each page: its first byte, its bytes per row, its first keypoint
+    layout: Tensor  # (pages, 3): each page's first byte, bytes per row, and first keypoint
 
     @classmethod
     def of(cls, pages: list[dict[str, np.ndarray]], device: torch.device) -> "_Packed":
@@ -121,6 +122,7 @@ class _Packed:
         return cls(*(torch.from_numpy(array).to(device) for array in (bits, keypoints, layout)))
 
     def cut(self, pages: Tensor, keypoints: Tensor) -> Tensor:
+        """Read the five bytes that hold each row of a patch, shift its 32 bits into place, and unpack them."""
         first_byte, row_bytes, first_keypoint = self.layout[pages].T
         x, y = self.keypoints[first_keypoint + keypoints].T
         rows = y[:, None] + torch.arange(PATCH_SIDE, device=x.device)
@@ -130,11 +132,12 @@ class _Packed:
 
 
 def dilate(patches: Tensor) -> Tensor:
-    """Patches (N, H, W) of uint8, 1 for ink."""
+    """Thicken the strokes of uint8 patches (N, H, W), with 1 for ink, by a 3 × 3 structuring element."""
     padded = F.pad(patches, (1, 1, 1, 1))
     rows = padded[:, :-2] | padded[:, 1:-1] | padded[:, 2:]
     return rows[..., :-2] | rows[..., 1:-1] | rows[..., 2:]
 
 
 def erode(patches: Tensor) -> Tensor:
+    """Thin the strokes of uint8 patches (N, H, W), with 1 for ink, by a 3 × 3 structuring element."""
     return 1 - dilate(1 - patches)

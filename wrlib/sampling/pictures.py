@@ -1,4 +1,4 @@
-"""Colour pictures for the networks of the pre-training study: resized whole, or cropped."""
+"""The input of the networks of Studer et al.: colour pictures, either resized as a whole or randomly cropped."""
 
 from collections.abc import Sequence
 
@@ -11,11 +11,14 @@ from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page, read_scan
 
 MEMORY_BYTES = 2 << 30
-TEST_CROPS = 10
+TEST_CROPS = 10  # a test picture's output is the mean over this many crops
 
 
 class Pictures:
-    """Pages, or grey images (N, H, W), as RGB. Files are decoded when needed, and kept while they fit in 2 GiB."""
+    """Serve pages, or grey images (N, H, W), as RGB squares of `side` pixels: crops, or with `whole` resized pictures.
+
+    Files are decoded when they are first needed, and kept in memory up to `MEMORY_BYTES`.
+    """
 
     def __init__(self, sources: Sequence[Page] | np.ndarray, side: int, whole: bool = False) -> None:
         self.sources, self.side, self.whole = sources, side, whole
@@ -26,7 +29,7 @@ class Pictures:
         return len(self.sources)
 
     def __getitem__(self, index: int) -> np.ndarray:
-        """One picture as uint8 (H, W, 3), resized to `side` if `whole`."""
+        """Return one picture as uint8 (H, W, 3), resized to `side` if `whole` is set."""
         if index in self._kept:
             return self._kept[index]
         source = self.sources[index]
@@ -40,11 +43,11 @@ class Pictures:
         return picture
 
     def random_views(self, indices: Sequence[int] | np.ndarray, rng: np.random.Generator) -> Tensor:
-        """One random crop of each picture: uint8 (N, side, side, 3)."""
+        """Return one random crop of each picture, as uint8 (N, side, side, 3)."""
         return torch.from_numpy(np.stack([random_crop(p, self.side, rng) for p in self._read(indices)]))
 
     def test_views(self, indices: Sequence[int] | np.ndarray) -> Tensor:
-        """The test crops, uint8 (N, views, side, side, 3). They depend on a picture's size alone, so scores repeat."""
+        """Return the test crops, as uint8 (N, crops, side, side, 3). They are fixed, so that scores repeat."""
         views = []
         for picture in self._read(indices):
             rng = np.random.default_rng(picture.shape)
@@ -54,7 +57,7 @@ class Pictures:
         return torch.from_numpy(np.array(views))
 
     def statistics(self) -> tuple[Tensor, Tensor]:
-        """Each channel's mean and standard deviation, on a scale of 0 to 255."""
+        """Estimate each channel's mean and standard deviation from 256 crops, on a scale of 0 to 255."""
         rng = np.random.default_rng(0)
         parts = np.array_split(rng.integers(len(self), size=256), 16)
         deviation, mean = torch.std_mean(

@@ -1,8 +1,4 @@
-"""Samplers of positive pairs and triplets of pages, for contrastive and metric learning.
-
-Each sampler returns pages (pairs, 2 views, 2 halves), a view's patches coming half from each of its two
-pages, and a label for each pair.
-"""
+"""Choose the pages of a training batch: positive pairs for the contrastive losses, and triplets."""
 
 from collections.abc import Sequence
 
@@ -10,6 +6,13 @@ import numpy as np
 
 
 class Views:
+    """Draw pages by their index, given the writer of each page.
+
+    A *view* is a set of patches that stands for a page, and a positive pair is two views with the same label. The
+    samplers `page`, `writer` and `mixed` return pages (pairs, 2, 2) and labels (pairs,). For each of a pair's two
+    views they name two pages, which each give half of its patches. These two differ only in `mixed`.
+    """
+
     def __init__(self, writers: Sequence[str]) -> None:
         _, labels, self._sizes = np.unique(writers, return_inverse=True, return_counts=True)
         self._by_writer = labels.argsort(kind="stable")
@@ -27,7 +30,10 @@ class Views:
         return self._two_pages(writers, rng)[..., None].repeat(2, 2), writers
 
     def mixed(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """As `writer`, but every other pair is a new writer, with half the patches of each of two real ones."""
+        """Draw the pairs of mixed InfoNCE. They are those of `writer`, but every second pair invents a writer.
+
+        Its views take half of their patches from each of two real writers, and its label stands for that combination.
+        """
         pages, labels = self.writer(pairs, rng)
         own = labels[::2]
         partners = (own + rng.integers(1, self.writers, len(own))) % self.writers
@@ -45,6 +51,7 @@ class Views:
         return np.column_stack([self._two_pages(own, rng), self._two_pages(others, rng)[:, 0]])
 
     def _two_pages(self, writers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw two pages (writers, 2) by each of the writers, which differ unless the writer has only one."""
         sizes = self._sizes[writers]
         first = rng.integers(sizes)
         second = (first + rng.integers(1, np.maximum(sizes, 2))) % sizes

@@ -1,1 +1,1 @@
-"""One training loop, and the tasks that give it batches and a loss."""
+"""The training `loop`, and the tasks of the two papers, which supply its batches and its loss."""

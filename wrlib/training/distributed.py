@@ -1,4 +1,4 @@
-"""Data-parallel training under torchrun. With a single process, each function here does nothing."""
+"""Data-parallel training in several processes under torchrun. In a single process it changes nothing."""
 
 import os
 
@@ -15,7 +15,7 @@ def world_size() -> int:
 
 
 def replicate(task: nn.Module, device: torch.device) -> nn.Module:
-    """The task, with its gradients averaged over all processes."""
+    """Wrap the task so that its gradients are averaged over all processes."""
     if world_size() == 1:
         return task
     if not distributed.is_initialized():
@@ -24,7 +24,7 @@ def replicate(task: nn.Module, device: torch.device) -> nn.Module:
 
 
 def gather(tensor: Tensor) -> Tensor:
-    """All processes' rows in rank order, for a loss that compares the members of a batch."""
+    """Concatenate the rows of all processes in rank order, for a loss that compares the members of a batch."""
     if not distributed.is_initialized():
         return tensor
     parts = [torch.empty_like(tensor) for _ in range(world_size())]

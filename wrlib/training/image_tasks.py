@@ -1,4 +1,4 @@
-"""The three kinds of task in the study of Studer et al.: classes, writers and pixels."""
+"""Tasks for the training loop from Studer et al.: classification, writer retrieval by triplets, and segmentation."""
 
 from collections.abc import Sequence
 
@@ -18,6 +18,8 @@ TRIPLET_MARGIN = 2.0
 
 
 class ImageTask(nn.Module):
+    """What the three tasks share: a model, and the size of its batches."""
+
     def __init__(self, model: Classifier | Segmenter, batch_size: int) -> None:
         super().__init__()
         if batch_size < 2:
@@ -30,9 +32,9 @@ class ImageTask(nn.Module):
 
 
 class ClassTask(ImageTask):
-    """Classification by cross-entropy. `balance` weighs each class by 1 / its size.
+    """Classification by cross-entropy. With `balance`, each class is weighted by the inverse of its size.
 
-    Epochs follow one another without a gap, so that no batch is short.
+    Each epoch is a new permutation of the pictures. A batch may span two epochs, so that none is short.
     """
 
     model: Classifier
@@ -72,7 +74,10 @@ class ClassTask(ImageTask):
 
 
 class TripletTask(ImageTask):
-    """Triplet loss on unnormalised Euclidean distances. Each step draws new crops, with writers drawn uniformly."""
+    """Writer retrieval by the triplet loss max(0, ‖anchor − positive‖ − ‖anchor − negative‖ + margin).
+
+    The embeddings are not normalised. Each step draws `batch_size` new triplets of crops, from writers drawn uniformly.
+    """
 
     model: Classifier
 
@@ -88,9 +93,8 @@ class TripletTask(ImageTask):
         self.pictures, self.views, self.margin = pictures, Views(writers), margin
 
     def batch(self, step: int, rng: np.random.Generator) -> Tensor:
-        return self.pictures.random_views(self.views.triplets(self.batch_size, rng).ravel(), rng).to(
-            self.device
-        )
+        pages = self.views.triplets(self.batch_size, rng).ravel()
+        return self.pictures.random_views(pages, rng).to(self.device)
 
     def forward(self, crops: Tensor) -> Terms:
         losses = [
@@ -101,7 +105,7 @@ class TripletTask(ImageTask):
 
 
 class PixelTask(ImageTask):
-    """Segmentation by cross-entropy on random crops. `sheets` are pages (H, W, 4): RGB, and the classes."""
+    """Segmentation by cross-entropy on random crops. Each of `sheets` is a page (H, W, 4) of RGB and class numbers."""
 
     def __init__(self, model: Segmenter, sheets: Sequence[np.ndarray], batch_size: int) -> None:
         super().__init__(model, batch_size)

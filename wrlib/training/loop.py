@@ -1,9 +1,8 @@
-"""Training to convergence: the rate falls to a tenth at the first plateau of validation, and the second ends it.
+"""The training loop, which every network in wrlib goes through.
 
-The one training loop.
-
-A task is a module that holds the model and any heads. `task.batch(step, rng)` makes a batch, from its
-arguments alone so that a run resumes exactly, and `task(batch)` returns named scalars, "loss" among them.
+It trains a *task*: a module that holds the model and any heads, and has two methods. `task.batch(step, rng)` makes
+a batch, and must depend on its arguments alone, so that a run resumes exactly. `task(batch)` returns named
+scalars, with the one to minimise as "loss".
 """
 
 import math
@@ -23,11 +22,11 @@ from wrlib.io.compute import Compute
 from wrlib.training.distributed import gather, rank, replicate
 from wrlib.training.state import STATE_FILE, TrainingState
 
-LAST_PLATEAU = 2
+LAST_PLATEAU = 2  # training with `patience` ends at this plateau of the validation score
 
 
 def count_plateaus(scores: Iterable[float], patience: int) -> int:
-    """How often `patience` validations in a row have failed to beat the best score before them."""
+    """Count how often `patience` validations in a row have failed to beat the best score before them."""
     best, waited, plateaus = -math.inf, 0, 0
     for score in scores:
         best, waited = (score, 0) if score > best else (best, waited + 1)
@@ -41,13 +40,14 @@ def has_converged(scores: Iterable[float], patience: int) -> bool:
 
 
 def warm_up_cosine(steps: int) -> Callable[[int], float]:
-    """Rise over the first tenth of the steps, and fall along half a cosine."""
+    """Return a schedule of the learning rate that rises over the first tenth of the steps, and falls as a cosine."""
     return lambda step: min(1.0, 10 * (step + 1) / steps) * (1 + math.cos(math.pi * step / steps)) / 2
 
 
 def make_optimiser(
     task: nn.Module, name: str, weight_decay: float, momentum: float, decays: Mapping[str, float]
 ) -> optim.Optimizer:
+    """Build AdamW or SGD, with a group of parameters for each weight decay. `train` describes `decays`."""
     by_decay: dict[float, list[nn.Parameter]] = {}
     for path, parameter in task.named_parameters():
         if parameter.requires_grad:
@@ -77,13 +77,19 @@ def train(
     validate_every: int = 0,
     patience: int = 0,
 ) -> pd.DataFrame:
-    """Train `task` in place and return a row a step: `step`, `seconds`, each term, and `validation`.
+    """Train `task` in place. Return a table with a row for each step: `step`, `seconds`, the terms, and `validation`.
 
-    `schedule(step)` scales the learning rate. `decays` overrides the weight decay of parameters by the last
-    part of their name. With `validate`, the weights that scored highest are the ones left in the task.
-    With `patience`, the rate warms up until the first validation and then follows `plateaus`, in place of any
-    `schedule`, and `steps` is only a cap.
-    With `folder`, training is saved there every minute ($WRLIB_CHECKPOINT_SECONDS) and resumes from there.
+    `schedule(step)` scales the learning rate, by default as `warm_up_cosine`. `decays` overrides the weight decay
+    of parameters by the last part of their name, as in `{"alpha": 0}`.
+
+    `validate()` returns a score, where higher is better. It is called every `validate_every` steps and at the end,
+    and the task is left with the weights that scored best.
+
+    With `patience`, training runs until validation stops improving, and `steps` is only a limit. In place of any
+    `schedule`, the rate warms up until the first validation, and falls to a tenth at the first plateau (see
+    `count_plateaus`). The second plateau ends the training.
+
+    With `folder`, a checkpoint is saved there every minute ($WRLIB_CHECKPOINT_SECONDS), and training resumes from it.
     """
     if patience and not (validate and validate_every):
         raise ValueError("patience needs `validate` and `validate_every`")
@@ -125,12 +131,9 @@ def train(
             state.keep_if_best(row["validation"])
             task.train()
         state.history.append(row)
-        # Training too short to have been saved once is not worth saving at its end.
-        if (
-            checkpoint
-            and rank() == 0
-            and (time.monotonic() - saved >= interval or (last and checkpoint.exists()))
-        ):
+        # The last step is saved only if the run was long enough to have been saved before.
+        is_due = time.monotonic() - saved >= interval
+        if checkpoint and rank() == 0 and (is_due or (last and checkpoint.exists())):
             state.save(checkpoint)
             saved = time.monotonic()
     if state.best:
@@ -142,13 +145,13 @@ def train(
 def take_step(
     task: nn.Module, batch: Any, optimiser: optim.Optimizer, compute: Compute, step: int
 ) -> dict[str, float]:
+    """Update the task on one batch, and return the step's row. Raise before the update if a term is not finite."""
     with compute.autocast():
         terms = task(batch)
     optimiser.zero_grad()
     terms["loss"].backward()
-    values = dict(
-        zip(terms, torch.stack([term.detach().float() for term in terms.values()]).tolist(), strict=True)
-    )
+    numbers = torch.stack([term.detach().float() for term in terms.values()]).tolist()  # waits for a GPU once
+    values = dict(zip(terms, numbers, strict=True))
     broken = [f"{name} = {value}" for name, value in values.items() if not math.isfinite(value)]
     if broken:
         raise FloatingPointError(

@@ -1,4 +1,4 @@
-"""Everything that a training run needs to carry on after being killed."""
+"""Checkpoints, from which a training run that was interrupted resumes exactly."""
 
 import warnings
 from contextlib import suppress
@@ -14,16 +14,18 @@ STATE_FILE = "training.safetensors"
 
 
 def saved_seconds(folder: Path) -> float:
-    """The time that went into the steps of all checkpoints under `folder`."""
+    """Return the seconds of training that all checkpoints under `folder` record."""
     seconds = 0.0
     for path in folder.rglob(STATE_FILE):
-        with suppress(ValueError):  # a damaged one is trained again
+        with suppress(ValueError):  # A damaged checkpoint does not count, as its run starts again.
             seconds += sum(row["seconds"] for row in load_description(path)["history"])
     return seconds
 
 
 @dataclass
 class TrainingState:
+    """The task, its optimiser, a row for each step so far, and the weights that did best in validation."""
+
     task: nn.Module
     optimiser: optim.Optimizer
     history: list[dict[str, float]] = field(default_factory=list)
@@ -35,13 +37,14 @@ class TrainingState:
 
     def save(self, path: Path) -> None:
         if not all(parameter.isfinite().all() for parameter in self.task.parameters()):
-            return  # The next loss stops the run; the last good checkpoint stays.
+            return  # Keep the last good checkpoint. The next step's loss will stop the run.
         tensors = prefixed("task", self.task.state_dict()) | prefixed("best", self.best)
         for index, moments in self.optimiser.state_dict()["state"].items():
             tensors |= prefixed(f"optimiser.{index}", {k: v for k, v in moments.items() if v is not None})
         save_model(path, tensors, {"kind": "training", "history": self.history})
 
     def restore(self, path: Path) -> None:
+        """Load a checkpoint. If the file is damaged, warn and leave the state at the start of training."""
         try:
             tensors, description = load_model(path)
         except ValueError as error:
