@@ -6,9 +6,10 @@ pages or hands that a page must not be grouped with.
 """
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,17 +25,31 @@ LEAST_GAP = 0.1  # a group is divided only if affinities within its parts exceed
 RIVALS = 3  # a page follows a moved page that is closer to it than the mean of this many nearest in its group
 
 
+class NotWith(NamedTuple):
+    """An entry of a `not_with` list. One entry can stand for many pages, such as all that are named for a hand."""
+
+    name: str  # as it is written into a table
+    rows: np.ndarray  # of those pages
+    is_hand: bool
+
+
 @dataclass(frozen=True)
 class Decisions:
     """What the user has decided. Pages are given by their rows in the index."""
 
     names: dict[int, str] = field(default_factory=dict)  # the name of each named page's hand
-    apart: dict[int, list[int]] = field(default_factory=dict)  # the pages that each must not join
+    not_with: dict[int, list[NotWith]] = field(default_factory=dict)  # what each page must not join
     summary: LabelSummary | None = None  # how the label file's rows matched the pages
+
+    def apart(self) -> Iterator[tuple[int, np.ndarray]]:
+        """Yield each page that has a `not_with` list, with the rows of all pages that it must not join."""
+        for row, entries in self.not_with.items():
+            others = np.concatenate([entry.rows for entry in entries])
+            yield row, others[others != row]
 
     def forbid(self, fits: np.ndarray, hands: np.ndarray) -> None:
         """Set `fits` (pages, hands) to -inf wherever a page would join one that it must stay apart from."""
-        for row, others in self.apart.items():
+        for row, others in self.apart():
             fits[row, np.setdiff1d(hands[others], ALONE)] = -np.inf
             if hands[row] != ALONE:
                 fits[others, hands[row]] = -np.inf
@@ -53,17 +68,21 @@ def read_decisions(path: Path, pages: Sequence[Page]) -> Decisions:
     refused = {row: _not_with(page) for row, page in enumerate(labelled) if _not_with(page)}
     if summaries[0].writer_column is None and not refused:
         read_labels(path)  # raises an error that explains which column is missing
-    rows_of = _rows_named({other for others in refused.values() for other in others}, pages, names, path)
-    apart = {
-        row: [r for other in others for r in rows_of[other] if r != row] for row, others in refused.items()
+    entries = _look_up({name for listed in refused.values() for name in listed}, pages, names, path)
+    not_with = {
+        row: own
+        for row, listed in refused.items()
+        if (own := [entries[name] for name in listed if (entries[name].rows != row).any()])
     }
-    for row, other in ((row, other) for row, others in apart.items() for other in others):
-        if row in names and names[row] == names.get(other):
+    decisions = Decisions(names, not_with, summaries[0])
+    hands = np.array([page.writer for page in labelled], object)
+    for row, others in decisions.apart():
+        if row in names and len(clashes := others[hands[others] == names[row]]):
             raise ValueError(
-                f"{path}: {pages[row].name} is {NOT_WITH} {pages[other].name}, but both are by {names[row]!r}; "
-                "change one of the two rows"
+                f"{path}: {pages[row].name} is {NOT_WITH} {pages[clashes[0]].name}, "
+                f"but both are by {names[row]!r}; change one of the two rows"
             )
-    return Decisions(names, {row: others for row, others in apart.items() if others}, summaries[0])
+    return decisions
 
 
 def _not_with(page: Page) -> list[str]:
@@ -73,10 +92,10 @@ def _not_with(page: Page) -> list[str]:
     return [name.strip() for names in listed for name in names if name.strip()]
 
 
-def _rows_named(
+def _look_up(
     wanted: set[str], pages: Sequence[Page], names: dict[int, str], path: Path
-) -> dict[str, list[int]]:
-    """Return the rows that each name in a `not_with` list stands for, and warn of names that stand for none.
+) -> dict[str, NotWith]:
+    """Return what each name in a `not_with` list stands for, and warn of names that stand for no page.
 
     A name is that of a page or of a hand. It can also be a search query from outside the index, which stands
     for the hand that the label file gives it.
@@ -89,14 +108,26 @@ def _rows_named(
     for row, page in enumerate(pages):
         rows.get(matched.get(page, ""), []).append(row)
     outside = read_labels(path, required=False)
-    for name in (name for name in wanted if not rows[name]):
-        hand = outside[name].value if name in outside else name
-        rows[name] = [row for row in names if names[row].casefold() == hand.casefold()]
-    if unknown := sorted(name for name in wanted if not rows[name]):
+    entries = {}
+    for name, own in rows.items():
+        if own:
+            entries[name] = NotWith(_joint_name([pages[row] for row in own]), np.array(own), False)
+        else:
+            hand = (outside[name].value if name in outside else name).casefold()
+            own = [row for row in names if names[row].casefold() == hand]
+            entries[name] = NotWith(names[own[0]] if own else name, np.array(own, int), True)
+    if unknown := sorted(name for name in wanted if not len(entries[name].rows)):
         warnings.warn(
             f"{path}: {NOT_WITH} names no page or hand of the index{examples(unknown)}", stacklevel=4
         )
-    return rows
+    return entries
+
+
+def _joint_name(pages: Sequence[Page]) -> str:
+    """Name the pages that one entry matched. Several pages of one file are named by that file."""
+    if len(pages) > 1 and len({page.path for page in pages}) == 1:
+        return pages[0].name.rpartition("#")[0]
+    return SEPARATOR.join(page.name for page in pages)
 
 
 def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Decisions) -> np.ndarray:
@@ -108,7 +139,7 @@ def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Deci
     )
     # Rejected pages leave their groups, and names spread over the pages that remain.
     has_left = np.zeros(len(groups), bool)
-    has_left[[row for row, others in decisions.apart.items() if groups[row] in groups[others]]] = True
+    has_left[[row for row, others in decisions.apart() if groups[row] in groups[others]]] = True
     hands = np.where(has_left, ALONE, groups)
     for group in np.unique(groups[(named != ALONE) & ~has_left]):
         rows = np.flatnonzero(hands == group)
@@ -133,9 +164,9 @@ def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Deci
 
 def keep_apart(hands: np.ndarray, decisions: Decisions) -> np.ndarray:
     """Where two pages share a hand against the decisions, make the unnamed one `ALONE`. Changes `hands`."""
-    for row, others in decisions.apart.items():
-        for other in (other for other in others if hands[other] == hands[row]):
-            hands[other if row in decisions.names else row] = ALONE
+    for row, others in decisions.apart():
+        if len(together := others[hands[others] == hands[row]]):
+            hands[together if row in decisions.names else row] = ALONE
     return hands
 
 

@@ -50,7 +50,7 @@ def table(grouping: Grouping) -> pd.DataFrame:
     lines = {change.row: change.line for change in grouping.changes}
     for row in grouping.order:
         page, hand = pages[row], grouping.hands[row]
-        apart = SEPARATOR.join(pages[other].name for other in grouping.decisions.apart.get(row, []))
+        apart = SEPARATOR.join(entry.name for entry in grouping.decisions.not_with.get(row, []))
         own = (
             page.name,
             hand,

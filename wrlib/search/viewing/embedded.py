@@ -140,13 +140,14 @@ def decision_data(
     hands: Sequence[tuple[str, Sequence[int]]],
     grouped: bool,
     links: Mapping[int, int] | None = None,
-    apart: Mapping[int, Sequence[int]] | None = None,
+    apart: Mapping[int, Sequence[int | dict[str, int]]] | None = None,
 ) -> dict[str, Any]:
     """Return what the script `decisions.js` needs to record the user's decisions and write them as a label file.
 
     Pages are given by their positions in `files`. Each of `hands` is a name and a list of pages: if `grouped`,
     the pages of a group with the most typical first, and otherwise those of a search query. `links` (page to
-    hand) and `apart` (page to pages) are decisions that the user made earlier. `folder` is that of the scans.
+    hand) and `apart` are decisions that the user made earlier. `apart` lists what a page must not join: pages,
+    and hands as {"hand": number}. `folder` is that of the scans, and only tells collections apart.
     """
     content = {
         "files": list(files),

@@ -33,7 +33,8 @@ def write_groups(path: Path, grouping: Grouping) -> None:
     check_destination(path, GROUPS, grouping.inputs)
     shown = _shown(grouping)
     # Pages that are not shown get a number too if the user decided on them, so the next download includes them.
-    decided = [*decisions.names, *(row for own, others in decisions.apart.items() for row in (own, *others))]
+    listed = (entry for entries in decisions.not_with.values() for entry in entries if not entry.is_hand)
+    decided = [*decisions.names, *decisions.not_with, *(row for entry in listed for row in entry.rows.tolist())]
     number = {row: place for place, row in enumerate(dict.fromkeys([*shown, *decided]))}
     sizes, is_shown = {hand: len(rows) for hand, rows in grouping.members.items()}, set(shown)
     members = {hand: [row for row in rows if row in is_shown] for hand, rows in grouping.members.items()}
@@ -46,13 +47,20 @@ def write_groups(path: Path, grouping: Grouping) -> None:
     for change in (change for change in grouping.changes if change.box):
         boxes[change.row].append((f"line {change.line}", change.box))  # type: ignore[arg-type]
     hand_number = {hand: place for place, hand in enumerate(members)}
+    apart: dict[int, list[int | dict[str, int]]] = defaultdict(list)
+    for row, entries in decisions.not_with.items():
+        for entry in entries:
+            if entry.is_hand:
+                apart[number[row]].append({"hand": hand_number[entry.name]})
+            else:
+                apart[number[row]] += [number[other] for other in entry.rows if other != row]
     kept = decision_data(
         grouping.index.folder,
         [pages[row].name for row in number],
         [(hand, [number[row] for row in rows]) for hand, rows in members.items()],
         grouped=True,
         links={number[row]: hand_number[hand] for row, hand in decisions.names.items()},
-        apart={number[row]: [number[other] for other in others] for row, others in decisions.apart.items()},
+        apart=dict(apart),
     )
     write_html(
         path,

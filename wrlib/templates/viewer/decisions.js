@@ -1,6 +1,6 @@
 // Record the user's decisions, and keep them in the browser's local storage. Pages and hands are given by number.
 //   state.links[page][hand]  true if the page was confirmed for that hand or moved to it, false if it was rejected
-//   state.apart[page]        what the label file of an earlier round listed under not_with
+//   state.apart[page]        what an earlier round's label file listed under not_with: pages, and hands as {hand}
 //   state.names[hand]        the name that the user typed
 //   state.added, state.made  how many hands the user has added, and how many changes they have made
 const collection = JSON.parse(document.getElementById("collection").textContent);

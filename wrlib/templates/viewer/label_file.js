@@ -42,9 +42,12 @@ function labelRows() {
     }
   }
   const name = (page) => (rows.get(page)?.hand === undefined ? "" : nameOf(root(rows.get(page).hand)));
-  for (const [page, others] of Object.entries(state.apart)) {
-    // Keep the rejections of earlier rounds, unless the user has since given both pages the same hand.
-    for (const other of others) if (!name(other) || !sameName(name(other), name(+page))) row(page).apart.add(collection.files[other]);
+  for (const [page, entries] of Object.entries(state.apart)) {
+    for (const entry of entries) {
+      const isHand = entry.hand !== undefined, hand = isHand ? nameOf(root(entry.hand)) : name(entry);
+      // Keep the rejections of earlier rounds, unless the user has since given the page that very hand.
+      if (!hand || !sameName(hand, name(+page))) row(page).apart.add(isHand ? hand : collection.files[entry]);
+    }
   }
   return [...rows].sort(([a], [b]) => a - b).map(([page, { apart, note }]) => [collection.files[page], name(page), [...apart].join(" | "), note]);
 }
