@@ -1,10 +1,9 @@
 """The commands `wrlib group` and `wrlib compare`. Each checks its output files before it starts to work."""
 
 import argparse
-import sys
-from pathlib import Path
 
-from wrlib.cli.flags import NewCommand, add_device, rectangle
+from wrlib.cli.flags import NewCommand, add_device, path, rectangle
+from wrlib.io.terminal import say
 
 
 def group(arguments: argparse.Namespace) -> None:
@@ -21,7 +20,7 @@ def group(arguments: argparse.Namespace) -> None:
         check_destination(arguments.html, GROUPS, [*index.inputs, arguments.labels, arguments.csv])
     grouping = group_pages(index, arguments.in_order, arguments.labels)
     if grouping.decisions.summary:
-        print(f"wrlib: {grouping.decisions.summary}", file=sys.stderr)
+        say(grouping.decisions.summary)
     print(tables.as_text(grouping))
     if arguments.csv:
         tables.write_table(arguments.csv, grouping)
@@ -38,7 +37,7 @@ def compare(arguments: argparse.Namespace) -> None:
     index = open_index(arguments.index, device=arguments.device) if arguments.index else None
     if arguments.html:
         check_destination(
-            arguments.html, COMPARISON, [*map(Path, arguments.images), *(index.inputs if index else ())]
+            arguments.html, COMPARISON, [*map(path, arguments.images), *(index.inputs if index else ())]
         )
     first, second = arguments.images
     comparison = compare_pages(first, second, index, arguments.region, device=arguments.device)
@@ -49,17 +48,17 @@ def compare(arguments: argparse.Namespace) -> None:
 
 def declare(command: NewCommand) -> None:
     add = command(group, "sort the pages of an index into hands")
-    add("index", type=Path, metavar="INDEX", help="what `wrlib index` made")
+    add("index", type=path, metavar="INDEX", help="what `wrlib index` made")
     add("--in-order", action="store_true", help="the pages follow a book: find where the hand changes")
-    add("--labels", type=Path, metavar="FILE", help="your own decisions, which hold and guide the rest")
-    add("--csv", type=Path, metavar="FILE", help="write each page's hand, as a label file")
-    add("--html", type=Path, metavar="FILE", help="write a page on which to check and correct the hands")
+    add("--labels", type=path, metavar="FILE", help="your own decisions, which hold and guide the rest")
+    add("--csv", type=path, metavar="FILE", help="write each page's hand, as a label file")
+    add("--html", type=path, metavar="FILE", help="write a page on which to check and correct the hands")
     add_device(add)
 
     add = command(compare, "say how unusual the likeness of two pages is")
     add("images", nargs=2, metavar="IMAGE", help="a scan; FILE#3 is the third page of a TIFF or PDF")
-    add("--index", type=Path, metavar="INDEX", help="take its pages as the yardstick")
-    add("--html", type=Path, metavar="FILE", help="write a page that shows the evidence")
+    add("--index", type=path, metavar="INDEX", help="take its pages as the yardstick")
+    add("--html", type=path, metavar="FILE", help="write a page that shows the evidence")
     add(
         "--region",
         type=rectangle,

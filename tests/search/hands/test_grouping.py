@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from tests.apple_gpu import apple_gpu
 from wrlib import compare_pages, group_pages, open_index, update_index
 from wrlib.datasets.synthetic.sets import BOOK_FOLIOS, BOOK_HANDS, BOOK_MARGIN, CHANGE_AT_LINE
 from wrlib.dense.line_pitch import LINE_PITCH
@@ -14,6 +15,8 @@ from wrlib.pages.label_tables import read_labels
 from wrlib.search.hands import clustering, tables
 from wrlib.search.hands import grouping as grouping_module
 from wrlib.search.viewing import reading_page
+from wrlib.search.viewing.group_page import write_groups
+from wrlib.search.viewing.match_page import write_comparison
 
 
 @pytest.fixture(scope="module")
@@ -89,6 +92,54 @@ def test_decisions_that_cannot_be_followed_say_why(hands):
         hands("file,hand,not_with\n2v.png,Anna,1r.png\n1r.png,Anna,\n")
     with pytest.warns(UserWarning, match="names no page or hand of the index.*99r"):
         hands("file,hand,not_with\n2v.png,Anna,99r.png\n")
+
+
+def test_a_hand_under_not_with_is_written_by_its_name_and_its_pages_are_still_read(opened, tmp_path):
+    def regroup(labels):
+        tables.write_table(tmp_path / "hands.csv", group_pages(opened, labels=labels))
+        return pd.read_csv(tmp_path / "hands.csv", index_col="file", keep_default_na=False)
+
+    named = "file,hand,not_with\n1r.png,Anna,\n1v.png,Anna,\n2r.png,Anna,\n"
+    (tmp_path / "short.csv").write_text(named + "2v.png,,anna | 4r\n")
+    (tmp_path / "long.csv").write_text(named + "2v.png,,1r.png | 1v.png | 2r.png | 4r.png\n")
+    long, short = regroup(tmp_path / "long.csv"), regroup(tmp_path / "short.csv")
+    assert short["not_with"]["2v.png"] == "Anna | 4r.png"
+    assert short["hand"].equals(long["hand"]) and short["hand"]["2v.png"] != "Anna" == short["hand"]["8v.png"]
+    again = regroup(shutil.copy(tmp_path / "hands.csv", tmp_path / "again.csv"))
+    assert again[["hand", "not_with"]].equals(short[["hand", "not_with"]])
+
+
+@pytest.mark.parametrize("placeholder", ["unknown", "?"])
+def test_a_placeholder_joins_no_hands(hands, placeholder):
+    named = hands(f"file,hand\n1r.png,{placeholder}\n4r.png,{placeholder}\n6r.png,{placeholder}\n")
+    assert {named["1r"], named["4r"], named["6r"]} == {"hand 1", "hand 2", "hand 3"}
+
+
+def test_a_tilde_is_the_home_folder(book, opened, wrlib, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    home = shutil.copytree(book.parent, tmp_path / "home")
+    for variable in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(variable, str(home))
+    (home / "mine.csv").write_text("file,hand\n1r.png,Anna\n")
+    assert wrlib("group", "~/index", "--labels=~/mine.csv", "--csv=~/1.csv") == 0
+    assert wrlib("compare", "~/scans/1r.png", "~/scans/2r.png", "--index=~/index", "--html=~/1.html") == 0
+    grouping = group_pages(opened, labels="~/mine.csv")
+    tables.write_table("~/2.csv", grouping)
+    write_groups("~/2.html", grouping)
+    write_comparison("~/3.html", compare_pages("~/scans/1r.png", "~/scans/2r.png"))
+    reading_page.write_reading("~/4.html", opened)
+    assert len(list(home.glob("[1-4].*"))) == 6 and list(tmp_path.iterdir()) == [home]
+
+
+def test_grouping_and_comparing_run_on_a_stand_in_for_apples_gpu(book, tmp_path):
+    with apple_gpu():
+        index = open_index(book)
+        assert index.retriever.compute.device.type == "mps"
+        grouping = group_pages(index, in_order=True)
+        write_groups(tmp_path / "hands.html", grouping)
+        comparison = compare_pages(index.folder / "1r.png", index.folder / "8v.png")
+        write_comparison(tmp_path / "two.html", comparison)
+    assert grouping.changes[0].line == CHANGE_AT_LINE and comparison.strength == "strong"
 
 
 def test_a_corrected_table_and_other_files_are_not_written_over(book, wrlib, tmp_path, capsys):

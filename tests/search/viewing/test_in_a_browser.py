@@ -73,6 +73,28 @@ def test_decisions_by_keyboard_on_a_phone_hold_through_two_rounds(book, visit, d
     assert regroup(book, "--labels", download(page)).set_index("file")["hand"].equals(first)
 
 
+def test_a_rejected_hand_is_downloaded_by_its_new_name(book, visit, download, regroup, tmp_path):
+    (tmp_path / "mine.csv").write_text("file,hand,not_with\n1r.png,Anna,\n1v.png,Anna,\n2v.png,,Anna\n")
+    regroup(book, "--labels", tmp_path / "mine.csv", "--html", tmp_path / "hands.html")
+    page = visit(tmp_path / "hands.html")
+    page.locator(".hand-name[value=Anna]").fill("Otto")
+    expect(card(page, "2v.png")).to_contain_text("Not with Otto")
+    table = regroup(book, "--labels", download(page)).set_index("file")
+    assert table["not_with"]["2v.png"] == table["hand"]["8v.png"] == "Otto" != table["hand"]["2v.png"]
+
+
+def test_an_outside_query_is_not_taken_for_the_page_of_its_name(
+    book, wrlib, visit, download, regroup, tmp_path
+):
+    query = shutil.copy(book.with_name("scans") / "6r.png", tmp_path / "1r.png")
+    assert wrlib("search", book, query, "--top", 2, "--html", tmp_path / "matches.html") == 0
+    page = visit(tmp_path / "matches.html")
+    page.get_by_label("Name of this hand").fill("Otto")
+    page.get_by_role("button", name="Same hand").last.click()
+    hands = regroup(book, "--labels", download(page)).set_index("file")["hand"]
+    assert hands["6v.png"] == "Otto" != hands["1r.png"]
+
+
 def test_names_that_differ_in_case_are_one_hand(book, visit, download, regroup, tmp_path):
     regroup(book, "--html", tmp_path / "hands.html")
     page = visit(tmp_path / "hands.html")
@@ -123,6 +145,23 @@ def test_a_leaf_zooms_and_pans_and_loads_its_scan_where_it_can(compared, tmp_pat
     view.press("ArrowRight")
     assert width < 200 and view_box(view)[0] > x
     assert compared.locator("#scan-0").get_attribute("href") == "1r.png"
+
+
+def test_a_page_that_was_saved_elsewhere_loads_the_scans_from_a_chosen_folder(
+    compared, visit, book, tmp_path
+):
+    (tmp_path / "mailed").mkdir()
+    page = visit(shutil.copy(tmp_path / "two.html", tmp_path / "mailed/two.html"))
+    left, right = page.locator(".match .leaf").all()
+    for _ in range(3):
+        left.locator(".view").press("+")
+    with page.expect_file_chooser() as asked:
+        left.get_by_role("button", name="Find the scans").click()
+    asked.value.set_files(book.with_name("scans"))
+    expect(left.get_by_role("status")).to_have_text("full scan")
+    for _ in range(3):
+        right.locator(".view").press("+")
+    expect(right.get_by_role("status")).to_have_text("full scan")
 
 
 def test_evidence_and_regions_are_boxed_and_a_dragged_rectangle_is_a_region(compared):

@@ -16,6 +16,7 @@ import numpy as np
 from wrlib.dense import DenseRetriever, load_dense
 from wrlib.dense.writing import Rectangle
 from wrlib.io.compute import choose_compute
+from wrlib.io.terminal import join_lines
 from wrlib.search.copies import shows_query
 from wrlib.search.hands.clustering import ONE_HAND, UNLIKE
 from wrlib.search.index import Index
@@ -53,12 +54,14 @@ class PageComparison:
     retriever: DenseRetriever
     similarity: float
     chance: float  # that two pages by different hands are at least as similar; NaN if it cannot be estimated
-    sentences: list[str]  # the verdict, then its reasons and any warnings
+    sentences: list[str]  # the verdict, and then its reasons
     strength: str  # "strong", "possible", "weak", or "" if there is no verdict
 
     def __str__(self) -> str:
         heading = f"{self.first.name} and {self.second.name}: similarity {self.similarity:.3f}"
-        return "\n".join([heading, *self.sentences, REMINDER])
+        queries = self.first, self.second
+        warned = [f"Warning: {query.name}: {caution}." for query in queries for caution in query.cautions]
+        return join_lines([heading, *self.sentences, *warned, REMINDER])
 
 
 class _Finding(NamedTuple):
@@ -99,10 +102,7 @@ def compare_pages(
         found = _among_index(index, one, other, similarity)
     else:
         found = _among_held_out(retriever, one, other)
-    warned = [f"Warning: {query.name}: {caution}." for query in (one, other) for caution in query.cautions]
-    return PageComparison(
-        one, other, retriever, similarity, found.chance, found.sentences + warned, found.strength
-    )
+    return PageComparison(one, other, retriever, similarity, found.chance, found.sentences, found.strength)
 
 
 def _overlap(first: Rectangle | None, second: Rectangle | None) -> bool:
@@ -161,7 +161,7 @@ def _by_strangers(index: Index, one: Query, other: Query, comments: list[str]) -
         found = _among_held_out(index.retriever, one, other)
         return found._replace(sentences=[*found.sentences, *comments])
     expected = index.adaptation.expected_strangers(one.embedding[None], other.embedding[None], 1)
-    among = f"the {len(index.pages):,} indexed pages of {index.folder.name}"
+    among = f"the {len(index.pages):,} pages of the index"
     return _how_unusual(float(expected[0, 0]), among, *comments)
 
 

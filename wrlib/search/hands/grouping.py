@@ -12,6 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
+from wrlib.io.files import user_path
 from wrlib.pages.collections import natural_key
 from wrlib.pages.label_tables import writer_key
 from wrlib.search.hands.books import HandChange, find_books, find_changes_of_hand, smoothest_hands
@@ -64,14 +65,14 @@ class Grouping:
         return self.certainties[row] < DOUBTFUL and row not in self.decisions.names
 
 
-def group_pages(index: Index, in_order: bool = False, labels: Path | None = None) -> Grouping:
+def group_pages(index: Index, in_order: bool = False, labels: Path | str | None = None) -> Grouping:
     """Sort an index into hands, without being told how many there are.
 
     With `in_order` the pages are taken to follow a book, and the changes of hand are found. `labels` is a
     label file with the user's decisions. Writers that the index itself records are ignored.
     """
     check_page_count(len(index.pages), "grouping")
-    decisions = read_decisions(Path(labels), index.pages) if labels else Decisions()
+    decisions = read_decisions(user_path(labels), index.pages) if labels else Decisions()
     if not index.retriever.adapts:
         warnings.warn(
             "grouping is set for the shipped model: run `wrlib index --upgrade` first", stacklevel=2

@@ -11,13 +11,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from wrlib.io.files import user_path
 from wrlib.io.outputs import Kind, csv_text, starts_with, write_csv
+from wrlib.io.terminal import join_lines
 from wrlib.pages.label_tables import WRITER_COLUMNS, find_columns
 from wrlib.pages.labels import examples
 from wrlib.search.destinations import check_destination
 from wrlib.search.hands.books import HandChange
 from wrlib.search.hands.decisions import NOT_WITH, SEPARATOR
 from wrlib.search.hands.grouping import Grouping
+from wrlib.search.viewing.sharing import shared_columns
 
 COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "checksum"]
 MOST_LISTED = 40  # hands that the text lists; the table has all
@@ -61,7 +64,7 @@ def table(grouping: Grouping) -> pd.DataFrame:
         )
         labels = {
             f"label {name}" if find_columns([name], COLUMNS) else name: value
-            for name, value in page.columns.items()
+            for name, value in shared_columns(page).items()
             if not find_columns([name], WRITER_COLUMNS)
         }
         rows.append(dict(zip(COLUMNS, [*own, ""], strict=True)) | labels)
@@ -70,11 +73,12 @@ def table(grouping: Grouping) -> pd.DataFrame:
 
 def write_table(path: Path, grouping: Grouping) -> None:
     """Write the table as CSV. Raise if `path` holds anything but an earlier, unedited table."""
+    path = user_path(path)
     check_destination(path, HANDS, grouping.inputs)
     rows = table(grouping)
     as_saved = csv_text(rows).encode(errors="backslashreplace").decode()
     rows.loc[0, "checksum"] = _checksums(as_saved)[1]
-    write_csv(Path(path), rows)
+    write_csv(path, rows)
 
 
 def as_text(grouping: Grouping) -> str:
@@ -89,7 +93,7 @@ def as_text(grouping: Grouping) -> str:
         lines.append(f"  alone: {_counted(len(alone), 'page')}{examples(alone)}")
     if grouping.books:
         lines += [f"{_counted(len(grouping.changes), 'change')} of hand"]
-    return "\n".join(
+    return join_lines(
         lines + [f"  {pages[change.row].name}: {_in_words(change)}" for change in grouping.changes]
     )
 

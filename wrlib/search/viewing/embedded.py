@@ -8,12 +8,10 @@ import base64
 import hashlib
 import io
 import math
-import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -23,6 +21,7 @@ from wrlib.dense.writing import Rectangle
 from wrlib.io.outputs import is_web_address
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page, read_scan, resize
+from wrlib.search.viewing.sharing import link, own_path, shared_columns, without_folders
 
 MOST_PREVIEWS = 1000  # on one HTML page
 PREVIEW_BYTES = 12_000_000  # shared by all previews on a page
@@ -52,13 +51,24 @@ class Preview:
 
     number: int  # identifies the scan within the HTML page
     page: Page
-    href: str = ""  # link from the HTML page to the scan's file
+    href: str = ""  # link from the HTML page to the scan's file, if it gives no folder away
     width: int = 0  # of the full scan, in pixels
     height: int = 0
     image: str = ""
     detail: float = 0  # the image's size as a fraction of the scan's
     word_images: Mapping[Rectangle, str] = field(default_factory=dict)  # by their boxes on the scan
     problem: str = ""  # why there is no image
+    file_bytes: int = 0
+
+    @property
+    def columns(self) -> dict[str, str]:
+        return shared_columns(self.page)
+
+    @property
+    def file(self) -> dict[str, str | int] | None:
+        """How the page's script finds the scan in a folder that the user chooses; None if browsers cannot show it."""
+        is_shown = self.page.path.suffix.lower() in IN_BROWSERS
+        return {"path": own_path(self.page), "size": self.file_bytes} if is_shown else None
 
     @property
     def sources(self) -> list[str]:
@@ -76,19 +86,15 @@ def read_previews(
     def read(number: int) -> Preview:
         page = pages[number]
         try:
-            scan = read_scan(page, colour=True)
+            scan, file_bytes = read_scan(page, colour=True), page.path.stat().st_size
         except (ValueError, OSError) as error:
-            return Preview(number, page, problem=str(error).removeprefix(f"{page}: "))
+            return Preview(
+                number, page, problem=without_folders(str(error).removeprefix(f"{page}: "), [page])
+            )
         word_images = {box: _word_image(scan, box) for box in words.get(page, ())}
-        return Preview(
-            number,
-            page,
-            link(page, folder),
-            scan.shape[1],
-            len(scan),
-            *_shrunk(scan, most_bytes),
-            word_images,
-        )
+        (height, width), (image, detail) = scan.shape[:2], _shrunk(scan, most_bytes)
+        href = link(page, folder)
+        return Preview(number, page, href, width, height, image, detail, word_images, file_bytes=file_bytes)
 
     return list(tqdm(parallel_map(read, range(len(pages))), "previews", len(pages), delay=2))
 
@@ -96,17 +102,6 @@ def read_previews(
 def bytes_for_each(previews: int) -> int:
     """Return how many bytes each preview may take on a page that has this many."""
     return min(max(LEAST_BYTES, PREVIEW_BYTES // max(1, previews)), MOST_BYTES)
-
-
-def link(page: Page, folder: Path) -> str:
-    """Return a link from `folder` to a scan. It is relative, so it survives if both are moved together."""
-    try:
-        address = quote(
-            os.fsencode(Path(os.path.relpath(page.path.absolute(), os.path.realpath(folder))).as_posix())
-        )
-    except ValueError:  # on another drive
-        address = page.path.absolute().as_uri()
-    return address + (f"#page={page.frame + 1}" if page.frame else "")
 
 
 def data_url(pixels: np.ndarray, quality: int = 60, lossless: bool = False) -> str:
@@ -135,7 +130,7 @@ def _word_image(scan: np.ndarray, box: Rectangle) -> str:
 
 
 def decision_data(
-    folder: Path,
+    origins: Sequence[Path],
     files: Sequence[str],
     hands: Sequence[tuple[str, Sequence[int]]],
     grouped: bool,
@@ -147,7 +142,7 @@ def decision_data(
     Pages are given by their positions in `files`. Each of `hands` is a name and a list of pages: if `grouped`,
     the pages of a group with the most typical first, and otherwise those of a search query. `links` (page to
     hand) and `apart` are decisions that the user made earlier. `apart` lists what a page must not join: pages,
-    and hands as {"hand": number}. `folder` is that of the scans, and only tells collections apart.
+    and hands as {"hand": number}. `origins` are the folders or files of the scans. Only their hash is kept.
     """
     content = {
         "files": list(files),
@@ -158,5 +153,5 @@ def decision_data(
     }
     # The browser stores decisions under this key. So they survive if the same page is written again, and are
     # never applied to a page with other content.
-    digest = hashlib.sha256(ascii((str(folder), content)).encode()).hexdigest()
+    digest = hashlib.sha256(ascii((*map(str, origins), content)).encode()).hexdigest()
     return content | {"key": f"wrlib-{digest[:24]}", "colours": COLOURS}

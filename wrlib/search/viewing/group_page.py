@@ -12,6 +12,7 @@ import numpy as np
 from tqdm import tqdm
 
 from wrlib.dense.writing import Rectangle
+from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
 from wrlib.search.destinations import GROUPS, check_destination
@@ -29,12 +30,16 @@ WORDS_TRIED = 24  # candidates on each of those pages
 
 def write_groups(path: Path, grouping: Grouping) -> None:
     """Write a grouping as one HTML file. It replaces only an earlier such page."""
-    path, pages, decisions = Path(path), grouping.index.pages, grouping.decisions
+    path, pages, decisions = user_path(path), grouping.index.pages, grouping.decisions
     check_destination(path, GROUPS, grouping.inputs)
     shown = _shown(grouping)
     # Pages that are not shown get a number too if the user decided on them, so the next download includes them.
     listed = (entry for entries in decisions.not_with.values() for entry in entries if not entry.is_hand)
-    decided = [*decisions.names, *decisions.not_with, *(row for entry in listed for row in entry.rows.tolist())]
+    decided = [
+        *decisions.names,
+        *decisions.not_with,
+        *(row for entry in listed for row in entry.rows.tolist()),
+    ]
     number = {row: place for place, row in enumerate(dict.fromkeys([*shown, *decided]))}
     sizes, is_shown = {hand: len(rows) for hand, rows in grouping.members.items()}, set(shown)
     members = {hand: [row for row in rows if row in is_shown] for hand, rows in grouping.members.items()}
@@ -55,7 +60,7 @@ def write_groups(path: Path, grouping: Grouping) -> None:
             else:
                 apart[number[row]] += [number[other] for other in entry.rows if other != row]
     kept = decision_data(
-        grouping.index.folder,
+        [grouping.index.folder],
         [pages[row].name for row in number],
         [(hand, [number[row] for row in rows]) for hand, rows in members.items()],
         grouped=True,

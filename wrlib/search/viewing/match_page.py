@@ -1,10 +1,8 @@
 """Write the HTML pages of `wrlib search` and `wrlib compare`, which show pairs of scans side by side."""
 
-import os
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -13,6 +11,7 @@ from tqdm import tqdm
 
 from wrlib.dense import DenseRetriever
 from wrlib.dense.writing import Rectangle
+from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page
@@ -23,6 +22,7 @@ from wrlib.search.hands.comparison import REMINDER, PageComparison
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer, Match, Query
 from wrlib.search.viewing.embedded import Preview, decision_data, read_previews
+from wrlib.search.viewing.sharing import shared_queries, without_folders
 from wrlib.search.viewing.words import WordShapes, describe_words, shapes_of, similar_words, words_for_each
 
 MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
@@ -46,6 +46,13 @@ class Pair(NamedTuple):
     def boxes(self, side: int) -> list[tuple[int, Rectangle]]:
         """Return the numbered boxes of the words on the left (0) or the right (1) scan."""
         return [(number, words[side]) for number, words in enumerate(self.words, 1)]
+
+
+class QueryHeading(NamedTuple):
+    """A query's name and warnings, without the user's folders."""
+
+    name: str
+    cautions: list[str]
 
 
 def strengths(index: Index, answer: Answer) -> list[str]:
@@ -72,7 +79,8 @@ def strengths(index: Index, answer: Answer) -> list[str]:
 
 def write_matches(path: Path, index: Index, answers: Sequence[Answer]) -> None:
     """Write the matches as one HTML file. Call `results.write_page`, which first checks the destination."""
-    queries = [_as_indexed(_excerpt_of(index.retriever, answer.query), index) for answer in answers]
+    shown = shared_queries([page for answer in answers for page in answer.query.pages], index)
+    queries = [_excerpt_of(index.retriever, answer.query, shown) for answer in answers]
     excerpts = [
         (query, Excerpt(match.page))
         for query, answer in zip(queries, answers, strict=True)
@@ -92,12 +100,15 @@ def write_matches(path: Path, index: Index, answers: Sequence[Answer]) -> None:
             (match, strength, preview(match.page), next(next_pair) if _is_pictured(match) else None)
             for match, strength in zip(answer.matches, strengths(index, answer), strict=True)
         ]
-        own = [preview(_as_indexed(Excerpt(page), index).page) for page in answer.query.pages]
+        own = [preview(shown[page]) for page in answer.query.pages]
         # A decision about a region does not apply to its whole page, which may well be by another hand.
         part = "a region of " if answer.query.rectangle else ""
-        hands.append((f"hand of {part}{own[0].page.name}", [] if part else [one.number for one in own]))
-        sections.append({"query": answer.query, "matches": matches, "hand": hands[-1][0]})
-    decisions = decision_data(index.folder, [page.name for page in preview_of], hands, grouped=False)
+        hand = f"hand of {part}{_name_in_decisions(own[0].page, index)}"
+        hands.append((hand, [] if part else [one.number for one in own]))
+        sections.append({"heading": _heading(answer.query, shown), "matches": matches, "hand": hand})
+    files = [_name_in_decisions(page, index) for page in preview_of]
+    outside = [page.path for page in shown.values() if index.row_of(page) is None]
+    decisions = decision_data([index.folder, *outside], files, hands, grouped=False)
     write_html(
         path, "viewer/matches.html", index=index, sections=sections, previews=previews, decisions=decisions
     )
@@ -108,25 +119,39 @@ def write_comparison(path: Path, comparison: PageComparison, index: Index | None
 
     Scans that are in `index` are shown with its catalogue's columns.
     """
-    path, queries = Path(path), (comparison.first, comparison.second)
+    path, queries = user_path(path), (comparison.first, comparison.second)
     check_destination(path, COMPARISON, [*queries[0].inputs, *queries[1].inputs])
-    one, other = (_as_indexed(_excerpt_of(comparison.retriever, query), index) for query in queries)
+    shown = shared_queries([*queries[0].pages, *queries[1].pages], index)
+    one, other = (_excerpt_of(comparison.retriever, query, shown) for query in queries)
     (pair,), previews = _read_pairs(comparison.retriever, [(one, other)], COMPARISON_WORDS, path.parent)
     hand = f"hand of {one.page.path.name}"
     is_whole = not one.region and not other.region and len(previews) == 2
-    decisions = (
-        decision_data(Path.cwd(), [preview.page.name for preview in previews], [(hand, [0])], False)
+    files = [_name_in_decisions(preview.page, index) for preview in previews]
+    write_html(
+        path,
+        "viewer/comparison.html",
+        comparison=comparison,
+        headings=[_heading(query, shown) for query in queries],
+        reminder=REMINDER,
+        pair=pair,
+        previews=previews,
+        hand=hand,
+        decisions=decision_data([one.page.path, other.page.path], files, [(hand, [0])], False)
         if is_whole
-        else None
+        else None,
     )
-    values = {"comparison": comparison, "pair": pair, "hand": hand, "reminder": REMINDER}
-    write_html(path, "viewer/comparison.html", previews=previews, decisions=decisions, **values)
 
 
-def _excerpt_of(retriever: DenseRetriever, query: Query) -> Excerpt:
+def _heading(query: Query, shown: Mapping[Page, Page]) -> QueryHeading:
+    name = " + ".join(shown[page].name for page in query.pages)
+    return QueryHeading(name, [without_folders(caution, query.pages) for caution in query.cautions])
+
+
+def _excerpt_of(retriever: DenseRetriever, query: Query, shown: Mapping[Page, Page]) -> Excerpt:
     """Return what to show of a query. Of several pages, that is the one with the most writing."""
     inks = (np.count_nonzero(retriever.read(page, query.rectangle).ink) for page in query.pages)
-    return Excerpt(query.pages[int(np.argmax(list(inks))) if len(query.pages) > 1 else 0], query.rectangle)
+    page = query.pages[int(np.argmax(list(inks))) if len(query.pages) > 1 else 0]
+    return Excerpt(shown[page], query.rectangle)
 
 
 def _read_pairs(
@@ -166,9 +191,6 @@ def _is_pictured(match: Match) -> bool:
     return not {CHANGED, MISSING} & set(match.marks)
 
 
-def _as_indexed(excerpt: Excerpt, index: Index | None) -> Excerpt:
-    """If a query is one of the index's pages, give it the name and the catalogue's columns that it has there."""
-    row = index.row_of(excerpt.page) if index else None
-    if index is None or row is None:
-        return excerpt._replace(page=replace(excerpt.page, path=Path(os.path.abspath(excerpt.page.path))))
-    return excerpt._replace(page=index.pages[row])
+def _name_in_decisions(page: Page, index: Index | None) -> str:
+    """Mark a query from outside the index, or `group --labels` would take it for a page of the same name."""
+    return f"{page.name} (not in the index)" if index and index.row_of(page) is None else page.name

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 from IPython.display import display_html
 
+from wrlib.io.files import user_path
 from wrlib.search.index import Index, open_index
 from wrlib.search.indexing import update_index
 
@@ -14,7 +15,7 @@ from wrlib.search.indexing import update_index
 def results_folder(scans: Path, out: str, demo: str = "") -> Path:
     """Return `out`, or by default a subfolder of `runs/search` that is named after the `demo` or the scans."""
     name = demo or f"{scans.name}-{hashlib.sha256(bytes(scans)).hexdigest()[:8]}"
-    return Path(out or Path("runs", "search", name)).expanduser().resolve()
+    return user_path(out or Path("runs", "search", name)).resolve()
 
 
 def current_index(scans: Path, kept: Path, labels: str, prune: bool, is_demo: bool, device: str) -> Index:
@@ -24,7 +25,7 @@ def current_index(scans: Path, kept: Path, labels: str, prune: bool, is_demo: bo
     ship another model.
     """
     print(f"The index and the results are kept in {kept}")
-    catalogue = Path(labels).expanduser() if labels else None
+    catalogue = user_path(labels) if labels else None
     update = update_index(
         scans, kept / "index", None, catalogue, prune=prune or is_demo, upgrade=is_demo, device=device
     )
@@ -43,7 +44,7 @@ def show_page(path: Path | str) -> None:
 
     The file is embedded, because Jupyter does not let a linked page store decisions or download them.
     """
-    content = html.escape(Path(path).read_text(encoding="utf-8"))
+    content = html.escape(user_path(path).read_text(encoding="utf-8"))
     style = "width: 100%; height: 85vh; border: 1px solid #ccc; background: #fff"
     title = html.escape(Path(path).name)
     display_html(

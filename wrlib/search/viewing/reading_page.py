@@ -14,6 +14,7 @@ import numpy as np
 from tqdm import tqdm
 
 from wrlib.dense.writing import Rectangle, Writing
+from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.collections import natural_key
@@ -25,6 +26,7 @@ from wrlib.search.hands.clustering import check_page_count, similarities
 from wrlib.search.index import Index
 from wrlib.search.queries import ENOUGH_CELLS, count_cells, query_pages
 from wrlib.search.viewing.embedded import MOST_PREVIEWS, bytes_for_each, data_url, read_previews
+from wrlib.search.viewing.sharing import without_folders
 
 # The reasons to check a scan, the most serious first.
 DOUBTS = "not read", "blank", "little writing", "turned", "odd size", "copy", "note"
@@ -62,11 +64,16 @@ def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> lis
     _compare_with_folder(readings)
     _mark_copies(index, readings)
     readings += [_left_out(index, name, cause) for name, cause in (left_out or {}).items()]
+    for reading in readings:
+        reading.doubts = {
+            doubt: without_folders(why, [reading.page]) for doubt, why in reading.doubts.items()
+        }
     return sorted(readings, key=lambda one: (one.gravest, natural_key(one.page.name)))
 
 
 def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
     """Write the readings of `survey_index` as one HTML file, and return them. It replaces only an earlier such page."""
+    path = user_path(path)
     check_destination(path, READING, index.inputs)
     readings = survey_index(index, left_out)
     shown = _of_every_kind(readings)
@@ -74,11 +81,11 @@ def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None =
         again = parallel_map(lambda one: _read(index, one.page, bytes_for_each(MOST_PREVIEWS)), shown)
         for reading, pictured in zip(shown, again, strict=True):
             reading.overlay = pictured.overlay
-    previews = read_previews([reading.page for reading in shown], {}, Path(path).parent)
+    previews = read_previews([reading.page for reading in shown], {}, path.parent)
     counts = {doubt: sum(doubt in reading.doubts for reading in readings) for doubt in DOUBTS}
     first = {doubt: place for place, reading in reversed(list(enumerate(shown))) for doubt in reading.doubts}
-    values = {"index": index, "scans": len(readings), "readings": shown, "counts": counts, "first": first}
-    write_html(Path(path), "viewer/reading.html", previews=previews, **values)
+    values = {"scans": len(readings), "readings": shown, "counts": counts, "first": first}
+    write_html(path, "viewer/reading.html", previews=previews, **values)
     return readings
 
 

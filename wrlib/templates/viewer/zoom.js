@@ -3,14 +3,34 @@
 const MOST_ZOOM = 8; // screen pixels for each pixel of the scan
 const TOOLS = `<button aria-label="Zoom in">+</button><button aria-label="Zoom out">−</button><button>Fit</button>
   <button aria-pressed="false">Mark region</button>
-  <input readonly hidden aria-label="The marked region"><button hidden>Copy</button><small role="status"></small>`;
+  <input readonly hidden aria-label="The marked region"><button hidden>Copy</button><small role="status"></small>
+  <button hidden>Find the scans…</button>`;
 const viewerOf = new WeakMap();
 const fullScans = new Map();
+const chosenFiles = [];
+
+// The page must not say where the scans are, since it may be passed on. So the user can choose their folder.
+function chooseFolder(whenChosen) {
+  const input = Object.assign(document.createElement("input"), { type: "file", webkitdirectory: true });
+  input.onchange = () => {
+    for (const file of input.files) chosenFiles.push(file);
+    fullScans.clear();
+    whenChosen();
+  };
+  input.click();
+}
+
+// Return the addresses of the chosen files that have a scan's path and size.
+function chosenSources(picture) {
+  const wanted = JSON.parse(picture.dataset.file);
+  const fits = (file) => file.size === wanted.size && file.webkitRelativePath.normalize().endsWith(wanted.path.normalize());
+  return wanted ? chosenFiles.filter(fits).map((file) => URL.createObjectURL(file)) : [];
+}
 
 // Try to replace a preview with the full scan, and resolve to whether that worked.
 async function loadFullScan(picture) {
   const shape = picture.width.baseVal.value / picture.height.baseVal.value;
-  for (const source of JSON.parse(picture.dataset.sources)) {
+  for (const source of [...chosenSources(picture), ...JSON.parse(picture.dataset.sources)]) {
     const scan = Object.assign(new Image(), { referrerPolicy: "no-referrer", src: source });
     await scan.decode().catch(() => {});
     const detail = scan.naturalWidth / picture.width.baseVal.value;
@@ -33,13 +53,14 @@ class Viewer {
     this.whole = { x: 0, y: 0, width: this.picture.width.baseVal.value, height: this.picture.height.baseVal.value };
     const tools = Object.assign(document.createElement("div"), { className: "tools row", innerHTML: TOOLS });
     this.view.after(tools);
-    const [closer, further, fit, marker, region, copy, status] = tools.children;
-    Object.assign(this, { marker, region, copy, status });
+    const [closer, further, fit, marker, region, copy, status, finder] = tools.children;
+    Object.assign(this, { marker, region, copy, status, finder });
     closer.onclick = () => this.zoom(1.6);
     further.onclick = () => this.zoom(1 / 1.6);
     fit.onclick = () => this.show(this.whole);
     marker.onclick = () => this.setMarking(!this.marking);
     copy.onclick = () => this.copyRegion();
+    finder.onclick = () => chooseFolder(() => this.sharpen());
     this.view.setAttribute("role", "application");
     this.view.ondblclick = (event) => this.zoom(2, this.pointAt(event));
     this.view.onkeydown = (event) => this.onKey(event);
@@ -78,7 +99,9 @@ class Viewer {
 
   async sharpen() {
     if (!fullScans.has(this.picture)) fullScans.set(this.picture, loadFullScan(this.picture));
-    this.status.textContent = (await fullScans.get(this.picture)) ? "full scan" : "preview only: the full scan cannot be shown from here";
+    const isFull = await fullScans.get(this.picture);
+    this.status.textContent = isFull ? "full scan" : "preview only: the full scan cannot be shown from here";
+    this.finder.hidden = isFull || !JSON.parse(this.picture.dataset.file);
   }
 
   // The point `fixed` stays where it is on the screen.
