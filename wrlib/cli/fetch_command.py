@@ -3,9 +3,8 @@
 import argparse
 import re
 import sys
-from pathlib import Path
 
-from wrlib.cli.flags import NewCommand
+from wrlib.cli.flags import NewCommand, path
 
 
 def fetch(arguments: argparse.Namespace) -> int:
@@ -14,7 +13,7 @@ def fetch(arguments: argparse.Namespace) -> int:
 
     name = arguments.name
     options = {flag: getattr(arguments, flag) for flag in ("size", "pages") if hasattr(arguments, flag)}
-    if name in FETCHERS or not (re.search(r"[/\\.:]", name) or Path(name).is_file()):
+    if name in FETCHERS or not (re.search(r"[/\\.:]", name) or path(name).is_file()):
         if options and name in FETCHERS:
             raise ValueError(f"--size and --pages are for a IIIF manifest, and {name} is a data set")
         fetch(name, arguments.to)
@@ -49,7 +48,7 @@ def page_range(text: str) -> range:
 def declare(command: NewCommand) -> None:
     add = command(fetch, "download a manuscript or a collection from a IIIF library, or a data set")
     add("name", metavar="MANIFEST_URL|NAME", help="a manifest's address or file, or the name of a data set")
-    add("--to", type=Path, metavar="DIR", help="folder for the pages, or of data sets (default $WRLIB_DATA)")
+    add("--to", type=path, metavar="DIR", help="folder for the pages, or of data sets (default $WRLIB_DATA)")
     unless_given = {"default": argparse.SUPPRESS}
     add(
         "--size", type=long_side, metavar="PIXELS", help="longer side (default 3000), or full", **unless_given

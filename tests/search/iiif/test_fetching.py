@@ -1,106 +1,16 @@
-import csv
-import io
 import json
-import threading
-from contextlib import suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from types import SimpleNamespace
 
 import pytest
 import requests
 from PIL import Image
 
+from tests.search.iiif.books import WEB_PAGE, files, jpeg, marks, page, rows
 from wrlib.cli import main
-from wrlib.io import download
+from wrlib.io.download import USER_AGENT
 from wrlib.pages.collections import read_collection
 from wrlib.search.iiif import client, downloader, folders
 from wrlib.search.iiif.fetching import fetch_manifest
-
-
-def jpeg():
-    Image.linear_gradient("L").save(content := io.BytesIO(), "JPEG")
-    return content.getvalue()
-
-
-JPEG = jpeg()
-WEB_PAGE = b"<!DOCTYPE html><html><body>Are you a robot?"
-
-
-class Handler(BaseHTTPRequestHandler):
-    """An answer is bytes, JSON, a status, a status with headers, or a list of answers to give in turn."""
-
-    def do_GET(self):
-        self.server.asked.append(self.path)
-        self.server.agents.add(self.headers["User-Agent"])
-        answer = self.server.answers.get(self.path, 404)
-        answer = answer.pop(0) if isinstance(answer, list) else answer
-        answer = json.dumps(answer).encode() if isinstance(answer, dict) else answer
-        status, headers = (
-            answer if isinstance(answer, tuple) else (answer if isinstance(answer, int) else 200, {})
-        )
-        self.send_response(status)
-        for header in headers.items():
-            self.send_header(*header)
-        self.end_headers()
-        with suppress(OSError):
-            self.wfile.write(answer if isinstance(answer, bytes) else b"")
-            while "Endless" in headers:
-                self.wfile.write(bytes(4096))
-
-    def log_message(self, *_):
-        pass
-
-
-@pytest.fixture
-def library(monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-
-    def book(name="a", folios=("1r", "1v", "2r"), **more):
-        canvases = []
-        for number, folio in enumerate(folios, 1):
-            service = {
-                "@id": f"{http.url}/{name}/{number}",
-                "profile": "http://iiif.io/api/image/2/level1.json",
-            }
-            image = {"@id": f"{http.url}/thumbnail", "width": 4000, "height": 6000, "service": service}
-            canvases.append({"label": folio, "images": [{"resource": image}]})
-            http.answers[page(number, name)] = JPEG
-        manifest = {"@type": "sc:Manifest", "label": f"MS {name}", "sequences": [{"canvases": canvases}]}
-        return publish(name, manifest | more)
-
-    def publish(name, answer):
-        http.answers[f"/{name}"] = answer
-        return f"{http.url}/{name}"
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as http:
-        http.url, http.book, http.publish = f"http://127.0.0.1:{http.server_port}", book, publish
-        http.answers, http.asked, http.agents = {}, [], set()
-        threading.Thread(target=http.serve_forever, args=(0.01,), daemon=True).start()
-        yield http
-        http.shutdown()
-
-
-@pytest.fixture
-def sleeps(monkeypatch):
-    """The clock moves only by sleeping."""
-    seconds = []
-    clock = SimpleNamespace(sleep=seconds.append, monotonic=lambda: sum(seconds))
-    monkeypatch.setattr(client, "time", clock)
-    monkeypatch.setattr(download, "time", clock)
-    return seconds
-
-
-def page(number, book="a", size="2000,"):
-    return f"/{book}/{number}/full/{size}/0/default.jpg"
-
-
-def rows(folder):
-    return list(csv.DictReader((folder / "labels.csv").read_text("utf-8-sig").splitlines()))
-
-
-def files(folder):
-    return sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.jpg"))
 
 
 @pytest.mark.filterwarnings("error")
@@ -114,12 +24,12 @@ def test_the_command_leaves_pages_labels_and_rights_and_asks_for_nothing_twice(l
     assert "Free to use" in (tmp_path / "rights.txt").read_text()
     assert len(fetch_manifest(url, tmp_path).kept) == 3
     assert library.asked == ["/a", "/a/1/info.json", page(1), page(2), page(3), "/a"]
-    assert library.agents == {client.USER_AGENT}
+    assert library.agents == {USER_AGENT}
 
 
 def test_flags_for_size_and_pages_and_a_manifest_on_disk(library, tmp_path):
     url, out = library.book(), tmp_path / "out"
-    library.answers[page(2, size="full")] = JPEG
+    library.answers[page(2, size="full")] = jpeg("full", (4000, 6000))
     (saved := tmp_path / "manifest.json").write_text(json.dumps(library.answers["/a"]))
     assert main(["fetch", str(saved), "--to", str(out), "--size", "full", "--pages", "2"]) == 0
     assert [row["link"] for row in rows(out)] == [library.url + page(2, size="full")]
@@ -139,18 +49,29 @@ def test_the_command_still_takes_data_sets(monkeypatch, tmp_path, capsys):
 def test_the_services_own_description_corrects_the_manifest(library, tmp_path):
     url = library.book()
     limited = {"width": 4000, "height": 6000, "profile": ["level1.json", {"maxWidth": 1500}]}
-    library.answers |= {page(2): 400, "/a/2/info.json": limited, page(2, size="1000,"): JPEG}
-    library.answers |= {page(3): 501, page(3, size="full"): JPEG}
+    library.answers |= {
+        page(2): 400,
+        "/a/2/info.json": limited,
+        page(2, size="1000,"): jpeg("limited", (1000, 1500)),
+    }
+    library.answers |= {page(3): 501, page(3, size="full"): jpeg("full")}
     assert fetch_manifest(url, tmp_path).complete and len(files(tmp_path)) == 3
 
 
 @pytest.mark.parametrize(
     "answer",
-    [404, 500, b"", JPEG[:-400], (200, {"Endless": "yes"}), (302, {"Location": Path(__file__).as_uri()})],
+    [
+        404,
+        500,
+        b"",
+        jpeg("cut")[:-400],
+        (200, {"Endless": "yes"}),
+        (302, {"Location": Path(__file__).as_uri()}),
+    ],
     ids=["404", "500", "empty", "cut", "endless", "file"],
 )
 def test_a_missing_page_is_named_and_fetched_next_time(library, tmp_path, capsys, monkeypatch, answer):
-    monkeypatch.setattr(downloader, "MOST_IMAGE_BYTES", 100_000)
+    monkeypatch.setattr(downloader, "MOST_IMAGE_BYTES", 1_000_000)
     url = library.book()
     library.answers[page(2)] = answer
     assert main(["fetch", url, "--to", str(tmp_path)]) == 1
@@ -161,9 +82,9 @@ def test_a_missing_page_is_named_and_fetched_next_time(library, tmp_path, capsys
 
 @pytest.mark.parametrize(
     ("answer", "cause"),
-    [(403, "refuses"), (WEB_PAGE, "web page"), ((429, {"Retry-After": "3600"}), "3600 s")],
+    [(WEB_PAGE, "web page"), ((429, {"Retry-After": "3600"}), "3600 s")],
 )
-def test_a_refusal_ends_the_fetch(library, tmp_path, answer, cause):
+def test_a_login_page_or_a_long_pause_ends_the_fetch(library, tmp_path, answer, cause):
     url = library.publish("all", {"type": "Collection", "items": [library.book(), library.book("b")]})
     library.answers[page(2)] = answer
     summary = fetch_manifest(url, tmp_path)
@@ -179,7 +100,7 @@ def test_a_server_that_no_longer_answers_ends_the_fetch(library, tmp_path):
 def test_redirects_and_retries_are_paced_too(library, tmp_path, sleeps, monkeypatch):
     monkeypatch.delitem(client.PAUSES_BY_HOST, "127.0.0.1")
     url = library.publish("old", (301, {"Location": library.book(folios="xy"), "Endless": "yes"}))
-    library.answers[page(2)] = [(429, {"Retry-After": "7"}), JPEG]
+    library.answers[page(2)] = [(429, {"Retry-After": "7"}), jpeg("late")]
     assert fetch_manifest(url, tmp_path).complete
     assert sleeps == [1, 1, 1, 1, 7] and len(library.asked) == 6
 
@@ -301,8 +222,42 @@ def test_bad_input_names_the_address_and_the_cause(library, tmp_path, capsys, an
 
 
 def test_plain_image_files_of_version_3(iiif_library, tmp_path):
-    Image.new("L", (8, 8)).save(scan := tmp_path / "scan.png")
+    Image.new("L", (8, 8)).save(first := tmp_path / "first.png")
+    Image.new("L", (8, 9)).save(scan := tmp_path / "scan.png")
     for label in ("MS 1", "MS 2"):
-        summary = fetch_manifest(iiif_library([scan, scan], label), tmp_path / "out")
+        summary = fetch_manifest(iiif_library([first, scan], label), tmp_path / "out")
     assert summary.downloaded[1].read_bytes() == scan.read_bytes()
     assert rows(tmp_path / "out")[3]["file"] == "ms0002_MS-2/0002_1v.png"
+
+
+def test_further_sequences_add_their_own_leaves_only(library, tmp_path):
+    url = library.book(folios="abcd")
+    a, b, c, d = library.answers["/a"]["sequences"][0]["canvases"]
+    linked = {"@id": library.publish("sequence", {"canvases": [d, a]})}
+    library.answers["/a"]["sequences"] = [{"canvases": [a, b]}, {"canvases": [b, c, a]}, linked]
+    assert fetch_manifest(url, tmp_path).complete
+    assert list(marks(tmp_path).values()) == ["a1", "a2", "a3", "a4"]
+
+
+def test_rights_are_kept_from_every_level_and_later_ones_are_added(library, tmp_path):
+    inner = {"type": "Collection", "attribution": "of the series", "items": [library.book()]}
+    url = library.publish("all", {"type": "Collection", "rights": "of the library", "items": [inner]})
+    image = library.answers["/a"]["sequences"][0]["canvases"][2]["images"][0]["resource"]
+    image["license"], image["service"]["attribution"] = "of the image", "of the service"
+    library.answers |= {f"/a/{n}/info.json": {"license": f"of info {n}"} for n in (1, 2)}
+    (rights := fetch_manifest(url, tmp_path).manuscripts[0] / "rights.txt").write_text(
+        rights.read_text() + "mine"
+    )
+    library.answers["/a"]["license"] = "of today"
+    fetch_manifest(url, tmp_path)
+    for words in ("the series", "the library", "the image", "the service", "info 1", "info 2", "today"):
+        assert rights.read_text().count(f"of {words}\n") == 1
+    assert "mine\n" in rights.read_text() and "no rights" not in rights.read_text()
+
+
+def test_the_record_and_the_labels_are_not_rewritten_for_each_page(library, tmp_path, monkeypatch):
+    written, replace = [], Path.replace
+    monkeypatch.setattr(Path, "replace", lambda old, new: written.append(new.name) or replace(old, new))
+    url = library.publish("all", {"type": "Collection", "items": [library.book(n, "uvwxyz") for n in "ab"]})
+    assert len(fetch_manifest(url, tmp_path).downloaded) == 12
+    assert (written.count(folders.RECORD), written.count("labels.csv")) == (4, 1)

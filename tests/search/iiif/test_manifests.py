@@ -40,6 +40,7 @@ def read(*bodies, motivation="painting", **more):
         (V3, None, "max/0/default"),
         (V3 | {"width": "800", "height": "1200"}, 3000, "max/0/default"),
         (V3 | {"maxArea": 1_500_000}, 3000, "1000,/0/default"),
+        (V3 | {"maxArea": 1_503_002}, 3000, "1000,/0/default"),  # 1001 × 1502 would be too large
         (V3 | {"maxWidth": 900, "maxHeight": 9000}, 3000, "900,/0/default"),
         (V3 | {"profile": "level0", "sizes": SIZES}, 3000, "2400,3600/0/default"),
     ],

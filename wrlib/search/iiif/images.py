@@ -6,6 +6,7 @@ A service states its level of compliance. From level 1 it scales to any width ("
 
 import math
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from wrlib.search.iiif.values import Node, address_of, listed, nodes, number_of, size_of
@@ -24,6 +25,9 @@ class Picture:
     height: int = 0
     sizes: tuple[tuple[int, int], ...] = ()  # the widths and heights that the service has ready
     limits: dict[str, int] = field(default_factory=dict)
+    tile: tuple[int, int] = (0, 0)  # the width and height of the service's tiles, if it has any
+    tile_factors: tuple[int, ...] = ()  # the factors by which the tiled copies of the image are reduced
+    own_address: str = ""  # what the manifest gives as the image's id, beside its service
 
     def described_by(self, service: Node) -> "Picture":
         """Return a copy updated from the service's entry in a manifest, or from its info.json."""
@@ -31,6 +35,7 @@ class Picture:
         holders = [service, *nodes(service.get("profile"))]
         limits = {name: most for node in holders for name in LIMITS if (most := number_of(node.get(name)))}
         width, height = size_of(service) or (self.width, self.height)
+        tiles = next(iter(nodes(service.get("tiles"))), {})
         return replace(
             self,
             version=_version(service) or self.version,
@@ -39,37 +44,90 @@ class Picture:
             height=height,
             sizes=tuple(filter(None, map(size_of, nodes(service.get("sizes"))))) or self.sizes,
             limits=limits or self.limits,
+            tile=size_of({"height": tiles.get("width")} | tiles) or self.tile,
+            tile_factors=tuple(filter(None, map(number_of, listed(tiles.get("scaleFactors")))))
+            or self.tile_factors,
         )
 
     def address(self, long_side: int | None) -> str:
         """Return the address of the picture, as near to `long_side` pixels as allowed. None is the full size."""
-        if not self.version:
-            return self.source
-        quality = "native" if self.version == 1 else "default"
-        return f"{self.source}/full/{self._size(long_side or math.inf)}/0/{quality}.jpg"
+        return self._address("full", self._size(long_side or math.inf)) if self.version else self.source
+
+    def full_size_addresses(self) -> list[str]:
+        """Return the addresses of the largest size. Version 2.0 knows only "full", and 2.1 adds "max"."""
+        sizes = ["full", "max"] if self.version == 2 and not self.limits else [self._largest_size()]
+        return [self._address("full", size) for size in sizes]
+
+    def expected_side(self, long_side: int | None) -> int:
+        """Return the longer side in pixels that a request for `long_side` should bring, or 0 if it is unknown."""
+        return (
+            self.width
+            and self._wanted_width(long_side or math.inf) * max(self.width, self.height) // self.width
+        )
+
+    def tile_factor(self, long_side: int | None) -> int:
+        """Return the factor of the smallest tiled copy that has `long_side` pixels, or else of the largest."""
+        wanted = self._wanted_width(long_side or math.inf)
+        return max((f for f in self.tile_factors if self.width / f >= wanted), default=min(self.tile_factors))
+
+    def tiles(self, factor: int) -> Iterator[tuple[str, tuple[int, int], tuple[int, int]]]:
+        """Yield each tile's address, and its top left corner and size in the image reduced by `factor`.
+
+        The addresses have the canonical form, because a level 0 service is only a tree of files.
+        """
+        across, down = self.tile[0] * factor, self.tile[1] * factor
+        for top in range(0, self.height, down):
+            for left in range(0, self.width, across):
+                width, height = min(across, self.width - left), min(down, self.height - top)
+                region = (
+                    "full"
+                    if (width, height) == (self.width, self.height)
+                    else f"{left},{top},{width},{height}"
+                )
+                size = math.ceil(width / factor), math.ceil(height / factor)
+                yield self._address(region, self._exact_size(*size)), (left // factor, top // factor), size
+
+    def _address(self, region: str, size: str) -> str:
+        return f"{self.source}/{region}/{size}/0/{'native' if self.version == 1 else 'default'}.jpg"
 
     def _size(self, long_side: float) -> str:
         """Return the size part of an address. It never asks for enlargement, which version 3 refuses."""
-        whole = "max" if self.version == 3 else "full"
-        most_width = self.limits.get("maxWidth", math.inf)
-        most_height = self.limits.get("maxHeight", most_width)
-        most_area = self.limits.get("maxArea", math.inf)
         if not self.width:
+            most_width, most_height, most_area = self._limits()
             side = min(long_side, most_width, most_height, math.sqrt(most_area))
-            return f"!{int(side)},{int(side)}" if self.level == 2 and side < math.inf else whole
-        shape = self.height / self.width
-        widest = min(self.width, most_width, most_height / shape, math.sqrt(most_area / shape))
-        wanted = max(1, int(min(widest, long_side / max(1, shape))))
+            return (
+                f"!{int(side)},{int(side)}" if self.level == 2 and side < math.inf else self._largest_size()
+            )
+        widest, wanted = self._wanted_width(math.inf), self._wanted_width(long_side)
         if wanted == self.width:
-            return whole
+            return "max" if self.version == 3 else "full"
         if self.level:
             return f"{wanted},"
         allowed = sorted(size for size in self.sizes if size[0] <= widest)
         enough = [size for size in allowed if size[0] >= wanted]
         if not enough and (widest == self.width or not allowed):
-            return whole
-        width, height = enough[0] if enough else allowed[-1]
+            return self._largest_size()
+        return self._exact_size(*(enough[0] if enough else allowed[-1]))
+
+    def _largest_size(self) -> str:
+        return "max" if self.version == 3 or self.limits else "full"
+
+    def _exact_size(self, width: int, height: int) -> str:
         return f"{width},{height}" if self.version == 3 else f"{width},"
+
+    def _limits(self) -> tuple[float, float, float]:
+        """Return the largest width, height and area that the service allows."""
+        most_width = self.limits.get("maxWidth", math.inf)
+        return most_width, self.limits.get("maxHeight", most_width), self.limits.get("maxArea", math.inf)
+
+    def _wanted_width(self, long_side: float) -> int:
+        """Return the width at which the picture has at most `long_side` pixels and is within the limits."""
+        most_width, most_height, most_area = self._limits()
+        shape = self.height / self.width
+        width = int(min(self.width, most_width, most_height / shape, math.sqrt(most_area / shape)))
+        if width * math.ceil(width * self.height / self.width) > most_area:  # servers round the height up
+            width = int(most_area // math.ceil(width * self.height / self.width))
+        return max(1, int(min(width, long_side / max(1, shape))))
 
 
 def picture_of(image: Node, canvas: Node) -> Picture | None:
@@ -80,8 +138,10 @@ def picture_of(image: Node, canvas: Node) -> Picture | None:
         if (address := address_of(service)) and (_version(service) or says_nothing):
             width, height = size_of(image) or size_of(canvas) or (0, 0)
             source = address.removesuffix("/info.json").rstrip("/")
-            return Picture(source, version=2, width=width, height=height).described_by(service)
-    return Picture(address) if (address := address_of(image)) else None
+            picture = Picture(source, version=2, width=width, height=height, own_address=address_of(image))
+            return picture.described_by(service)
+    width, height = size_of(image) or (0, 0)
+    return Picture(address, width=width, height=height) if (address := address_of(image)) else None
 
 
 def _version(service: Node) -> int:

@@ -1,23 +1,34 @@
-"""Add the fetched pages to a folder's labels.csv, and leave every other line as the user saved it."""
+"""Keep a folder's labels.csv in step with the fetched pages, without losing anything that the user wrote in it."""
 
 import csv
 import io
 import os
 from bisect import bisect
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from wrlib.io.files import write_text
 from wrlib.io.outputs import check_writable, escaped
-from wrlib.pages.label_tables import FILE_COLUMNS, Table, find_columns, find_table, read_text
+from wrlib.pages.label_tables import FILE_COLUMNS, Table, find_columns, find_table
 from wrlib.pages.labels import find_label_file
+from wrlib.pages.spreadsheets import read_text
 
 LABELS = "labels.csv"
-COLUMNS = ("file", "shelfmark", "folio", "link")
-Row = tuple[str, str, str, str]  # under COLUMNS
+
+
+class Row(NamedTuple):
+    """The cells that wrlib writes for a page. The names of the fields are the headings."""
+
+    file: str
+    shelfmark: str
+    folio: str
+    link: str
 
 
 def check_labels(folder: Path, fetched_before: bool) -> None:
-    """Raise, before anything is downloaded, if rows could not be added."""
+    """Raise if the folder's label file could not be updated, so that the user hears of it before any download."""
     path = folder / LABELS
     found = find_label_file(folder)
     if found and found.name != LABELS:
@@ -26,47 +37,92 @@ def check_labels(folder: Path, fetched_before: bool) -> None:
         raise FileExistsError(f"{path} exists, and wrlib did not write it: fetch into another folder")
     check_writable(path)
     if found:
-        _read(path)
+        _Sheet(path)
 
 
-def add_rows(folder: Path, rows: list[Row]) -> None:
-    """Each file that has no row gets one: in its place by name if the rows are in that order, else at the end."""
-    path = folder / LABELS
-    lines, table, separator = _read(path)
-    file_column = find_columns(table.header, FILE_COLUMNS)[0]
-    files = {line: cells[file_column] for line, cells in table.rows if any(cells[file_column:][:1])}
-    names, starts = list(files.values()), [line - 1 for line in files]
-    known = {os.path.splitext(name.replace("\\", "/"))[0].removeprefix("./") for name in names}
-    new = sorted(row for row in rows if os.path.splitext(row[0])[0] not in known)
-    if not new:
-        return
-    columns = [[file_column], *(find_columns(table.header, [heading])[:1] for heading in COLUMNS[1:])]
-    in_order, ends = names == sorted(names), [*starts, len(lines)]
-    for row in reversed(new):  # so that the line numbers stay true
-        values = {column: value for found, value in zip(columns, row, strict=True) for column in found}
-        cells = [values.get(column, "") for column in range(len(table.header))]
-        lines.insert(ends[bisect(names, row[0]) if in_order else -1], _line(cells, separator))
-    text = "".join(lines)
-    # Without the mark at the start, Excel takes UTF-8 for its own code page.
-    write_text(path, text if text.isascii() else f"\ufeff{text}")
+def rename_rows(folder: Path, new_names: Mapping[str, str]) -> None:
+    """Make the rows of renamed files name them again. A row may name its file without the suffix."""
+    sheet = _Sheet(folder / LABELS)
+    names = {_stem(old): _stem(new) for old, new in new_names.items()} | dict(new_names)
+    for line, file in sheet.files.items():
+        if file in names:
+            sheet.replace_cell(line, sheet.file_column, names[file])
+    sheet.save()
 
 
-def _read(path: Path) -> tuple[list[str], Table, str]:
-    """The file's lines, its table and its separator."""
-    if not path.exists() or not path.stat().st_size:
-        return [_line(list(COLUMNS), ",")], Table(list(COLUMNS), []), ","
-    table = find_table(path, COLUMNS[1:], required=False)
-    lines = io.StringIO(read_text(path).removesuffix("\n") + "\n").readlines()
-    for line in lines[: table.rows[0][0] - 1] if table.rows else lines:
-        for separator in ",;\t|":
-            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator))]
-            if table.headed and cells[: len(table.header)] == table.header:
-                return lines, table, separator
-    raise ValueError(f"{path}: cannot add rows, since it has no line of headings such as {','.join(COLUMNS)}")
+def update_rows(folder: Path, rows: Sequence[tuple[Row, Row]]) -> None:
+    """Add the rows that are missing, and update the others. Each pair is a row as last written and as it is now.
+
+    A cell is updated only if the user has not changed it. A new row goes into its place by name if the rows are in
+    that order, and otherwise to the end.
+    """
+    sheet = _Sheet(folder / LABELS)
+    lines = {_stem(file): line for line, file in sheet.files.items()}
+    shown = {line: file for line, file in sheet.files.items() if "/." not in f"/{file}"}
+    names, places = list(shown.values()), [*shown, len(sheet.lines)]
+    in_order = names == sorted(names)
+    for before, now in sorted(rows):
+        if (line := lines.get(_stem(now.file))) is None:
+            sheet.insert(places[bisect(names, now.file) if in_order else -1], now)
+            continue
+        for column, old, new in zip(sheet.columns, before, now, strict=True):
+            if column is not None and old != new:
+                sheet.replace_cell(line, column, new, only_if=old)
+    sheet.save()
 
 
-def _line(cells: list[str], separator: str) -> str:
-    text = io.StringIO()
-    as_text = [escaped(cell) for cell in cells]
-    csv.writer(text, delimiter=separator, lineterminator="\n").writerow(as_text)
-    return text.getvalue()
+class _Sheet:
+    """A label file as lines of text, so that the lines that are not edited stay as they are."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self.is_edited = path, False
+        if path.exists() and path.stat().st_size:
+            self.table = find_table(path, Row._fields[1:])
+            self.lines = io.StringIO(read_text(path).removesuffix("\n") + "\n").readlines()
+        else:
+            self.table = Table(list(Row._fields), [])
+            self.lines = [self._line(Row._fields)]
+        if not self.table.header_line:
+            headings = ",".join(Row._fields)
+            raise ValueError(f"{path}: cannot add rows, since it has no line of headings such as {headings}")
+        self.file_column = find_columns(self.table.header, FILE_COLUMNS)[0]
+        others = (next(iter(find_columns(self.table.header, [field])), None) for field in Row._fields[1:])
+        self.columns = (self.file_column, *others)  # for each field of `Row`; None if the user has removed it
+        self.files = {  # the file that each row names, by the index of the row's first line
+            line - 1: cells[self.file_column].replace("\\", "/").removeprefix("./")
+            for line, cells in self.table.rows
+            if self.file_column < len(cells) and cells[self.file_column]
+        }
+        self.inserted: dict[int, list[str]] = defaultdict(list)  # new lines, by the line that they precede
+
+    def insert(self, line: int, row: Row) -> None:
+        values = dict(zip(self.columns, row, strict=True))
+        cells = [escaped(values.get(column, "")) for column in range(len(self.table.header))]
+        self.inserted[line].append(self._line(cells))
+        self.is_edited = True
+
+    def replace_cell(self, line: int, column: int, value: str, only_if: str | None = None) -> None:
+        following = (self.lines[index] for index in range(line, len(self.lines)))
+        reader = csv.reader(following, delimiter=self.table.separator, skipinitialspace=True)
+        cells = next(reader)  # a row has several lines if a cell holds a line break
+        cells += [""] * (column + 1 - len(cells))
+        if only_if is None or cells[column] == escaped(only_if):
+            cells[column] = escaped(value)
+            self.lines[line : line + reader.line_num] = [self._line(cells), *[""] * (reader.line_num - 1)]
+            self.is_edited = True
+
+    def save(self) -> None:
+        if self.is_edited:
+            text = "".join(
+                "".join(self.inserted[index]) + line for index, line in enumerate([*self.lines, ""])
+            )
+            # Without a byte order mark, Excel reads UTF-8 in the system's own code page.
+            write_text(self.path, text if text.isascii() else f"\ufeff{text}")
+
+    def _line(self, cells: Sequence[str]) -> str:
+        csv.writer(text := io.StringIO(), delimiter=self.table.separator, lineterminator="\n").writerow(cells)
+        return text.getvalue()
+
+
+def _stem(file: str) -> str:
+    return os.path.splitext(file)[0]

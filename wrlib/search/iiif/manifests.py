@@ -23,15 +23,18 @@ class Canvas(NamedTuple):
     """One view of a manuscript, which is usually one side of a leaf."""
 
     number: int  # its place in the manifest, from 1
+    id: str  # may be empty, and some libraries repeat it
     folio: str  # the library's label, such as "12r"; may be empty
     link: str  # its page in the library's viewer, or the manuscript's; may be empty
     pictures: list[Picture]
 
 
 class Manuscript(NamedTuple):
-    identity: str  # the same wherever the manifest was read from
+    """What wrlib needs of a manifest."""
+
+    id: str  # may be empty, and some libraries give all their manifests the same one
     shelfmark: str
-    rights: list[str]
+    rights: list[str]  # every statement of rights, one to a line
     canvases: list[Canvas]
 
 
@@ -81,10 +84,25 @@ def is_embedded(member: Any) -> bool:
 
 
 def read_manuscript(manifest: Node, address: str) -> Manuscript:
+    """Interpret a manifest. Raise a ValueError that names `address` if it has no images or too many."""
     try:
         return _manuscript(manifest, address)
     except RecursionError:
         raise ValueError(f"{address}: the manifest is nested too deeply") from None
+
+
+def rights_within(value: Any) -> list[str]:
+    """Return the statements of rights at any depth, such as on a manifest, a canvas, an image or its service."""
+    lines: list[str] = []
+    waiting = [value]
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, dict):
+            lines += rights_of(value)
+            waiting.extend(reversed(value.values()))
+        elif isinstance(value, list):
+            waiting.extend(reversed(value))
+    return list(dict.fromkeys(lines))
 
 
 def _is_manifest(document: Node) -> bool:
@@ -92,24 +110,40 @@ def _is_manifest(document: Node) -> bool:
 
 
 def _manuscript(manifest: Node, address: str) -> Manuscript:
-    sequences = nodes(manifest.get("sequences"))  # further ones are other orders of the same leaves
-    canvases = nodes(sequences[0].get("canvases") if sequences else manifest.get("items"))
     home = _viewer(manifest)
-    leaves = [
-        Canvas(number, _cell(canvas.get("label")), _viewer(canvas) or home, _pictures(canvas))
-        for number, canvas in enumerate(canvases, 1)
+    canvases = [
+        Canvas(number, _id(canvas), _cell(canvas.get("label")), _viewer(canvas) or home, _pictures(canvas))
+        for number, canvas in enumerate(_canvases(manifest), 1)
     ]
-    pictures = [picture for leaf in leaves for picture in leaf.pictures]
+    pictures = [picture for canvas in canvases for picture in canvas.pictures]
     if not pictures:
         raise ValueError(f"{address}: the manifest names no images with an http(s) address")
     if len(pictures) > MOST_IMAGES:
         raise ValueError(f"{address}: the manifest has more than {MOST_IMAGES:,} images")
     marks = [_cell(entry.get("value")) for entry in _metadata(manifest, SHELFMARK.fullmatch)]
     shelfmark = next(filter(None, marks), "") or _cell(manifest.get("label")) or address
-    # Some libraries give all their manifests one id, so the id alone would mix manuscripts up.
-    identity = f"{address_of(manifest)} {pictures[0].source}"
-    rights = [line for node in (manifest, *canvases) for line in _rights(node)]
-    return Manuscript(identity, shelfmark, list(dict.fromkeys(rights)), leaves)
+    return Manuscript(address_of(manifest), shelfmark, rights_within(manifest), canvases)
+
+
+def _canvases(manifest: Node) -> list[Node]:
+    """Return the canvases of the first sequence, then those of further sequences that bring new images.
+
+    A further sequence may be another order of the same leaves, or may have leaves of its own.
+    """
+    first, *further = nodes(manifest.get("sequences")) or [{"canvases": manifest.get("items")}]
+    canvases = nodes(first.get("canvases"))
+    seen = {picture.source for canvas in canvases for picture in _pictures(canvas)}
+    for sequence in further:
+        for canvas in nodes(sequence.get("canvases")):
+            if new := {picture.source for picture in _pictures(canvas)} - seen:
+                canvases.append(canvas)
+                seen |= new
+    return canvases
+
+
+def _id(canvas: Node) -> str:
+    """Return a canvas's id, which is only compared and so need not be a valid address."""
+    return text_of(canvas.get("id") or canvas.get("@id"))
 
 
 def _cell(label: Any) -> str:
@@ -158,7 +192,8 @@ def _metadata(node: Node, wanted: Callable[[str], object]) -> list[Node]:
     return [entry for entry in nodes(node.get("metadata")) if any(map(wanted, texts(entry.get("label"))))]
 
 
-def _rights(node: Node) -> Iterator[str]:
+def rights_of(node: Node) -> Iterator[str]:
+    """Yield the statements of rights on the node itself, each as "Heading: text"."""
     stated = [(key.title(), node.get(key)) for key in ("rights", "license", "attribution")]
     stated += [("Provider", provider.get("label")) for provider in nodes(node.get("provider"))]
     for entry in nodes(node.get("requiredStatement")) + _metadata(node, RIGHTS.search):
