@@ -27,13 +27,6 @@ LONGEST_PAUSE_SECONDS = 120  # a download is given up if the server asks for a l
 Result = TypeVar("Result")
 
 
-def data_root() -> Path:
-    """This has moved to `wrlib.datasets.storage`."""
-    import importlib
-
-    return importlib.import_module("wrlib.datasets.storage").data_root()
-
-
 def download(url: str, target: Path, md5: str | None = None, progress: bool = True) -> Path:
     """Save `url` as `target`, unless that exists. The file is named `target`.part until it is whole and checked."""
     if target.exists():

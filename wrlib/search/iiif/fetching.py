@@ -147,7 +147,7 @@ class _ManuscriptFetch:
         self.sides: dict[str, int] = {}  # the longer side in pixels of each page that was downloaded
         self.shrunk: set[str] = set()  # the pages that came smaller than expected
         self.placeholders: set[bytes] = set()  # the images that are known to stand in for a page
-        self.waiting: deque[str] = deque()
+        self.waiting: deque[str] = deque()  # the pages that are still to be tried
         self.errors: dict[str, Exception] = {}  # why each missing page is missing
 
     def run(
@@ -206,10 +206,8 @@ class _ManuscriptFetch:
                 else:
                     failures += 1
                 bar.update()
-        for name in skipped:
-            self.errors.setdefault(
-                name, OSError("skipped, since the pages around failed; --pages asks for them")
-            )
+        not_asked = OSError("skipped, because the pages before and after failed; ask for them with --pages")
+        self.errors = dict.fromkeys(skipped, not_asked) | self.errors
 
     def _download(self, name: str, briefly: bool) -> bool:
         """Download one page, and return whether it arrived."""
@@ -226,9 +224,8 @@ class _ManuscriptFetch:
             return False
         unanswered.end()
         self.errors.pop(name, None)
-        self.folder.add(
-            name, answer.content, self.current.pages[name].model_copy(update={"address": answer.address})
-        )
+        saved = self.current.pages[name].model_copy(update={"address": answer.address})
+        self.folder.add(name, answer.content, saved)
         self.sides[name] = max(answer.size)
         if answer.is_shrunk:
             self.shrunk.add(name)
