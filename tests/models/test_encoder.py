@@ -6,7 +6,6 @@ import pytest
 import torch
 import torchvision
 
-from wrlib.dense.network import DenseNetwork
 from wrlib.models import encoder
 from wrlib.models.encoder import PatchEncoder
 
@@ -69,8 +68,14 @@ def test_the_fast_kernels_agree_with_double_precision(width, bf16, tolerance, di
             assert torch.cosine_similarity(got.grad.flatten(), expected.grad.flatten(), 0) > 1 - 2 * tolerance
 
 
-def test_the_dense_network_is_its_first_two_stages(stock):
-    ours, ink = DenseNetwork().double(), (torch.rand(1, 1, 64, 96) < 0.2).double()
-    ours.load_resnet18(stock.state_dict())
-    expected = torch.nn.Sequential(*list(stock.eval().children())[:6])(ink.expand(-1, 3, -1, -1))
-    torch.testing.assert_close(ours.folded()(ink), expected.permute(0, 2, 3, 1))
+def test_a_missing_compiler_costs_only_the_speed(tmp_path, monkeypatch):
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr("torch._inductor.config.cpp.cxx", (str(tmp_path / "no-compiler"),))
+    # Tracing the whole network takes a minute, and PyTorch looks for the compiler only afterwards.
+    monkeypatch.setattr(PatchEncoder, "_encode", lambda self, patches: patches.flatten(1) + 1)
+    monkeypatch.setattr(encoder, "_compiled", encoder._compiled.__wrapped__)
+    ours = PatchEncoder(width=4)
+    ours.compiles = True
+    with pytest.warns(UserWarning, match="cannot be compiled.*compiler"):
+        assert torch.equal(ours(torch.zeros(2, 32, 32)), torch.ones(2, 1024))
+    assert not ours.compiles

@@ -12,6 +12,7 @@ small images:
   matrix products.
 """
 
+import warnings
 from collections.abc import Callable, Mapping
 from functools import cache
 
@@ -29,7 +30,7 @@ class PatchEncoder(nn.Module):
     """Map patches (N, 32, 32), with 1 for ink, to features (N, `features`).
 
     `width` is the number of channels in the first stage, which is 64 in the original ResNet-18.
-    Set `compiles` to train through `torch.compile`.
+    Set `compiles` to train through `torch.compile`. If compiling fails, it warns and trains without.
     """
 
     def __init__(self, features: int = 64, width: int = 64) -> None:
@@ -51,11 +52,22 @@ class PatchEncoder(nn.Module):
 
     def forward(self, patches: Tensor) -> Tensor:
         # Only training has batches of one size, and lasts long enough to repay compiling.
-        return (_compiled() if self.compiles and self.training else PatchEncoder._encode)(self, patches)
+        if not (self.compiles and self.training):
+            return self._encode(patches)
+        try:
+            return _compiled()(self, patches)
+        except (
+            Exception
+        ) as error:  # A missing C++ compiler, Triton or Python header each raises its own kind.
+            cause = str(error).strip().partition("\n")[0]
+        features = self._encode(patches)  # If the fault was not the compiler's, this raises it again.
+        warnings.warn(f"the encoder cannot be compiled, so it trains more slowly: {cause}", stacklevel=1)
+        self.compiles = False
+        return features
 
     def _encode(self, patches: Tensor) -> Tensor:
         count = len(patches)
-        if not (IS_X86 and patches.is_cpu):
+        if not (IS_X86 and patches.device.type == "cpu"):
             maps = self._stem(patches, group_size=1)
         elif self.training:
             # Blank patches would skew batch normalisation, so the groups must divide the batch.
