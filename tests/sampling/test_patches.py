@@ -1,10 +1,13 @@
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from scipy import ndimage
 
-from wrlib.io.files import cache_folder
+from wrlib.io.files import cache_folder, content_hash
 from wrlib.pages.ink import read_ink
+from wrlib.pages.scans import Page
+from wrlib.sampling import patches
 from wrlib.sampling.patches import PatchBank, dilate, erode
 
 
@@ -28,6 +31,18 @@ def test_a_damaged_cache_is_made_again(bank, damage, tmp_path, monkeypatch):
 
 
 def test_erosion_and_dilation_act_on_the_ink_as_scipys_do(bank):
-    patches, square = bank.sample(8), np.ones((1, 3, 3))
-    assert np.array_equal(dilate(patches), ndimage.binary_dilation(patches, square))
-    assert np.array_equal(erode(patches), ndimage.binary_erosion(patches, square, border_value=1))
+    cut, square = bank.sample(8), np.ones((1, 3, 3))
+    assert np.array_equal(dilate(cut), ndimage.binary_dilation(cut, square))
+    assert np.array_equal(erode(cut), ndimage.binary_erosion(cut, square, border_value=1))
+
+
+def test_a_file_of_several_pages_is_hashed_once_and_again_when_it_changes(bank, tmp_path, monkeypatch):
+    hashed, path = [], tmp_path / "book.tif"
+    monkeypatch.setattr(patches, "content_hash", lambda path: hashed.append(path) or content_hash(path))
+    first, *rest = (Image.open(page.path) for page in bank.pages[:3])
+    first.save(path, save_all=True, append_images=rest)
+    pages = [Page(path, frame) for frame in range(3)]
+    whole, singly = PatchBank(pages), [PatchBank([page]) for page in pages]
+    assert hashed == [path] and whole.keys == [one.keys[0] for one in singly]
+    rest[0].save(path)
+    assert PatchBank(pages[:1]).keys != whole.keys[:1] and hashed == [path, path]

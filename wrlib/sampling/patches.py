@@ -6,6 +6,8 @@ is cut from these on the device that trains. `erode` and `dilate` are the two au
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -37,6 +39,18 @@ def sift_keypoints(ink: np.ndarray) -> np.ndarray:
     return np.unique(points.clip(0, np.array(ink.shape[::-1], np.int32) - 1), axis=0)
 
 
+def page_key(page: Page) -> tuple[object, ...]:
+    """Return what a page's keypoints depend on, as a key for the cache. A file of many pages is hashed only once."""
+    status = page.path.stat()
+    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    return _hash_of_version(page.path, version), page.frame, KEYPOINT_SETTINGS
+
+
+@lru_cache(maxsize=4096)
+def _hash_of_version(path: Path, version: tuple[int, ...]) -> str:
+    return content_hash(path)
+
+
 class PatchBank:
     """The patches of a collection of pages. `counts` holds each page's number of keypoints.
 
@@ -50,7 +64,7 @@ class PatchBank:
         if memory is None:
             on_gpu = self.device.type == "cuda"
             memory = torch.cuda.mem_get_info(self.device)[1] // 4 if on_gpu else HOST_MEMORY_BYTES
-        self.keys = [(content_hash(page.path), page.frame, KEYPOINT_SETTINGS) for page in self.pages]
+        self.keys = [page_key(page) for page in self.pages]
         counts, held, size = [], [], 0
         loaded = parallel_map(self._load, range(len(self)), most_workers=None)
         quiet = len(self) == 1  # A caller that takes one page at a time shows its own progress.
