@@ -6,7 +6,7 @@ import torchvision
 
 from wrlib.io.compute import choose_compute
 from wrlib.models.classifiers import Classifier
-from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name, timm_network
+from wrlib.models.pretrained import WeightsUnavailable, imagenet_hub_name, pretrained_state, timm_network
 from wrlib.models.segmenters import Segmenter
 from wrlib.pages.label_images import BLUES
 from wrlib.retrieval.prediction import label_page, load_network, mean_outputs, save_network
@@ -113,6 +113,12 @@ def test_a_vision_transformer_takes_any_side_with_weights_of_another(network, si
     with torch.no_grad():
         torch.testing.assert_close(model.body.forward_features(pictures), stock.forward_features(pictures))
         assert model(pictures.permute(0, 2, 3, 1)).shape == (2, 3)
+
+
+def test_a_file_of_weights_may_lie_under_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    torch.save({"bias": torch.ones(1)}, tmp_path / "w.pth")
+    assert pretrained_state("resnet18", "~/w.pth") == {"bias": 1}
 
 
 def test_inception_takes_timms_weights_which_lack_the_second_head(tmp_path):

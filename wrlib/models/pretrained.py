@@ -4,6 +4,7 @@ The weights come from the Hugging Face hub or from a file, and may be named as i
 """
 
 import inspect
+import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -25,7 +26,7 @@ class WeightsUnavailable(OSError):
 def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
     """Return the state dict that `weights` names: "imagenet" (see `imagenet_hub_name`), a hub name, or a file."""
     try:
-        path = Path(weights)
+        path = Path(os.path.expanduser(weights))
         if not path.is_file():
             from huggingface_hub import hf_hub_download
 

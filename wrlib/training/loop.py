@@ -19,6 +19,7 @@ from torch import nn, optim
 from tqdm import tqdm
 
 from wrlib.io.compute import Compute
+from wrlib.io.files import user_path
 from wrlib.training.distributed import gather, rank, replicate
 from wrlib.training.state import STATE_FILE, TrainingState
 
@@ -95,7 +96,7 @@ def train(
         raise ValueError("patience needs `validate` and `validate_every`")
     task.to(compute.device)
     state = TrainingState(task, make_optimiser(task, optimiser, weight_decay, momentum, decays or {}))
-    checkpoint = folder / STATE_FILE if folder else None
+    checkpoint = user_path(folder) / STATE_FILE if folder else None
     if checkpoint and checkpoint.exists():
         state.restore(checkpoint)
     replicated = replicate(task, compute.device)
