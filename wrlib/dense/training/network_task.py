@@ -58,7 +58,7 @@ class DenseTask(nn.Module):
         )
 
     def batch(self, step: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """Return windows of ink, each two by one writer, and their labels. Each warp of a writer has its own."""
+        """Return pairs of windows, one after the other, and their labels. A warped writer counts as a new one."""
         pages, writers = self._pairs(rng)
         # At least a quarter of the pairs are not warped.
         warps = rng.integers(len(WARPS), size=self.pairs) * (rng.random(self.pairs) > 0.25)
@@ -108,7 +108,7 @@ def fit_page_whitening(
 ) -> None:
     """Fit WCCN on the descriptors of `count` augmented windows."""
     rng = np.random.default_rng([seed, 2])
-    # Each page that is used gets at least four windows. Without labels, they are all the variation it has.
+    # Each page that is used gets at least four windows. Without labels, WCCN has only these to compare.
     pages = np.resize(rng.permutation(len(windows))[: max(1, count // 4)], count)
     described = _describe(retriever, windows, pages, FITTING_WINDOW, rng, jitter=1.0)
     retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
@@ -145,12 +145,8 @@ def fit_strangers(
     ]
     samples.append((np.median([ink.sum() for ink in inks]), between_writers(retriever.embed(inks), labels)))
     together = np.stack([retriever.embed_together(pages) for pages in by_writer])
-    samples.append(
-        (
-            np.median([sum(map(np.sum, pages)) for pages in by_writer]),
-            between_writers(together, np.array(names)),
-        )
-    )
+    ink_together = np.median([sum(map(np.sum, pages)) for pages in by_writer])
+    samples.append((ink_together, between_writers(together, np.array(names))))
     return tabulate_strangers(samples)
 
 

@@ -29,7 +29,9 @@ LARGEST_SIDE = 2048  # pixels: a larger page is cropped to this, so that it take
 def training_and_held_out(data: str, labels: bool, validation_share: float) -> WriterData:
     """Split a data set or folder. Without `labels`, each page counts as a writer, and there are no test pages."""
     if not 0 < validation_share < 1:
-        raise ValueError("validation_share must lie between 0 and 1: held-out pages calibrate the search")
+        raise ValueError(
+            "validation_share must lie between 0 and 1, since this notebook needs held-out pages"
+        )
     if labels:
         return load_writer_set(data, validation_share, keep_unreadable=True)
     pages = [replace(page, writer=page.name) for page in page_set(data, keep_unreadable=True)]
@@ -76,6 +78,7 @@ def training_arrays(strength: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     inked = np.argwhere(strength[::2, ::2] > THRESHOLD) * 2
     if not len(inked):
         raise ValueError("there is no ink to train on")
+    # Centre the crop on the median ink, as far as it then stays within the writing.
     first = np.maximum(
         inked.min(0), np.minimum(np.median(inked, 0) - LARGEST_SIDE // 2, inked.max(0) - LARGEST_SIDE)
     )
