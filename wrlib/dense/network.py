@@ -45,10 +45,6 @@ class DenseNetwork(nn.Module):
         """Copy ResNet-18's weights, with its three inputs merged. A narrower network takes the first channels."""
         copy_weights(self, state, f"a ResNet-18 with {self.settings}", cut=first_channels)
 
-    def folded(self) -> nn.Module:
-        # TRANSITION
-        return folded(self)
-
 
 class _Block(nn.Module):
     def __init__(self, inputs: int, outputs: int, stride: int) -> None:
