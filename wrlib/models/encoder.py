@@ -5,9 +5,9 @@ small images:
 
 - The first batch normalisation is folded into its convolution, even in training, so that the largest feature
   map is written once and read once.
-- On x86 processors the larger maps are held in groups, as (groups, C, H, W, patches in a group), and go through 3-D
-  convolutions whose kernels span one patch. oneDNN vectorises along the last axis, and a row of 2 to 8 pixels is
-  too short for that.
+- On x86 processors the larger maps are held in groups, as (groups, C, H, W, patches in a group), and go through
+  3-D convolutions whose kernels span one patch. PyTorch's kernels there (oneDNN) work along the last axis, and
+  a row of 4 or 8 pixels is too short to keep them busy.
 - On maps of 2 × 2 and 1 × 1 pixels most taps of a 3 × 3 kernel meet only padding, so these convolutions are
   matrix products.
 """
@@ -22,7 +22,7 @@ from torch.nn import functional as F
 
 from wrlib.models.pretrained import copy_weights
 
-GROUP_SIZE = 128  # patches
+GROUP_SIZE = 128  # the most patches in a group
 IS_X86 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
@@ -56,9 +56,7 @@ class PatchEncoder(nn.Module):
             return self._encode(patches)
         try:
             return _compiled()(self, patches)
-        except (
-            Exception
-        ) as error:  # A missing C++ compiler, Triton or Python header each raises its own kind.
+        except Exception as error:  # A missing compiler and a missing Triton raise different kinds.
             cause = str(error).strip().partition("\n")[0]
         features = self._encode(patches)  # If the fault was not the compiler's, this raises it again.
         warnings.warn(f"the encoder cannot be compiled, so it trains more slowly: {cause}", stacklevel=1)
@@ -74,7 +72,7 @@ class PatchEncoder(nn.Module):
             sizes = (size for size in range(min(GROUP_SIZE, count // 2), 15, -1) if count % size == 0)
             maps = self._stem(patches, next(sizes, 1))
         else:
-            # Half-size groups make at least two: PyTorch gives a single one in fp32 to a slow kernel.
+            # Half the size ensures two groups or more. In fp32, PyTorch would give a single one to a slow kernel.
             maps = self._stem(F.pad(patches, (0, 0, 0, 0, 0, -count % GROUP_SIZE)), GROUP_SIZE // 2)
         maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
         return self.project(maps.flatten(1))[:count]
@@ -87,7 +85,8 @@ class PatchEncoder(nn.Module):
         mean, variance = self._stem_statistics(patches)
         scale = self.bn1.weight * (variance + self.bn1.eps).rsqrt()
         kernel, bias = self.conv1.weight[:, 0] * scale[:, None, None], self.bn1.bias - mean * scale
-        # bf16 instructions multiply pairs of channels, so even and odd columns become two channels.
+        # bf16 instructions multiply pairs of channels, so even and odd columns become two channels. A row's 16
+        # pairs are padded to 19, and the 7 × 7 kernel becomes 7 × 4 pairs, with a column of zeros on its left.
         kernel = F.pad(kernel, (1, 0)).unflatten(2, (4, 2)).movedim(3, 1)
         columns = patches.unflatten(0, (-1, group_size)).movedim(1, -1)
         pairs = patches.new_zeros(len(columns), 32, 19, group_size, 2).movedim(-1, 1)
@@ -132,9 +131,10 @@ def _window_sums(patches: Tensor, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
     padded = F.pad(patches, (0, 0, 0, 6))
     products = torch.stack([padded[:, y].T @ padded[:, y : y + 7].flatten(1) for y in range(32)])
     products = F.pad(products.unflatten(2, (7, 32)).to(dtype), (3, 3, 0, 0, 3, 3, 3, 3))
-    # The same with y, x and u counted within a window, and summed over the 16 × 16 windows.
+    # Sum over the 16 × 16 windows, so that y, x and u become places within a window.
     products = products.unfold(0, 7, 2).sum(0).movedim(-1, 0)
     products = products.unfold(1, 7, 2).unfold(3, 7, 2).diagonal(dim1=1, dim2=3).sum(-1).transpose(1, 2)
+    # Rolling turns the offset d into the row y + d. That fills the upper triangle, and the rest is symmetric.
     upper = torch.stack([products[y].roll(y, 1) for y in range(7)]).view(49, 49).triu()
     return first.flatten(), upper + upper.triu(1).T
 
