@@ -14,7 +14,7 @@ def test_each_point_equals_scoring_that_gallery_alone():
     assert curves["writers"].tolist() == [10, 20, 30, 34]
     for order, places in enumerate([np.arange(34), np.random.default_rng(3).permutation(34)]):
         for point, size in enumerate(curves["writers"]):
-            kept = places[numbers] < size  # so "9" comes before "10"
+            kept = places[numbers] < size  # in canonical order, "9" comes before "10"
             alone = retrieval_scores(embeddings[kept], numbers[kept])
             assert curves["top1"][order, point] == pytest.approx(alone.top1)
             assert curves["map"][order, point] == pytest.approx(alone.map)

@@ -71,9 +71,8 @@ def test_vlad_needs_centres_and_matches_a_loop(features):
     with torch.autocast("cpu", torch.bfloat16):
         embeddings = restored(features.requires_grad_(), whole(features))
     np.testing.assert_allclose(embeddings[0].detach(), expected / linalg.norm(expected), atol=1e-5)
-    assert (
-        torch.autograd.grad(embeddings.sum(), features)[0].isfinite().all()
-    )  # although some clusters are empty
+    # Some clusters are empty, and the square root has no finite gradient at 0.
+    assert torch.autograd.grad(embeddings.sum(), features)[0].isfinite().all()
 
 
 def test_second_order_pooling_is_scipys_matrix_root():
