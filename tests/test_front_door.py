@@ -9,9 +9,11 @@ from pathlib import Path
 import pytest
 
 import wrlib
+from wrlib.cli import main
 
 ROOT = Path(__file__).parents[1]
 RELEASE = ROOT / "tests/releases/3f0d931"
+MANUAL = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md")), ROOT / "notebooks/README.md"]
 
 
 def test_the_manuals_examples_run_and_show_every_name(tmp_path, monkeypatch, server, iiif_library):
@@ -29,6 +31,33 @@ def test_the_manuals_examples_run_and_show_every_name(tmp_path, monkeypatch, ser
     assert made["result"]["map"] == pytest.approx(made["scores"].map)
     assert made["result"]["map_difference"] == pytest.approx(made["scores"].map - made["baseline"].map)
     assert made["answer"].matches[0].page.name.startswith("0/") and made["run"].notebook == "sift_vlad"
+
+
+def anchors_of(page):
+    """Return the anchors that GitHub gives to the headings of a Markdown file."""
+    headings = re.findall(r"^#+ (.*)", page.read_text("utf-8"), re.M)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: page.relative_to(ROOT).as_posix())
+def test_every_relative_link_of_the_manual_resolves(page):
+    for link in re.findall(r"\]\((?!https?:)([^)\s]+)\)", page.read_text("utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors_of(target)), link
+
+
+def test_the_pages_of_the_manual_that_the_code_names_exist():
+    sources = [*ROOT.glob("wrlib/**/*.py"), *ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("params/*.yml")]
+    named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))}
+    assert named and [name for name in named if not (ROOT / name).exists()] == []
+
+
+def test_the_manuals_study_file_passes_a_dry_run(tmp_path, monkeypatch):
+    example = re.search("```yaml\n(.*?)```", (ROOT / "docs/studies.md").read_text("utf-8"), re.S)[1]
+    (tmp_path / "depth.yml").write_text(example, "utf-8")
+    monkeypatch.chdir(tmp_path)
+    assert main(["run", "depth.yml", "--dry-run"]) == 0
 
 
 def test_dir_and_type_checkers_see_the_names_and_none_shadows_a_module():

@@ -27,9 +27,9 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
             "wrlib/templates/viewer/leaves.js",
         }
         assert carried <= set(wheel.namelist())
-    manual = (ROOT / "docs/extending.md").read_text(encoding="utf-8")
+    manual = (ROOT / "docs/evaluating.md").read_text(encoding="utf-8")
     for name, language in (("my_methods.py", "python"), ("mine.yml", "yaml")):
-        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", manual, re.S)[1])
+        (tmp_path / name).write_text(re.findall(f"```{language}\n(.*?)```", manual, re.S)[-1])
 
     def wrlib(*arguments):
         environment = os.environ | {"PYTHONPATH": str(tmp_path / "site")}
