@@ -29,8 +29,8 @@ class NotWith(NamedTuple):
     """An entry of a `not_with` list. One entry can stand for many pages, such as all that are named for a hand."""
 
     name: str  # as it is written into a table
-    rows: np.ndarray  # of those pages
-    is_hand: bool
+    rows: np.ndarray  # the rows of the pages that it stands for
+    is_hand: bool  # whether it names a hand, and not a page or a file
 
 
 @dataclass(frozen=True)

@@ -58,7 +58,7 @@ class Preview:
     detail: float = 0  # the image's size as a fraction of the scan's
     word_images: Mapping[Rectangle, str] = field(default_factory=dict)  # by their boxes on the scan
     problem: str = ""  # why there is no image
-    file_bytes: int = 0
+    file_bytes: int = 0  # the size of the scan's file
 
     @property
     def columns(self) -> dict[str, str]:
