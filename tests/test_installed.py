@@ -24,7 +24,7 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
         carried = {
             "wrlib/params/demo.yml",
             "wrlib/dense/weights/whole_page.safetensors",
-            "wrlib/templates/viewer/leaves.js",
+            "wrlib/templates/viewer/zoom.js",
         }
         assert carried <= set(wheel.namelist())
     manual = (ROOT / "docs/evaluating.md").read_text(encoding="utf-8")
