@@ -33,3 +33,25 @@ def test_a_stray_label_file_only_draws_a_warning(scans, index):
     (scans / "labels.txt").write_text("notes on the boxes")
     with pytest.warns(match="keeps the labels"):
         assert update_index(scans, index).pages == 6
+
+
+@pytest.mark.parametrize(
+    ("table", "first", "last"),
+    [
+        (
+            "file,writer,place\nw0/0.png,Anna,Köln\nw2/1.png,unknown,Prag\n",
+            {"writer": "Anna", "place": "Köln"},
+            {"place": "Prag"},
+        ),
+        ("file,writer\nw0,Anna\nw2/,?\n", {"writer": "Anna"}, {}),
+        ("folder,shelfmark\nw0,MS 1\nw2,MS 3\n", {"shelfmark": "MS 1"}, {"shelfmark": "MS 3"}),
+        ("FILENAME,ID\nw0/0.png,7\nw0/1.png,7\nw2/1.png,8\n", {"writer": "7"}, {"writer": "8"}),
+        ("Bild,Signatur\nw0/0.png,MS 1\nw2/1.png,MS 3\n", {"Signatur": "MS 1"}, {"Signatur": "MS 3"}),
+    ],
+    ids=["placeholder", "folders", "catalogue of folders", "HisIR19", "other headings"],
+)
+def test_a_given_label_file_is_read_as_everywhere_else(tmp_path, scans, index, wrlib, table, first, last):
+    (tmp_path / "list.csv").write_text(table, "utf-8")
+    assert wrlib("index", scans, "--out", index, "--labels", tmp_path / "list.csv") == 0
+    pages = open_index(index).pages
+    assert (pages[0].columns, pages[-1].columns) == (first, last)

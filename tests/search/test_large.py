@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.apple_gpu import apple_gpu
 from wrlib import compare_pages, group_pages, search_index
 from wrlib.search import codes, encoding, store
 from wrlib.search import index as index_module
@@ -64,7 +65,7 @@ def test_a_shortlist_gives_the_exact_best_matches(built, folder):
 
 def test_it_answers_all_that_a_small_one_does(built, folder, wrlib, tmp_path):
     small, large = open_index(built / "index"), open_index(folder / "index")
-    assert "32 indexed pages" in str(compare_pages("a/00.png", "b/30.png", large))
+    assert "the 32 pages of the index" in str(compare_pages("a/00.png", "b/30.png", large))
     assert [large.row_of(page) for page in (large.pages[-1], small.pages[0])] == [31, None]
     assert [page.name for page in large.pages] == [page.name for page in small.pages]
     assert list(large.ink) == small.ink and large.embeddings.equal(small.embeddings)
@@ -171,3 +172,13 @@ def test_the_work_of_interrupted_jobs_is_kept_and_checked(scans, index):
     assert (update.pages, update.encoded) == (6, 1)
     before, after = table(index, "pages"), table(resumed, "pages")
     assert after[0][-1] != before[0][-1] and after[1:] == before[1:]
+
+
+def test_a_large_index_is_updated_and_searched_on_apples_gpu(folder):
+    expected = search_index(open_index(folder / "index"), "a/00.png", 1).matches[0]
+    Image.open(folder / "scans/b/30.png").rotate(1).save(folder / "scans/b/30.png")
+    with apple_gpu():
+        assert update(folder).encoded == 1
+        index = open_index(folder / "index")
+        assert index.retriever.compute.device.type == "mps" and not index.exact
+        assert search_index(index, "a/00.png", 1).matches[0].page == expected.page
