@@ -97,8 +97,10 @@ def test_training_never_goes_on_from_random_weights(tmp_path):
     torch.save({"conv1.weight": torch.zeros(64, 3, 7, 7)}, tmp_path / "part.pth")
     with pytest.raises(ValueError, match=r"bn1\.weight is missing"):
         Classifier("resnet18", 2).start_from(str(tmp_path / "part.pth"), *PLAIN)
-    with pytest.raises(ValueError, match="299"):
-        Classifier("inception_v3", 2, 224)
+    with pytest.raises(ValueError, match="at least 75"):
+        Classifier("inception_v3", 2, 74)
+    with pytest.raises(ValueError, match="needs 32"):
+        Classifier("cnn3", 2, 64)
 
 
 @pytest.mark.parametrize(
@@ -127,6 +129,17 @@ def test_inception_takes_timms_weights_which_lack_the_second_head(tmp_path):
     torch.save(stock.state_dict(), tmp_path / "w.pth")
     model = Classifier("inception_v3", 3).start_from(str(tmp_path / "w.pth"), *PLAIN)
     assert torch.equal(model.body.Mixed_7c.branch_pool.conv.weight, stock.Mixed_7c.branch_pool.conv.weight)
+
+
+def test_inception_trains_on_small_pictures_without_its_second_head(tmp_path):
+    stock = torchvision.models.inception_v3(init_weights=False)
+    torch.save(stock.state_dict(), tmp_path / "w.pth")
+    model = Classifier("inception_v3", 3, 75).start_from(str(tmp_path / "w.pth"), *PLAIN)
+    assert torch.equal(model.body.Mixed_7c.branch_pool.conv.weight, stock.Mixed_7c.branch_pool.conv.weight)
+    assert len(model.train().heads(torch.zeros(2, 75, 75, 3))) == 1
+    task = ClassTask(model, Pictures(IMAGES, 75, whole=True), np.arange(3), 2, False, 0)
+    train(task, CPU, steps=1, learning_rate=1e-6, optimiser="sgd", momentum=0)
+    assert not torch.equal(first_weights(model), first_weights(stock))
 
 
 def test_imagenet_means_torchvisions_weights_for_the_papers_networks():

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from wrlib.models.pretrained import load_all_but_heads, timm_network
 
 SMALL_CNN = "cnn3"
-OWN_SIDES = {SMALL_CNN: 32, "inception_v3": 299}  # the networks that take only one input size, in pixels
+INCEPTION = "inception_v3"
+DEFAULT_SIDES = {SMALL_CNN: 32, INCEPTION: 299}  # pixels; every other network's default is 224
+LEAST_INCEPTION_SIDE = 75  # pixels; a smaller picture does not survive its unpadded convolutions
 AUXILIARY_WEIGHT = 0.4  # the weight of InceptionV3's auxiliary head in the loss
 
 
@@ -19,11 +21,14 @@ def network_names() -> list[str]:
 
 
 def input_side(network: str, side: int) -> int:
-    """Return the side of the network's input in pixels. 0 asks for 224, or for the only size that it takes."""
-    own = OWN_SIDES.get(network)
-    if own and side and side != own:
-        raise ValueError(f"side is {side}, but {network} needs {own} pixels: set side to {own} or 0")
-    return own or side or 224
+    """Return the side of the network's input in pixels, where 0 asks for its default. Raise if it does not fit."""
+    default = DEFAULT_SIDES.get(network, 224)
+    side = side or default
+    if network == SMALL_CNN and side != default:
+        raise ValueError(f"side is {side}, but {network} needs {default} pixels: set side to {default} or 0")
+    if network == INCEPTION and side < LEAST_INCEPTION_SIDE:
+        raise ValueError(f"side is {side}, but {network} needs at least {LEAST_INCEPTION_SIDE} pixels")
+    return side
 
 
 class Classifier(nn.Module):
@@ -38,7 +43,8 @@ class Classifier(nn.Module):
         self.settings = {"network": network, "outputs": outputs, "side": self.side}
         self.register_buffer("mean", torch.zeros(3))
         self.register_buffer("deviation", torch.ones(3))
-        auxiliary = {"aux_logits": True} if network == "inception_v3" else {}
+        # InceptionV3's auxiliary head needs the 17 × 17 map of a full-sized picture.
+        auxiliary = {"aux_logits": self.side >= DEFAULT_SIDES[INCEPTION]} if network == INCEPTION else {}
         self.body: Any = (
             _small_cnn(outputs)
             if network == SMALL_CNN
@@ -50,7 +56,7 @@ class Classifier(nn.Module):
         return self.heads(pictures)[0][1]
 
     def heads(self, pictures: Tensor) -> list[tuple[float, Tensor]]:
-        """Return each head's weight in the loss, and its output. Only InceptionV3 has a second, auxiliary head."""
+        """Return each head's weight in the loss, and its output. Only InceptionV3 can have a second head."""
         outputs = self.body(((pictures - self.mean) / self.deviation).permute(0, 3, 1, 2))
         if isinstance(outputs, Tensor):
             return [(1.0, outputs.float())]
