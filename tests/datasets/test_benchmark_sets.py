@@ -11,7 +11,7 @@ def test_a_study_skips_a_missing_set_with_a_note_and_scores_the_others(tmp_path,
     assert main(["run", str(study), "--out", str(tmp_path / "out")]) == 0
     opened = open_study(tmp_path / "out")
     ((state, cause),) = opened.unfinished.values()
-    assert state == "skipped" and "docs/datasets.md" in cause and opened.results[0].scores["map"] > 0.8
+    assert state == "skipped" and "docs/data.md" in cause and opened.results[0].scores["map"] > 0.8
 
 
 def test_the_protocols_have_their_published_sizes(real_data):

@@ -10,7 +10,7 @@ import pytest
 
 from tests.search.iiif.books import jpeg, page
 from wrlib.io import download
-from wrlib.search.iiif import client
+from wrlib.search.iiif import downloading
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -81,6 +81,6 @@ def sleeps(monkeypatch):
     """The clock moves only by sleeping."""
     seconds = []
     clock = SimpleNamespace(sleep=seconds.append, monotonic=lambda: sum(seconds))
-    monkeypatch.setattr(client, "time", clock)
+    monkeypatch.setattr(downloading, "time", clock)
     monkeypatch.setattr(download, "time", clock)
     return seconds

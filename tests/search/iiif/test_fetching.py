@@ -9,7 +9,7 @@ from tests.search.iiif.books import WEB_PAGE, files, jpeg, marks, page, rows
 from wrlib.cli import main
 from wrlib.io.download import USER_AGENT
 from wrlib.pages.collections import read_collection
-from wrlib.search.iiif import client, downloader, folders
+from wrlib.search.iiif import downloading, folders
 from wrlib.search.iiif.fetching import fetch_manifest
 
 
@@ -71,7 +71,7 @@ def test_the_services_own_description_corrects_the_manifest(library, tmp_path):
     ids=["404", "500", "empty", "cut", "endless", "file"],
 )
 def test_a_missing_page_is_named_and_fetched_next_time(library, tmp_path, capsys, monkeypatch, answer):
-    monkeypatch.setattr(downloader, "MOST_IMAGE_BYTES", 1_000_000)
+    monkeypatch.setattr(downloading, "MOST_IMAGE_BYTES", 1_000_000)
     url = library.book()
     library.answers[page(2)] = answer
     assert main(["fetch", url, "--to", str(tmp_path)]) == 1
@@ -98,7 +98,7 @@ def test_a_server_that_no_longer_answers_ends_the_fetch(library, tmp_path):
 
 
 def test_redirects_and_retries_are_paced_too(library, tmp_path, sleeps, monkeypatch):
-    monkeypatch.delitem(client.PAUSES_BY_HOST, "127.0.0.1")
+    monkeypatch.delitem(downloading.PAUSES_BY_HOST, "127.0.0.1")
     url = library.publish("old", (301, {"Location": library.book(folios="xy"), "Endless": "yes"}))
     library.answers[page(2)] = [(429, {"Retry-After": "7"}), jpeg("late")]
     assert fetch_manifest(url, tmp_path).complete
@@ -109,7 +109,7 @@ def test_each_host_has_its_own_pace(sleeps, monkeypatch):
     monkeypatch.setattr(
         requests.adapters.HTTPAdapter, "send", lambda *_: requests.Response()
     )  # sends nothing
-    adapter = client.Client().get_adapter("https://")
+    adapter = downloading.Client().get_adapter("https://")
     for host in ("gallica.bnf.fr", "a.invalid", "b.invalid", "a.invalid", "gallica.bnf.fr"):
         adapter.send(requests.Request("GET", f"https://{host}/").prepare())
     assert sleeps == [1, 11]

@@ -1,13 +1,12 @@
 import json
+import math
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from wrlib.search.iiif.folders import page_files
-from wrlib.search.iiif.images import picture_of
-from wrlib.search.iiif.manifests import parse_document, read_manuscript
-from wrlib.search.iiif.values import text_of
+from wrlib.search.iiif.manifests import parse_document, picture_of, read_manuscript, text_of
+from wrlib.search.iiif.records import page_files
 
 HOST = "https://library.invalid"
 V1 = "http://library.stanford.edu/iiif/image-api/1.1/compliance.html#level2"
@@ -49,7 +48,7 @@ def test_an_address_asks_only_for_what_the_service_promises(service, side, expec
     login = {"id": f"{HOST}/login", "type": "AuthCookieService1"}
     body = image("thumbnail.jpg") | {"service": [login, {"id": f"{HOST}/s/"} | service]}
     picture = picture_of(body, {"width": 4000, "height": 6000})
-    assert picture.address(side) == f"{HOST}/s/full/{expected}.jpg"
+    assert picture.address(side or math.inf) == f"{HOST}/s/full/{expected}.jpg"
 
 
 @pytest.mark.parametrize(("level", "size"), [(1, "full"), (2, "!3000,3000")])

@@ -1,10 +1,10 @@
 """Download a manifest or a collection into a folder of pages with a label file."""
 
 import statistics
-from collections import deque
-from collections.abc import Container, Sequence
+import sys
+from collections import Counter, deque
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from itertools import groupby
 from pathlib import Path
 
@@ -13,25 +13,30 @@ from tqdm import tqdm
 from wrlib.io.files import user_path
 from wrlib.io.terminal import join_lines
 from wrlib.pages.labels import examples
-from wrlib.search.iiif.client import (
+from wrlib.search.iiif import manifests
+from wrlib.search.iiif.downloading import (
+    MOST_JSON_BYTES,
+    THUMBNAIL_SIDE,
+    Answer,
     Client,
-    Member,
+    Downloader,
+    Failed,
     Refused,
     Stopped,
     Unanswered,
-    fill_in_sequences,
-    manifests_in,
-    read_given,
 )
-from wrlib.search.iiif.downloader import THUMBNAIL_SIDE, Answer, Downloader
-from wrlib.search.iiif.folders import RIGHTS, Destination, ManuscriptFolder, locked, page_files, record_of
-from wrlib.search.iiif.label_rows import LABELS, Row, check_labels, update_rows
-from wrlib.search.iiif.manifests import Manuscript, is_collection, read_manuscript
-from wrlib.search.iiif.records import Record
-from wrlib.search.iiif.values import Node
+from wrlib.search.iiif.folders import LABELS, RIGHTS, Destination, LabelSheet, Row, locked
+from wrlib.search.iiif.manifests import Manuscript, Node, address_of, is_collection, rights_of
+from wrlib.search.iiif.records import page_files, record_of
 
 LONG_SIDE = 3000  # pixels
+MOST_MEMBERS = 2000  # of one collection, counting its manifests, inner collections and further pages
+MOST_SEQUENCES = 100  # of one manifest that are requested
 MOST_FAILURES = 3  # after this many failed pages in a row, only samples of the following pages are asked for
+STOP_AFTER = {  # the fetch stops after this many failures of one kind in a row, with this message
+    Unanswered: (3, "in a row got no answer. Run the command again later"),
+    Refused: (10, "manuscripts in a row were refused. Ask the library for them"),
+}
 
 
 @dataclass
@@ -82,117 +87,160 @@ def fetch_manifest(
         raise ValueError(f"the size must be at least 1 pixel, not {size}")
     address, summary = str(url).strip(), FetchSummary(user_path(folder))
     with Client() as client:
-        document = read_given(client, address)
-        lone = None if is_collection(document) else _read(client, document, address, summary)
-        if lone and not any(c.pictures and _is_wanted(c.number, pages) for c in lone.canvases):
+        fetch = _Fetch(client, size, range(1, sys.maxsize) if pages is None else pages, summary)
+        document = fetch.read_given(address)
+        lone = None if is_collection(document) else fetch.read_manuscript(document, address)
+        if lone and not any(canvas.pictures and canvas.number in fetch.pages for canvas in lone.canvases):
             raise ValueError(
                 f"{address}: has no image among those pages; it has pages 1-{len(lone.canvases)}"
             )
-        members = (
-            [Member(document, address, [])]
-            if lone
-            else manifests_in(client, document, address, summary.missing)
-        )
         with locked(summary.folder):
             destination = Destination(summary.folder)
-            check_labels(summary.folder, fetched_before=bool(destination.folders))
-            for earlier in destination.folders:
-                earlier.finish_renames()
-            rows: list[tuple[Row, Row]] = []
             try:
-                for place, member in enumerate(members, 1):
-                    try:
-                        manuscript = lone or _read(
-                            client, member.manifest, member.address or address, summary
-                        )
-                    except ValueError as error:
-                        summary.missing.append(str(error))
-                        continue
-                    current = record_of(manuscript, member.address, size)
-                    own_folder = destination.folder_for(current, None if lone else place)
-                    fetch = _ManuscriptFetch(
-                        manuscript, current, own_folder, Downloader(client, size), summary
-                    )
-                    fetch.run(pages, member.rights, rows)
+                members = [(lone, address)] if lone else fetch.manuscripts_in(document, address)
+                for place, (manuscript, own_address) in enumerate(members, 1):
+                    _ManuscriptFetch(
+                        fetch, manuscript, own_address, destination, None if lone else place
+                    ).run()
             except Stopped as error:
                 summary.stopped = str(error)
             finally:  # also after an interruption, so that the pages so far can be indexed
-                update_rows(summary.folder, rows)
+                LabelSheet(summary.folder).update(fetch.rows)
     return summary
 
 
-def _read(client: Client, manifest: Node, address: str, summary: FetchSummary) -> Manuscript:
-    fill_in_sequences(client, manifest, summary.missing)
-    return read_manuscript(manifest, address)
+@dataclass
+class _Fetch:
+    """Reads the library's documents, and holds what all the manuscripts of one fetch share."""
 
+    client: Client
+    size: int | None
+    pages: Container[int]
+    summary: FetchSummary
+    rows: list[tuple[Row, Row]] = field(default_factory=list)  # each page's row as it was, and as it is now
+    in_a_row: Counter[type] = field(
+        default_factory=Counter
+    )  # the failures of each kind since the last success
 
-def _is_wanted(number: int, pages: Container[int] | None) -> bool:
-    return pages is None or number in pages
+    def count_failure(self, error: Exception) -> None:
+        self.in_a_row[kind := type(error)] += 1
+        if kind in STOP_AFTER and self.in_a_row[kind] >= STOP_AFTER[kind][0]:
+            raise Stopped(f"{error}: {self.in_a_row[kind]} {STOP_AFTER[kind][1]}")
+
+    def read_given(self, given: str) -> Node:
+        """Read the document that the user named. It is the only one that may come from the disk."""
+        if address := address_of(given):
+            return manifests.parse_document(self.client.read(address)[0], address)
+        if not (path := user_path(given)).is_file():
+            raise FileNotFoundError(f"{given}: neither a file nor an address that starts with http(s)://")
+        if path.stat().st_size > MOST_JSON_BYTES:
+            raise ValueError(f"{given}: larger than the limit of {MOST_JSON_BYTES / 1e6:g} MB")
+        return manifests.parse_document(path.read_bytes(), given)
+
+    def read_manuscript(self, manifest: Node, address: str) -> Manuscript:
+        """Request the sequences that the manifest only links to, as version 2 prescribes, and interpret it."""
+        for sequence in manifests.nodes(manifest.get("sequences"))[:MOST_SEQUENCES]:
+            if not sequence.get("canvases") and (link := address_of(sequence)):
+                try:
+                    sequence.update(manifests.parse_json(self.client.read(link)[0], link))
+                except (Failed, ValueError) as error:
+                    if "canvases" not in sequence:  # an empty list may just mean what it says
+                        self.summary.missing.append(f"a further sequence of pages: {error}")
+        try:
+            return manifests.read_manuscript(manifest, address)
+        except RecursionError:
+            raise ValueError(f"{address}: the manifest is nested too deeply") from None
+
+    def manuscripts_in(self, collection: Node, address: str) -> Iterator[tuple[Manuscript, str]]:
+        """Yield each manuscript of a collection once and in order, with its address if it has one."""
+        if not manifests.members_of(collection):
+            raise ValueError(f"{address}: the collection is empty")
+        seen = {address}
+        waiting: list[tuple[Node, list[str]]] = [
+            (collection, [])
+        ]  # each member, with the rights that it inherits
+        while waiting:
+            member, rights = waiting.pop()
+            link = address_of(member)
+            try:
+                if not (link or manifests.is_embedded(member)):
+                    raise ValueError(f"{address}: a member of the collection has no http(s) address")
+                document = member if manifests.is_embedded(member) else self.read_given(link)
+                manuscript = (
+                    None if is_collection(document) else self.read_manuscript(document, link or address)
+                )
+            except (Failed, ValueError) as error:
+                self.summary.missing.append(str(error))
+                self.count_failure(error)
+                continue
+            if manuscript:
+                yield manuscript._replace(rights=manuscript.rights + rights), link
+                continue
+            new = []
+            for inner in manifests.members_of(document):
+                if address_of(inner) not in seen:
+                    seen.add(address_of(inner) or f"member {len(seen)}")
+                    new.append((inner, [*rights, *rights_of(document), *rights_of(inner)]))
+            if len(seen) > MOST_MEMBERS + 1:
+                raise Stopped(f"{address}: has more than {MOST_MEMBERS:,} members; fetch a part of it")
+            waiting += reversed(new)
 
 
 class _ManuscriptFetch:
     """Brings the folder of one manuscript up to date, and reports into the summary of the whole fetch."""
 
     def __init__(
-        self,
-        manuscript: Manuscript,
-        current: Record,
-        folder: ManuscriptFolder,
-        downloader: Downloader,
-        summary: FetchSummary,
+        self, fetch: _Fetch, manuscript: Manuscript, address: str, destination: Destination, place: int | None
     ) -> None:
-        self.manuscript, self.current, self.folder = manuscript, current, folder
-        self.downloader, self.summary = downloader, summary
+        self.fetch, self.summary, self.manuscript = fetch, fetch.summary, manuscript
+        self.current = record_of(manuscript, address, fetch.size)
+        self.folder = destination.folder_for(self.current, place)
+        self.downloader = Downloader(fetch.client, fetch.size, self._reject_copy)
         self.files = {name: (canvas, picture) for name, canvas, picture in page_files(manuscript)}
+        self.wanted = [name for name, (canvas, _) in self.files.items() if canvas.number in fetch.pages]
+        self.waiting = deque(self.wanted)  # the pages that are still to be tried
         self.sides: dict[str, int] = {}  # the longer side in pixels of each page that was downloaded
         self.shrunk: set[str] = set()  # the pages that came smaller than expected
         self.placeholders: set[bytes] = set()  # the images that are known to stand in for a page
-        self.waiting: deque[str] = deque()  # the pages that are still to be tried
         self.errors: dict[str, Exception] = {}  # why each missing page is missing
 
-    def run(
-        self, pages: Container[int] | None, inherited_rights: list[str], rows: list[tuple[Row, Row]]
-    ) -> None:
-        """Fetch the wanted `pages`. Append to `rows` each page's row as it was and as it is now."""
-        folder, summary = self.folder, self.summary
-        summary.manuscripts.append(folder.path)
+    def run(self) -> None:
+        folder = self.folder
+        self.summary.manuscripts.append(folder.path)
         try:
             renamed, withdrawn = folder.follow(self.current)
         except FileExistsError as error:
-            summary.missing.append(f"{self.manuscript.shelfmark}: {error}")
+            self.summary.missing.append(f"{self.manuscript.shelfmark}: {error}")
             return
         self._note(renamed, "were renamed, with their rows, because the manifest has changed")
         self._note(withdrawn, "are no longer in the manifest, and were given hidden names")
         rows_before = folder.rows()
-        wanted = [name for name, (canvas, _) in self.files.items() if _is_wanted(canvas.number, pages)]
-        claimed = folder.adopt(self.current, wanted)
-        folder.add_rights([*self.manuscript.rights, *inherited_rights])
+        claimed = folder.adopt(self.current, self.wanted)
+        folder.add_rights(self.manuscript.rights)
         try:
-            self._download_all(wanted)
+            self._download_all()
         finally:
             for name in claimed:
                 if not folder.holds(name):
                     del folder.record.pages[name]
             folder.write_record()
             folder.add_rights(self.downloader.rights)
-            rows += [(rows_before.get(name, row), row) for name, row in folder.rows().items()]
-            self._report([name for name in wanted if folder.holds(name) and name not in self.sides], pages)
-        closed = self.downloader.client.closed
-        if any(map(folder.holds, wanted)):
-            closed.end()
+            self.fetch.rows += [(rows_before.get(name, row), row) for name, row in folder.rows().items()]
+            self._report()
+        if any(map(folder.holds, self.wanted)):
+            self.fetch.in_a_row[Refused] = 0
         elif any(isinstance(error, Refused) for error in self.errors.values()):
-            closed.add(self.manuscript.shelfmark)
+            self.fetch.count_failure(Refused(self.manuscript.shelfmark))
 
-    def _download_all(self, names: list[str]) -> None:
+    def _download_all(self) -> None:
         """Download pages in order, without asking for every page of a book that is closed or broken.
 
         After several failures in a row, the next eight pages are tried by one route only, and then just the 16th, the
         32nd and so on, and the very last. As soon as one arrives, the skipped pages are tried too, going backwards.
         """
         waiting, failures = self.waiting, 0
-        waiting.extend(names)
         skipped: list[str] = []
-        with tqdm(total=len(names), desc=self.manuscript.shelfmark[:40], unit="page", disable=None) as bar:
+        with tqdm(total=len(waiting), desc=self.manuscript.shelfmark[:40], unit="page", disable=None) as bar:
             while waiting:
                 name = waiting.popleft()
                 is_sampling = failures >= MOST_FAILURES and bool(waiting)
@@ -211,27 +259,25 @@ class _ManuscriptFetch:
 
     def _download(self, name: str, briefly: bool) -> bool:
         """Download one page, and return whether it arrived."""
-        picture, unanswered = self.files[name][1], self.downloader.client.unanswered
         try:
             self.folder.check_free(name)
-            answer = self.downloader.download(picture, partial(self._reject_copy, picture.source), briefly)
-        except Stopped:
-            raise
-        except (OSError, ValueError) as error:
+            answer, is_shrunk = self.downloader.download(self.files[name][1], briefly)
+        except (Failed, FileExistsError, ValueError) as error:
             self.errors[name] = error
             if isinstance(error, Unanswered):
-                unanswered.add(error)
+                self.fetch.count_failure(error)
             return False
-        unanswered.end()
+        self.fetch.in_a_row[Unanswered] = 0
         self.errors.pop(name, None)
-        saved = self.current.pages[name].model_copy(update={"address": answer.address})
-        self.folder.add(name, answer.content, saved)
+        self.folder.add(
+            name, answer.content, self.current.pages[name].model_copy(update={"address": answer.address})
+        )
         self.sides[name] = max(answer.size)
-        if answer.is_shrunk:
+        if is_shrunk:
             self.shrunk.add(name)
         return True
 
-    def _reject_copy(self, source: str, answer: Answer) -> None:
+    def _reject_copy(self, answer: Answer, source: str) -> None:
         """Raise if another page has the same bytes. If they look like a placeholder, fetch that page anew too."""
         twin = self.folder.copy_of(answer.content, source)
         if twin and not answer.is_flat:
@@ -244,26 +290,26 @@ class _ManuscriptFetch:
         if answer.content in self.placeholders:
             raise ValueError(f"{answer.address}: a placeholder came, the same image as for another page")
 
-    def _report(self, kept: list[str], pages: Container[int] | None) -> None:
-        folder, summary = self.folder, self.summary
+    def _report(self) -> None:
+        folder, summary, sides = self.folder, self.summary, self.sides
+        kept = [name for name in self.wanted if folder.holds(name) and name not in sides]
         summary.kept += [folder.path / name for name in kept]
-        summary.downloaded += [folder.path / name for name in sorted(self.sides)]
+        summary.downloaded += [folder.path / name for name in sorted(sides)]
         for cause, names in groupby(sorted(self.errors), key=lambda name: str(self.errors[name])):
             first, *others = map(self._page_name, names)
             summary.missing.append(
                 f"{self.manuscript.shelfmark}, {' to '.join([first, *others[-1:]])}: {cause}"
             )
-        canvases = self.manuscript.canvases
-        blank = [str(c.number) for c in canvases if not c.pictures and _is_wanted(c.number, pages)]
+        blank = [
+            str(c.number) for c in self.manuscript.canvases if not c.pictures and c.number in self.fetch.pages
+        ]
         self._note(blank, "have no image with an http(s) address in the manifest")
-        asked = self.downloader.long_side
-        resized = [n for n in kept if self.files[n][1].version and folder.record.pages[n].long_side != asked]
+        scalable = [name for name in kept if self.files[name][1].version]
+        resized = [name for name in scalable if folder.record.pages[name].long_side != self.fetch.size]
         self._note(resized, "were fetched at another size; delete them to fetch them again")
         # Where nothing states a page's size, only the other pages show that it is too small.
-        tiny = min(THUMBNAIL_SIDE, statistics.median_high(self.sides.values()) / 4) if self.sides else 0
-        small = [
-            f"{n}: {side} pixels" for n, side in sorted(self.sides.items()) if n in self.shrunk or side < tiny
-        ]
+        tiny = min(THUMBNAIL_SIDE, statistics.median_high(sides.values()) / 4) if sides else 0
+        small = [f"{n}: {sides[n]} pixels" for n in sorted(sides) if n in self.shrunk or sides[n] < tiny]
         self._note(small, "came smaller than expected, and the library gave no larger image")
 
     def _page_name(self, name: str) -> str:

@@ -1,37 +1,44 @@
-"""Store each manuscript in a folder whose files follow the order of its manifest.
+"""Store each manuscript in a folder whose files follow the order of its manifest, and list them in labels.csv.
 
 A hidden record says which files wrlib wrote. When the manifest changes, those files are renamed, together with their
 layout files and their rows in labels.csv. A page that has left the manifest gets a hidden name, and is not deleted.
 """
 
+import csv
 import hashlib
+import io
 import json
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
 from itertools import count
 from pathlib import Path
-from urllib.parse import urlsplit
+from typing import NamedTuple
 
 from filelock import FileLock, Timeout
 
 from wrlib.io.files import atomic_write, content_hash, write_text
-from wrlib.search.iiif.images import Picture
-from wrlib.search.iiif.label_rows import Row, rename_rows
-from wrlib.search.iiif.manifests import Canvas, Manuscript
-from wrlib.search.iiif.records import Record, Saved, Traits, match_pages
+from wrlib.io.outputs import check_writable, escaped
+from wrlib.pages.label_tables import FILE_COLUMNS, Table, find_columns, find_table
+from wrlib.pages.labels import find_label_file
+from wrlib.pages.spreadsheets import read_text
+from wrlib.search.iiif.records import Record, Saved, Traits, match_pages, safe_name
 
-RECORD = ".wrlib-fetch.json"
-LOCK = ".wrlib-fetch.lock"
-RIGHTS = "rights.txt"
+RECORD, LOCK, RIGHTS, LABELS = ".wrlib-fetch.json", ".wrlib-fetch.lock", "rights.txt", "labels.csv"
 NO_RIGHTS = "The manifest states no rights. Ask the library before you publish."
 WITHDRAWN = ".withdrawn"  # starts the name of an image that the manifest no longer has
-LONGEST_NAME = 60  # characters of a label that go into the name of a file or folder
-SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".webp", ".gif", ".bmp")
 LAYOUT_FILE = re.compile(r"([\w.-]+?)((\.alto|\.page)?\.(xml|XML))")  # the scan's stem, and the ending
+
+
+class Row(NamedTuple):
+    """The cells that wrlib writes for a page. The names of the fields are the headings."""
+
+    file: str
+    shelfmark: str
+    folio: str
+    link: str
 
 
 class ManuscriptFolder:
@@ -126,20 +133,18 @@ class ManuscriptFolder:
             lines = [self.record.shelfmark, self.record.address, "", *(statements or [NO_RIGHTS])]
             write_text(path, "\n".join([*lines, ""]))
         elif path.is_file() and not path.is_symlink():
-            known = (
-                path.read_bytes().splitlines()
-            )  # as bytes, since the user may have saved it in any encoding
-            seen = set(known)
-            if new := [line for text in statements if (line := text.encode(errors="replace")) not in seen]:
-                kept = [line for line in known if line != NO_RIGHTS.encode()]
-                with atomic_write(path) as temporary:
-                    temporary.write_bytes(b"\n".join([*kept, *new, b""]))
+            lines = read_text(path).splitlines()
+            known = set(lines)
+            if new := [text for text in statements if text not in known]:
+                write_text(path, "\n".join([*(line for line in lines if line != NO_RIGHTS), *new, ""]))
 
     def finish_renames(self) -> None:
         """Carry out the renames in the record. Repeating a round does no harm, so a killed fetch can resume."""
         while self.record.renames:
             moves = self.record.renames.pop(0)
-            rename_rows(self.top, {self._in_labels(old): self._in_labels(new) for old, new in moves.items()})
+            LabelSheet(self.top).rename(
+                {self._in_labels(old): self._in_labels(new) for old, new in moves.items()}
+            )
             for old, new in moves.items():
                 if os.path.lexists(self.path / old):
                     self._check_unused(new)
@@ -183,54 +188,57 @@ class Destination:
     """The folder given to a fetch. It holds manuscripts itself, or in its direct subfolders."""
 
     def __init__(self, path: Path) -> None:
+        """Finish any interrupted renames. Raise now, before any download, if labels.csv could not be updated."""
         self.path = path
         places = [path, *(place for place in sorted(path.iterdir()) if not place.is_symlink())]
-        self.folders = [self._open(place) for place in places if os.path.isfile(place / RECORD)]
+        self.folders = [
+            ManuscriptFolder(path, p, _read_record(p)) for p in places if os.path.isfile(p / RECORD)
+        ]
+        labels, found = path / LABELS, find_label_file(path)
+        if found and found.name != LABELS:
+            raise FileExistsError(
+                f"{found}: fetch adds rows to {LABELS} only; save it so, and remove this file"
+            )
+        if labels.is_symlink() or (found and not self.folders):
+            raise FileExistsError(f"{labels} exists, and wrlib did not write it: fetch into another folder")
+        check_writable(labels)
+        LabelSheet(path)
+        for folder in self.folders:
+            folder.finish_renames()
         # Within one fetch, two manifests share a folder only if they have the same id and the same images.
         self._claimed: dict[tuple[str, ...], ManuscriptFolder] = {}
-        self._unclaimed = {folder: Traits.of(folder.record) for folder in self.folders}
+        self._unclaimed = {folder: Traits(folder.record) for folder in self.folders}
 
     def folder_for(self, current: Record, place_in_collection: int | None) -> ManuscriptFolder:
-        """Return the folder in which this manuscript was fetched before, or else a new one.
-
-        A manuscript that is not part of a collection goes straight into an empty destination.
-        """
-        key = (current.identity, *(page.source for page in current.pages.values()))
+        """Return the folder in which this manuscript was fetched before, or else a new one."""
+        key, traits = (current.identity, *(page.source for page in current.pages.values())), Traits(current)
         if key not in self._claimed:
-            self._claimed[key] = self._earlier_folder(current) or self._new_folder(
-                current, place_in_collection
-            )
+            likeness = {folder: n for folder, held in self._unclaimed.items() if (n := traits.likeness(held))}
+            earlier = max(likeness, key=likeness.__getitem__, default=None)
+            self._claimed[key] = earlier or self._new_folder(current, place_in_collection)
+            self._unclaimed.pop(self._claimed[key], None)
         return self._claimed[key]
 
-    def _earlier_folder(self, current: Record) -> ManuscriptFolder | None:
-        traits = Traits.of(current)
-        likeness = {folder: traits.likeness(held) for folder, held in self._unclaimed.items()}
-        if not any(likeness.values()):
-            return None
-        folder = max(likeness, key=likeness.__getitem__)
-        del self._unclaimed[folder]
-        return folder
-
     def _new_folder(self, current: Record, place_in_collection: int | None) -> ManuscriptFolder:
+        """A manuscript that is not part of a collection goes straight into an empty destination."""
         path = self.path
         if place_in_collection or self.folders or any(not p.name.startswith(".") for p in path.iterdir()):
-            name = _name(f"ms{place_in_collection or len(self.folders) + 1:04}", current.shelfmark)
+            name = safe_name(f"ms{place_in_collection or len(self.folders) + 1:04}", current.shelfmark)
             paths = (self.path / (f"{name}_{n}" if n > 1 else name) for n in count(1))
             path = next(path for path in paths if not os.path.lexists(path))
         self.folders.append(ManuscriptFolder(self.path, path, Record(identity=current.identity)))
         return self.folders[-1]
 
-    def _open(self, path: Path) -> ManuscriptFolder:
-        try:
-            record = Record.model_validate(json.loads((path / RECORD).read_bytes()))
-        except ValueError:
-            raise ValueError(f"{path / RECORD} is damaged: fetch into another folder") from None
-        if (
-            not record.length
-        ):  # an older record, whose shelfmark and address are only at the top of rights.txt
-            with suppress(OSError, ValueError):
-                record.shelfmark, record.address = (path / RIGHTS).read_text("utf-8").splitlines()[:2]
-        return ManuscriptFolder(self.path, path, record)
+
+def _read_record(folder: Path) -> Record:
+    try:
+        record = Record.model_validate(json.loads((folder / RECORD).read_bytes()))
+    except ValueError:
+        raise ValueError(f"{folder / RECORD} is damaged: fetch into another folder") from None
+    if not record.length:  # an older record, whose shelfmark and address are only at the top of rights.txt
+        with suppress(OSError, ValueError):
+            record.shelfmark, record.address = (folder / RIGHTS).read_text("utf-8").splitlines()[:2]
+    return record
 
 
 @contextmanager
@@ -246,40 +254,67 @@ def locked(folder: Path) -> Iterator[None]:
         raise OSError(f"{folder}: another fetch is writing here; wait for it to end") from None
 
 
-def page_files(manuscript: Manuscript) -> Iterator[tuple[str, Canvas, Picture]]:
-    """Yield each picture with its file name and its canvas. The names sort in the manifest's order."""
-    digits = max(4, len(str(len(manuscript.canvases))))
-    for canvas in manuscript.canvases:
-        for part, picture in enumerate(canvas.pictures, 1):
-            stem = _name(f"{canvas.number:0{digits}}", canvas.folio)
-            if len(canvas.pictures) > 1:
-                stem += f"_{part:0{len(str(len(canvas.pictures)))}}"
-            suffix = os.path.splitext(urlsplit(picture.address(None)).path)[1].lower()
-            yield stem + (suffix if suffix in SUFFIXES else ".jpg"), canvas, picture
+class LabelSheet:
+    """A folder's labels.csv, which is edited without losing any cell that the user wrote in it."""
+
+    def __init__(self, folder: Path) -> None:
+        self.path, headings = folder / LABELS, ",".join(Row._fields)
+        table, text = Table(list(Row._fields), []), headings
+        if self.path.exists() and self.path.stat().st_size:
+            table, text = find_table(self.path, Row._fields[1:]), read_text(self.path)
+        if not table.header_line:
+            raise ValueError(
+                f"{self.path}: cannot add rows, since it has no line of headings such as {headings}"
+            )
+        self.separator, self.width = table.separator, len(table.header)
+        names = [FILE_COLUMNS, *([field] for field in Row._fields[1:])]
+        # The column for each field of `Row`, by the field's index. The user may have removed any but the first.
+        self.columns = {
+            n: found[0] for n, name in enumerate(names) if (found := find_columns(table.header, name))
+        }
+        lines = io.StringIO(text.removesuffix("\n") + "\n").readlines()
+        self.top = "".join(lines[: table.header_line])
+        reader = csv.reader(lines[table.header_line :], delimiter=self.separator, skipinitialspace=True)
+        self.rows = [cells + [""] * (self.width - len(cells)) for cells in reader]
+        self._as_read = [cells.copy() for cells in self.rows]
+
+    def rename(self, new_names: Mapping[str, str]) -> None:
+        """Make the rows of renamed files name them again. A row may name its file without the suffix."""
+        names = {_stem(old): _stem(new) for old, new in new_names.items()} | dict(new_names)
+        for cells in self.rows:
+            cells[self.columns[0]] = names.get(self._file(cells), cells[self.columns[0]])
+        self._save()
+
+    def update(self, rows: Iterable[tuple[Row, Row]]) -> None:
+        """Add the missing rows, and update the cells that the user has not changed.
+
+        Each pair is a row as last written and as it is now. Rows that are sorted by file stay sorted.
+        """
+        was_sorted = self.rows == sorted(self.rows, key=self._file)
+        by_stem = {_stem(self._file(cells)): cells for cells in self.rows}
+        for before, now in sorted(rows):
+            if is_new := _stem(now.file) not in by_stem:
+                self.rows.append(by_stem.setdefault(_stem(now.file), [""] * self.width))
+            cells = by_stem[_stem(now.file)]
+            for field, column in self.columns.items():
+                if is_new or cells[column] == escaped(before[field]):
+                    cells[column] = escaped(now[field])
+        if was_sorted:
+            self.rows.sort(key=self._file)
+        self._save()
+
+    def _file(self, cells: list[str]) -> str:
+        return cells[self.columns[0]].strip().replace("\\", "/").removeprefix("./")
+
+    def _save(self) -> None:
+        if self.rows != self._as_read:
+            csv.writer(body := io.StringIO(), delimiter=self.separator, lineterminator="\n").writerows(
+                self.rows
+            )
+            text = self.top + body.getvalue()
+            # Without a byte order mark, Excel reads UTF-8 in the system's own code page.
+            write_text(self.path, text if text.isascii() else f"\ufeff{text}")
 
 
-def record_of(manuscript: Manuscript, address: str, long_side: int | None) -> Record:
-    """Return the record that a folder would have if it held every page of the manuscript."""
-    pages = {
-        name: Saved(
-            source=picture.source,
-            address=picture.address(long_side),
-            long_side=long_side,
-            canvas=canvas.id,
-            folio=canvas.folio,
-            link=canvas.link,
-        )
-        for name, canvas, picture in page_files(manuscript)
-    }
-    identity = f"{manuscript.id} {next(iter(pages.values())).source}"
-    length = len(manuscript.canvases)
-    return Record(
-        identity=identity, address=address, shelfmark=manuscript.shelfmark, length=length, pages=pages
-    )
-
-
-def _name(number: str, label: str) -> str:
-    """Join a number and the ASCII letters and digits of a label. The number avoids the names that Windows reserves."""
-    unaccented = "".join(c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
-    words = "-".join(re.findall("[A-Za-z0-9]+", unaccented))[:LONGEST_NAME].rstrip("-")
-    return f"{number}_{words}" if words else number
+def _stem(file: str) -> str:
+    return os.path.splitext(file)[0]

@@ -4,14 +4,22 @@ Libraries insert leaves, correct labels, renumber canvases and change the tokens
 survives all of that, so several are compared.
 """
 
+import math
 import os
 import re
+import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import Annotated, NamedTuple
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, StringConstraints
 
+from wrlib.search.iiif.images import Picture
+from wrlib.search.iiif.manifests import Canvas, Manuscript
+
+LONGEST_NAME = 60  # characters of a label that go into the name of a file or folder
+SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".webp", ".gif", ".bmp")
 # The parameters of an address that grant access, and do not say what is addressed. A short value of "signature"
 # may be a shelfmark.
 TOKEN = re.compile(
@@ -46,23 +54,53 @@ class Record(BaseModel):
     renames: list[dict[FileName, FileName]] = []  # the rounds of renaming that have not been finished
 
 
-class Traits(NamedTuple):
+def record_of(manuscript: Manuscript, address: str, long_side: int | None) -> Record:
+    """Return the record that a folder would have if it held every page of the manuscript."""
+    pages = {
+        name: Saved(
+            source=picture.source,
+            address=picture.address(long_side or math.inf),
+            long_side=long_side,
+            canvas=canvas.id,
+            folio=canvas.folio,
+            link=canvas.link,
+        )
+        for name, canvas, picture in page_files(manuscript)
+    }
+    identity = f"{manuscript.id} {next(iter(pages.values())).source}"
+    length = len(manuscript.canvases)
+    return Record(
+        identity=identity, address=address, shelfmark=manuscript.shelfmark, length=length, pages=pages
+    )
+
+
+def page_files(manuscript: Manuscript) -> Iterator[tuple[str, Canvas, Picture]]:
+    """Yield each picture with its file name and its canvas. The names sort in the manifest's order."""
+    digits = max(4, len(str(len(manuscript.canvases))))
+    for canvas in manuscript.canvases:
+        for part, picture in enumerate(canvas.pictures, 1):
+            stem = safe_name(f"{canvas.number:0{digits}}", canvas.folio)
+            if len(canvas.pictures) > 1:
+                stem += f"_{part:0{len(str(len(canvas.pictures)))}}"
+            suffix = os.path.splitext(urlsplit(picture.address()).path)[1].lower()
+            yield stem + (suffix if suffix in SUFFIXES else ".jpg"), canvas, picture
+
+
+def safe_name(number: str, label: str) -> str:
+    """Join a number and the ASCII letters and digits of a label. The number avoids the names that Windows reserves."""
+    unaccented = "".join(c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
+    words = "-".join(re.findall("[A-Za-z0-9]+", unaccented))[:LONGEST_NAME].rstrip("-")
+    return f"{number}_{words}" if words else number
+
+
+class Traits:
     """The parts of a record by which a manuscript is recognised, without access tokens."""
 
-    id: str
-    address: str
-    shelfmark: str
-    canvases: set[str]
-    sources: set[str]
-
-    @classmethod
-    def of(cls, record: Record) -> "Traits":
-        manifest_id, _, first_source = record.identity.partition(" ")
-        canvases = {_without_token(page.canvas) for page in record.pages.values() if page.canvas}
-        sources = {_without_token(page.source) for page in record.pages.values()} or {first_source}
-        return cls(
-            _without_token(manifest_id), _without_token(record.address), record.shelfmark, canvases, sources
-        )
+    def __init__(self, record: Record) -> None:
+        self.id, _, first_source = (TOKEN.sub("", part) for part in record.identity.partition(" "))
+        self.address, self.shelfmark = TOKEN.sub("", record.address), record.shelfmark
+        self.canvases = {page.canvas for page in _pages(record)} - {""}
+        self.sources = {page.source for page in _pages(record)} or {first_source}
 
     def likeness(self, held: "Traits") -> int:
         """Return 0 if a folder holds another manuscript. Otherwise, the more the two agree on, the higher the result.
@@ -97,10 +135,11 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
     Return the current name for the name of each page that is still in the manifest. Also return the current names
     of the pages for which the library has replaced the image.
     """
-    old, new = _pages(held.pages), _pages(current.pages)
+    old, new = _pages(held), _pages(current)
+    was, now = _places_of_unique_labels(old), _places_of_unique_labels(new)
+    unique_labels, numbers = was.keys() & now.keys(), {page.number for page in new}
     # Many libraries number their ids by position. After an insertion the labels have then moved, but not the ids.
-    labels_moved = held.length not in (0, current.length) and _labels_moved(old, new)
-    numbers = {page.number for page in new}
+    labels_moved = held.length not in (0, current.length) and any(was[u] != now[u] for u in unique_labels)
 
     def identifies(trait: Callable[[_Page], str]) -> bool:
         """Whether some of these ids have survived, and are more than positions."""
@@ -117,8 +156,7 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
     if by_canvas:
         keys += [lambda p: p.canvas and (p.canvas, p.label), lambda p: p.canvas]
     if not keys:
-        old_once, new_once = _by_unique_label(old), _by_unique_label(new)
-        keys += [lambda p: p.label if p.label in old_once and p.label in new_once else ""]
+        keys += [lambda p: p.label in unique_labels and p.label]
         keys += [] if labels_moved else [lambda p: (p.number, p.label)]
     pairs: dict[_Page, _Page] = {}
     for key in keys:
@@ -127,15 +165,15 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
         for value, pages in _grouped((page for page in old if page not in pairs), key).items():
             pairs.update(zip(pages, candidates[value], strict=False))
     # If every source has changed, that is a new token or a new server, and the images are taken to be the same.
-    replaced = {now.name for before, now in pairs.items() if by_source and before.source != now.source}
-    return {before.name: now.name for before, now in pairs.items()}, replaced
+    replaced = {after.name for before, after in pairs.items() if by_source and before.source != after.source}
+    return {before.name: after.name for before, after in pairs.items()}, replaced
 
 
-def _pages(files: Mapping[str, Saved]) -> list[_Page]:
+def _pages(record: Record) -> list[_Page]:
     pages = []
-    for name, saved in sorted(files.items()):
+    for name, saved in sorted(record.pages.items()):
         number, _, label = os.path.splitext(name)[0].partition("_")
-        canvas, source = _without_token(saved.canvas), _without_token(saved.source)
+        canvas, source = TOKEN.sub("", saved.canvas), TOKEN.sub("", saved.source)
         pages.append(_Page(name, number, label, canvas, source, saved.source))
     return pages
 
@@ -149,19 +187,9 @@ def _grouped(pages: Iterable[_Page], key: Callable[[_Page], Hashable]) -> defaul
     return groups
 
 
-def _by_unique_label(pages: list[_Page]) -> dict[Hashable, _Page]:
-    return {label: group[0] for label, group in _grouped(pages, lambda p: p.label).items() if len(group) == 1}
-
-
-def _labels_moved(old: list[_Page], new: list[_Page]) -> bool:
-    now = _by_unique_label(new)
-    return any(
-        label in now and now[label].number != page.number for label, page in _by_unique_label(old).items()
-    )
-
-
-def _without_token(address: str) -> str:
-    return TOKEN.sub("", address)
+def _places_of_unique_labels(pages: list[_Page]) -> dict[Hashable, str]:
+    groups = _grouped(pages, lambda page: page.label)
+    return {label: group[0].number for label, group in groups.items() if len(group) == 1}
 
 
 def _mostly_within(part: set[str], whole: set[str]) -> bool:

@@ -44,11 +44,13 @@ def test_a_page_comes_by_another_route(library, tmp_path, wrong, route):
 
 
 @pytest.mark.parametrize(
-    ("answer", "cause"), [(jpeg("", (60, 90)), "only a thumbnail"), (403, "refuses")], ids=range(2)
+    ("answer", "cause"),
+    [(jpeg("", (60, 90)), "only a thumbnail"), (403, "refuses"), ((302, {"Location": "/login"}), "refuses")],
+    ids=range(3),
 )
 def test_a_page_without_another_route_is_named(library, tmp_path, answer, cause):
     url = library.book()
-    library.answers |= {page(2): answer, "/thumbnail": WEB_PAGE}
+    library.answers |= {page(2): answer, "/thumbnail": WEB_PAGE, "/login": WEB_PAGE}
     (missing,) = fetch_manifest(url, tmp_path).missing
     assert "page 2 (1v)" in missing and cause in missing and list(marks(tmp_path).values()) == ["a1", "a3"]
 
