@@ -181,6 +181,10 @@ def test_a_row_that_could_name_two_folders_is_refused(labelled):
         labelled("file,writer\nscans,X\n", "x/scans/a.png", "y/scans/b.png")
 
 
+def test_a_cell_may_be_long(labelled):
+    assert len(labelled(f"file,writer,note\na,X,{'n' * 200_000}\nb,Y,")[0][0].columns["note"]) == 200_000
+
+
 def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
     for variable in ("HOME", "USERPROFILE"):
         monkeypatch.setenv(variable, str(tmp_path))

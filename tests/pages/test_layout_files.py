@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from wrlib.pages.layout_files import marked_text
+from wrlib.pages.layout_files import marked_text, read_text_lines, with_layout_file
 from wrlib.pages.scans import Page, read_scan
 
 # A scan of 200 × 300 pixels, with writing in one corner.
@@ -40,7 +40,7 @@ def marked(tmp_path):
         Image.fromarray(scan).save(path := tmp_path / "a.png", exif=exif, **options)
         (tmp_path / "a.xml").write_text(xml)
         grey = read_scan(path)
-        mask, note = marked_text(Page(path), grey.shape)
+        mask, note = marked_text(Page(path), grey)
         if mask is None:
             return note
         inside, writing = np.array(Image.fromarray(mask).resize(grey.shape[::-1], 0)) > 0, grey < 200
@@ -119,3 +119,62 @@ def test_a_turn_that_the_writing_does_not_settle_is_not_guessed(marked):
 
 def test_other_xml_is_no_layout(marked):
     assert marked("<TEI><text/></TEI>") == ""
+
+
+HEIGHTS = range(36, 120, 13)  # of seven lines that together cover the writing
+
+
+def text_lines(outline=True, baseline=True, heights=HEIGHTS):
+    """PAGE lines whose outlines, if they have any, are only two pixels high."""
+    coords = '<Coords points="20,{0} 100,{0} 100,{1} 20,{1}"/>' * outline
+    base = '<Baseline points="20,{1} 100,{1}"/>' * baseline
+    return "".join(f"<TextLine>{coords}{base}</TextLine>".format(y - 2, y) for y in heights)
+
+
+@pytest.mark.parametrize(
+    "xml",
+    [
+        page_xml(f"<TextRegion>{text_lines()}</TextRegion>"),
+        page_xml(f"<TextRegion>{text_lines(outline=False)}</TextRegion>"),
+        page_xml(f"<TextRegion>{text_lines(baseline=False)}</TextRegion>"),
+        page_xml(f"<TextRegion>{COORDS}{text_lines(heights=[40, 53])}</TextRegion>"),
+        alto("".join(f'<TextLine BASELINE="20 {y} 100 {y}"/>' for y in HEIGHTS)),
+        alto("".join(line((20, y, 80, 0), f'BASELINE="{y}"') for y in HEIGHTS)),
+        alto(line((20, 30, 80, 20)) + '<TextBlock HPOS="20" VPOS="50" WIDTH="80" HEIGHT="70"/>'),
+    ],
+)
+def test_baselines_and_blocks_make_up_for_poor_outlines(marked, xml):
+    assert marked(xml) == "on the writing"
+
+
+@pytest.mark.parametrize(
+    ("xml", "cause"),
+    [
+        (alto(line((20, 30, 80, 12))), "a.xml marks only a small part of a text"),
+        (alto(OTHER), "a.xml marks parts of the page that have less writing"),
+        (alto('<TextBlock HPOS="0" VPOS="0" WIDTH="200" HEIGHT="300"/>'), "a.xml marks the whole page"),
+    ],
+)
+def test_a_layout_that_does_not_single_out_the_writing_is_set_aside(marked, xml, cause):
+    assert cause in marked(xml)
+
+
+@pytest.mark.parametrize("folders", [("alto", "page"), ("page", "alto")])
+def test_of_several_layout_files_the_one_that_knows_the_margin_is_taken(marked, tmp_path, folders):
+    margin = line((20, 90, 80, 30), 'TAGREFS="1"')
+    for folder, xml in zip(folders, (alto(), alto(line((20, 30, 80, 55)) + margin)), strict=True):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "a.xml").write_text(xml)
+    marked("<TEI/>")
+    mask, note = marked_text(Page(tmp_path / "a.png"), SCAN)
+    assert (mask[200, 300], mask[350, 300], note) == (1, 0, "")
+    assert len(with_layout_file(tmp_path / "a.png")) == 4
+
+
+def test_text_lines_come_in_the_pixels_of_the_scan(marked, tmp_path):
+    marked(page_xml(f"<TextRegion>{text_lines(heights=[40, 53])}</TextRegion>"))
+    first, _ = read_text_lines(Page(tmp_path / "a.png"), (600, 400))
+    assert (first.outline[0].tolist(), first.baseline.tolist()) == ([40, 76], [[40, 80], [200, 80]])
+    marked(alto())
+    with pytest.raises(ValueError, match="with a polygon for each text line"):
+        read_text_lines(Page(tmp_path / "a.png"), (600, 400))

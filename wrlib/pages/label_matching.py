@@ -29,16 +29,18 @@ class _Target(NamedTuple):
         return self.path.name if self.frame is None else self.path.stem
 
 
-def match_with_prefix(pages: list[Page], names: list[str], path: Path) -> tuple[dict[Page, str], str]:
+def match_with_prefix(
+    pages: list[Page], names: list[str], path: Path, folders: bool
+) -> tuple[dict[Page, str], str]:
     """Return the result of `labels.match_rows`, and any other folder name that was taken to mean the collection."""
     files = {page: _Target(Path(os.path.abspath(page.path)), page.frame) for page in pages}
     around = {page: files[page].path.parents[: page.name.count("/") + 1] for page in pages}
-    folder = Path(os.path.commonpath(list({folders[-1] for folders in around.values()})))
+    folder = Path(os.path.commonpath(list({parents[-1] for parents in around.values()})))
     found, prefix = _match_targets(list(files.values()), names, folder, path)
-    if unused := sorted(set(names) - set(found.values())):
-        folders = dict.fromkeys(_Target(one) for page in pages for one in around[page])
+    if folders and (unused := sorted(set(names) - set(found.values()))):
+        targets = dict.fromkeys(_Target(one) for page in pages for one in around[page])
         by_folder, other_prefix = _match_targets(
-            list(folders), unused, folder, path, may_be_renamed=not found
+            list(targets), unused, folder, path, may_be_renamed=not found
         )
         found, prefix = found | by_folder, prefix or other_prefix
     if not found:

@@ -84,7 +84,7 @@ def apply_labels(
     file = read_label_file(path, names_page=partial(names_one_of, [*pages, *beside]))
     if writers_required and file.conflict:
         raise ValueError(file.conflict)
-    rows, prefix = match_with_prefix([*pages, *beside], list(file.labels), path)
+    rows, prefix = match_with_prefix([*pages, *beside], list(file.labels), path, folders=True)
     own = {page: file.labels[rows[page]] for page in pages if page in rows}
     used, notes = set(rows.values()), []
     if prefix:
@@ -134,11 +134,11 @@ def _say_the_same(one: Path, other: Path) -> bool:
         return False
 
 
-def match_rows(pages: list[Page], names: list[str], path: Path) -> dict[Page, str]:
+def match_rows(pages: list[Page], names: list[str], path: Path, folders: bool = False) -> dict[Page, str]:
     """Return the row that names each page. `names` is the column of file names in the label file at `path`.
 
-    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken. A
-    page without a row of its own takes that of the nearest folder around it, up to the collection's. Other pages
-    are left out. Raise if a row is ambiguous, or if no row names a page.
+    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken. With
+    `folders`, a page without a row of its own takes that of the nearest folder around it, up to the collection's.
+    Other pages are left out. Raise if a row is ambiguous, or if no row names a page.
     """
-    return match_with_prefix(pages, names, path)[0]
+    return match_with_prefix(pages, names, path, folders)[0]

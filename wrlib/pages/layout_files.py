@@ -1,13 +1,14 @@
 """Find a scan's ALTO or PAGE file, and turn it into a mask of the main text.
 
 The retriever then embeds only the writing within the mask, and so leaves out marginalia by other hands. A file
-that does not fit its scan is set aside with a note.
+must never make a page worse than none, so it is checked against the scan's strokes. Poor outlines are made up for
+by baselines and blocks, and a file that does not fit its scan is set aside with a note.
 """
 
 import math
 import os
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -15,29 +16,58 @@ from PIL import Image
 
 from wrlib.pages.layout_xml import Layout, TextLine, read_layouts
 from wrlib.pages.pixels import Geometry
-from wrlib.pages.scans import Page, count_frames, read_scan, stored_geometry
+from wrlib.pages.scans import Page, count_frames, stored_geometry
 
 MASK_SIDE = 1000  # pixels: a mask is square, and is stretched over its scan
 PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout and scan may differ
 OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
 CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
+BAND = 0.65  # how far a line's band reaches to each side of its baseline, in line spacings
+BANDS_BELOW = 0.85  # the bands are added if the outlines hold less than this share of the strokes in both
+BLOCKS_BELOW = 0.6  # likewise for the blocks, which may also hold decoration that the lines rightly leave out
+WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
+LEAST_DENSITY = 0.7  # the main text must have this many times as many strokes per area as the unmarked parts
+SCRAP = (
+    0.25  # a mask with less than this share of the page's strokes is set aside if its text goes on around it
+)
+CONTINUES = 0.4  # the text goes on if the density of strokes around the mask is this share of that within it
 UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
 
 
-def find_layout_file(scan: Path) -> Path | None:
-    """Return the XML file with the scan's name, from beside it or from the subfolder that Transkribus exports to."""
+class _Masks(NamedTuple):
+    """A layout drawn over its upright scan. The first three are ever looser masks of the main text."""
+
+    outlines: np.ndarray  # those of its lines
+    bands: np.ndarray  # a band along each of its lines
+    blocks: np.ndarray
+    other_text: np.ndarray
+
+    @property
+    def tightest(self) -> np.ndarray:
+        return next((mask for mask in self[:2] if mask.any()), self.blocks)
+
+
+def find_layout_files(scan: Path) -> list[Path]:
+    """Return the XML files with the scan's name, beside it and in the subfolders that Transkribus exports to."""
     # An update asks this for every scan of a library, and pathlib would take most of its time.
     folder, stem = os.path.join(os.path.dirname(scan), ""), scan.stem
     names = [stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
-    beside = [Path(folder, name) for name in names if os.access(folder + name, os.F_OK)]
-    subfolders = [name for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
-    below = (Path(folder, subfolder, name) for subfolder in subfolders for name in names)
-    return next((path for path in (*beside, *below) if path.is_file()), None)
+    subfolders = [f"{folder}{name}/" for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
+    found: list[Path] = []
+    for path in (place + name for place in (folder, *subfolders) for name in names):
+        # Where letter case does not count, a.xml and a.XML are one file.
+        if os.access(path, os.F_OK) and os.path.isfile(path) and not any(one.samefile(path) for one in found):
+            found.append(Path(path))
+    return found
+
+
+def find_layout_file(scan: Path) -> Path | None:
+    return next(iter(find_layout_files(scan)), None)
 
 
 def with_layout_file(scan: Path) -> list[Path]:
-    """Return the scan and its layout file, if it has one. A page must be embedded again if either changes."""
-    return [path for path in (scan, find_layout_file(scan)) if path]
+    """Return the scan and its layout files. A page must be embedded again if any of them changes."""
+    return [scan, *find_layout_files(scan)]
 
 
 def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
@@ -46,8 +76,9 @@ def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
     The lines are in the file's order, and in pixels of a scan of `shape` (height, width). The file is trusted
     to fit the scan, as ground truth does. Raise a `ValueError` if there is no such line.
     """
-    path = find_layout_file(page.path)
-    for layout in read_layouts(path)[page.frame : page.frame + 1] if path else ():
+    for layout in (
+        one for path in find_layout_files(page.path) for one in read_layouts(path)[page.frame :][:1]
+    ):
         scale = np.divide(shape[1::-1], layout.size or shape[1::-1])
         if lines := [line for line in layout.lines if line.has_polygon]:
             return [
@@ -58,27 +89,80 @@ def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
     )
 
 
-def marked_text(page: Page, shape: Any) -> tuple[np.ndarray | None, str]:
-    """Return a mask of the main text that the page's layout file marks, and a note for the user.
+def marked_text(page: Page, grey: np.ndarray) -> tuple[np.ndarray | None, str]:
+    """Return a mask of the main text that the page's layout file marks on its scan `grey`, and a note for the user.
 
-    The mask is square uint8, and stretches over the upright scan. It is None if there is no layout file, if the
-    file marks nothing, or if it was set aside. Only in the last case is there a note, which gives the cause.
+    The mask is square uint8, and stretches over the scan. It is None if there is no layout file, if the file
+    marks nothing, or if it was set aside. Only in the last case is there a note, which gives the cause.
+
+    An export may hold both ALTO and PAGE, of which only one says what is a margin. So of several files that fit,
+    the one that marks the most as other text is taken.
     """
-    path, shape = find_layout_file(page.path), getattr(shape, "shape", shape)
-    try:
-        if path is None or not (layouts := read_layouts(path)):
-            return None, ""
-        if len(layouts) != (frames := count_frames(page.path)):
-            raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
-        layout = layouts[page.frame]
-        if layout.has_other_text and not layout.outlines:
-            raise ValueError(f"{path.name} marks no main text")
-        return (_widened(_fitted(layout, page, shape, path.name)) if layout.outlines else None), ""
-    except (ValueError, OSError) as error:
-        return None, f"{error}, so the writing was found without it"
+    fitting, causes = [], []
+    for path in find_layout_files(page.path):
+        try:
+            if layout := _layout_of(page, path):
+                edges = _edges(grey)
+                masks = _fitted(layout, page, grey.shape, edges, path.name)
+                fitting.append((np.count_nonzero(masks.other_text), _main_text(masks, edges, path.name)))
+        except (ValueError, OSError) as error:
+            causes.append(f"{error}, so the writing was found without it")
+    if not fitting:
+        return None, "; ".join(dict.fromkeys(causes))
+    return max(fitting, key=lambda one: one[0])[1], ""
 
 
-def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np.ndarray:
+def _layout_of(page: Page, path: Path) -> Layout | None:
+    """Return what the file says about this page, or None if it marks no text there or is other XML."""
+    if not (layouts := read_layouts(path)):
+        return None
+    if len(layouts) != (frames := count_frames(page.path)):
+        raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
+    layout = layouts[page.frame]
+    has_lines = any(len(line.outline) or len(line.baseline) for line in layout.lines)
+    return layout if has_lines or any(len(block.outline) for block in layout.blocks) else None
+
+
+def _edges(grey: np.ndarray) -> np.ndarray:
+    """Return the strength of the scan's edges, at the size of a mask."""
+    small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
+    return cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+
+
+def _main_text(masks: _Masks, edges: np.ndarray, name: str) -> np.ndarray:
+    """Return the tightest mask that holds most of the main text's strokes. Raise if it misses the writing."""
+    strokes = edges > max(12, 3 * np.median(edges[::4, ::4]))  # stronger than the paper's grain
+    free = masks.other_text == 0
+    mask = _widened(masks.tightest)
+
+    def share_held(looser: np.ndarray) -> float:
+        held, missed = np.count_nonzero(strokes & mask), np.count_nonzero(strokes & free & (looser > mask))
+        return held / (held + missed) if missed else 1
+
+    if share_held(masks.bands) < BANDS_BELOW:
+        mask |= masks.bands & free
+    if masks.tightest is masks.blocks or share_held(masks.blocks) < BLOCKS_BELOW:
+        if masks.blocks.mean() > WHOLE_PAGE:
+            raise ValueError(f"{name} marks the whole page as a block, and few or none of its lines")
+        mask |= masks.blocks & free
+    _check_place(mask, free & (mask == 0), strokes, name)
+    return mask
+
+
+def _check_place(mask: np.ndarray, unmarked: np.ndarray, strokes: np.ndarray, name: str) -> None:
+    """Raise if the mask misses the writing or cuts a scrap out of it, as that of another scan or scale would."""
+    inside, outside = strokes[mask > 0], strokes[unmarked]
+    if outside.size < 0.2 * mask.size:  # too little is left to compare with
+        return
+    if inside.mean() < LEAST_DENSITY * outside.mean():
+        raise ValueError(f"{name} marks parts of the page that have less writing than the rest")
+    around = strokes[unmarked & (cv2.dilate(mask, np.ones((41, 41), np.uint8)) > 0)]
+    is_small = inside.sum() < SCRAP * (inside.sum() + outside.sum())
+    if is_small and around.sum() > CONTINUES * inside.mean() * around.size:
+        raise ValueError(f"{name} marks only a small part of a text that goes on around it")
+
+
+def _fitted(layout: Layout, page: Page, shape: tuple[int, ...], edges: np.ndarray, name: str) -> _Masks:
     """Draw the layout over the upright scan, or raise if it does not fit.
 
     Some programs describe a scan as it is shown, and others as it is stored, before its EXIF orientation is
@@ -91,18 +175,16 @@ def _fitted(layout: Layout, page: Page, shape: tuple[int, int], name: str) -> np
     views = [shown]
     if stored and (stored.orientation != 1 or stored.stretch != (1, 1)):
         views.append(stored)
-    masks, errors = [], []
+    drawn, errors = [], []
     for view in views:
         try:
-            mask = _mask(layout, _page_size(layout, view, name), name)
-            masks.append(np.array(view.upright(Image.fromarray(mask))))
+            masks = _draw(layout, _page_size(layout, view, name), name)
+            drawn.append(_Masks(*(np.array(view.upright(Image.fromarray(mask))) for mask in masks)))
         except ValueError as error:
             errors.append(error)
-    if not masks:
+    if not drawn:
         raise errors[0]
-    if len(masks) == 1 or (masks[0] & masks[1]).sum() >= 0.9 * (masks[0] | masks[1]).sum():
-        return masks[0]
-    return _on_the_writing(masks, read_scan(page), name)
+    return drawn[_on_the_writing(drawn[0].tightest, drawn[-1].tightest, edges, name)]
 
 
 def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]:
@@ -129,30 +211,81 @@ def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]
     return width / view.dpi[0] * per_inch, height / view.dpi[1] * per_inch
 
 
-def _mask(layout: Layout, size: tuple[float, float], name: str) -> np.ndarray:
-    mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
-    for outline in layout.outlines:
-        points = outline * [MASK_SIDE / side for side in size]
-        if np.abs(points / MASK_SIDE - 0.5).max() > 0.5 + OVERHANG:
-            raise ValueError(f"{name} has outlines beyond its page of {size[0]:g} × {size[1]:g}")
-        cv2.fillPoly(mask, [points.clip(-1, MASK_SIDE).round().astype(np.int32)], 1)
-    if not mask.any():
+def _draw(layout: Layout, size: tuple[float, float], name: str) -> _Masks:
+    """Draw the layout on a page of `size`, in its own units. Raise if the main text is not on that page."""
+    lines = [line for line in layout.lines if line.is_main]
+    outlines = [line.outline for line in lines if len(line.outline)]
+    # A block holds no main text if all of its lines are of other types.
+    blocks = [
+        b for b in layout.blocks if b.is_main and (not b.lines or any(line.is_main for line in b.lines))
+    ]
+    block_outlines = [block.outline for block in blocks if len(block.outline)]
+    bands = _bands(lines)
+    others = [one.outline for one in layout.lines if not one.is_main]
+    others += [one.outline for one in layout.blocks if not one.is_main]
+    if not (outlines or bands or block_outlines):
+        raise ValueError(f"{name} marks no main text")
+    checked = outlines or [line.baseline for line in lines if len(line.baseline)] or block_outlines
+    if np.abs(np.vstack(checked) / size - 0.5).max() > 0.5 + OVERHANG:
+        raise ValueError(f"{name} has outlines beyond its page of {size[0]:g} × {size[1]:g}")
+    masks = _Masks(*(_filled(polygons, size) for polygons in (outlines, bands, block_outlines, others)))
+    if not masks.tightest.any():
         raise ValueError(f"{name} marks nothing within its page")
+    return masks
+
+
+def _filled(polygons: list[np.ndarray], size: tuple[float, float]) -> np.ndarray:
+    mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
+    for polygon in filter(len, polygons):  # one by one, or OpenCV would leave their overlaps empty
+        points = polygon * [MASK_SIDE / side for side in size]
+        cv2.fillPoly(mask, [points.clip(-1, MASK_SIDE).round().astype(np.int32)], 1)
     return mask
 
 
-def _on_the_writing(masks: list[np.ndarray], grey: np.ndarray, name: str) -> np.ndarray:
-    """Return the one of two masks under which the scan has clearly more edges. Raise if there is none."""
-    small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
-    edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+def _bands(lines: list[TextLine]) -> list[np.ndarray]:
+    """Return a polygon along each line that is wide enough for its ascenders and descenders.
+
+    The width follows from the usual distance between neighbouring lines, so a single line gets no band.
+    """
+    paths = [line.baseline if len(line.baseline) > 1 else _long_axis(line.outline) for line in lines]
+    paths = [path for path in paths if (path[-1] != path[0]).any()]
+    starts, ends = (np.reshape([path[end] for path in paths], (-1, 2)) for end in (0, -1))
+    middles, lengths = (starts + ends) / 2, np.hypot(*(ends - starts).T)
+    directions = (ends - starts) / lengths[:, None]
+    normals = directions[:, ::-1] * (1, -1)
+    spacings = []
+    for middle, direction, normal, length in zip(middles, directions, normals, lengths, strict=True):
+        along, across = np.abs((middles - middle) @ direction), np.abs((middles - middle) @ normal)
+        spacings += sorted(across[(along < length / 2) & (across > 0)])[:1]
+    if not spacings:
+        return []
+    offsets = normals * BAND * np.median(spacings)
+    return [
+        np.vstack([path + offset, path[::-1] - offset]) for path, offset in zip(paths, offsets, strict=True)
+    ]
+
+
+def _long_axis(outline: np.ndarray) -> np.ndarray:
+    """Return the two ends of a line through the middle of an outline. They coincide if the outline is empty."""
+    if not len(outline):
+        return np.zeros((2, 2))
+    corners = cv2.boxPoints(cv2.minAreaRect(outline.astype(np.float32)))
+    middles = (corners + np.roll(corners, 1, axis=0)) / 2  # of the four sides of its bounding rectangle
+    return max(middles[::2], middles[1::2], key=lambda ends: math.dist(*ends))
+
+
+def _on_the_writing(first: np.ndarray, second: np.ndarray, edges: np.ndarray, name: str) -> int:
+    """Return 0 or 1 for the mask under which the scan has clearly more edges. Raise if that is neither."""
+    if (first & second).sum() >= 0.9 * (first | second).sum():
+        return 0
     # Where the masks overlap, there is nothing to tell them apart.
-    own = [mask > other if (mask > other).any() else mask > 0 for mask, other in (masks, masks[::-1])]
+    own = [a > b if (a > b).any() else a > 0 for a, b in ((first, second), (second, first))]
     amounts = [float(edges[part].mean()) for part in own]
     if max(amounts) <= CLEARLY_MORE * min(amounts):
         raise ValueError(
             f"{name} could describe the scan either before or after the turn that its header asks for"
         )
-    return masks[int(np.argmax(amounts))]
+    return int(np.argmax(amounts))
 
 
 def _widened(mask: np.ndarray) -> np.ndarray:

@@ -49,16 +49,6 @@ class Layout(NamedTuple):
     def lines(self) -> list[TextLine]:
         return [line for block in self.blocks for line in block.lines]
 
-    @property
-    def outlines(self) -> list[np.ndarray]:
-        """The outlines of the main text's lines or, if there are none, of its blocks."""
-        lines = [line.outline for line in self.lines if line.is_main and len(line.outline)]
-        return lines or [block.outline for block in self.blocks if block.is_main and len(block.outline)]
-
-    @property
-    def has_other_text(self) -> bool:
-        return any(len(part.outline) and not part.is_main for part in (*self.blocks, *self.lines))
-
 
 def read_layouts(path: Path) -> list[Layout]:
     """Return a layout for each page that the file describes. Other XML, such as TEI, gives an empty list."""

@@ -17,6 +17,8 @@ UNREAD_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 Rows = list[tuple[int, list[str]]]  # for each row that is not empty, its first line's number and its cells
 
+csv.field_size_limit(MAX_BYTES)  # a cell that lists pages can exceed the default of 131,072 characters
+
 
 def read_text(path: Path) -> str:
     """Decode a text file, and end its lines with "\\n". UTF-16 is known by its byte order mark."""
