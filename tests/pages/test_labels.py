@@ -49,6 +49,7 @@ def workbook(path, **sheets):
         "My hands;;\r\n\r\nWriter ID;File_Name;\r\nJörg;a.png;\r\n;;\r\nNA;b.png;\r\n",
         'sep=\t\nFILE\tSCRIBE\n"a.png"\t Jörg \nb.png\tNA',
         "a.png Jörg\nb.png NA\n",
+        "sep=;\nMy hands;\n\na.png;Jörg\nb.png;NA\n",
         "file\xa0name,writer\na.png\xa0,Jörg\nb.png,NA\n",
     ],
 )
@@ -86,6 +87,7 @@ def test_a_short_label_file_keeps_its_letters(tmp_path, writer, note, encoding):
         ("file,hand,scribe\na.png,1,A\nb.png,1,B\n", "line 3: the columns 'hand' and 'scribe'"),
         ("file,writer,writer\na.png,1,A\nb.png,2,A\n", "could each name the writer"),
         ("file,writer\nx/A.png,1\nX/A.PNG,2\n", "both name x/a.png"),
+        ("\n", "has no rows"),
         ("plik,colour,size\na.png,red,1\n", "found no header"),
         ("file,writer\nother.png,1\n", "no row names a file"),
         ("file,writer\na.png,1\n", "could be x/a.png or y/a.png"),
@@ -179,6 +181,10 @@ def test_a_row_may_name_a_folder_and_the_nearest_row_counts(labelled, rows, writ
 def test_a_row_that_could_name_two_folders_is_refused(labelled):
     with pytest.raises(ValueError, match="'scans' could be x/scans or y/scans"):
         labelled("file,writer\nscans,X\n", "x/scans/a.png", "y/scans/b.png")
+
+
+def test_a_file_without_a_header_may_leave_a_label_empty(labelled):
+    assert writers_of(labelled("a.png,\nb.png,X\n")[0]) == ["a", "X"]
 
 
 def test_a_cell_may_be_long(labelled):

@@ -8,6 +8,7 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
+from itertools import dropwhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -151,6 +152,8 @@ def find_table(
                 readings.append((separator, split_text(path, text, separator)))
             except ValueError as error:  # it matters only if this is the file's true separator
                 errors.append(error)
+    if not text.strip():
+        raise ValueError(f"{path}: the label file has no rows")
     table = _known_header(readings, column_names)
     if table is None and errors:
         raise errors[0]
@@ -177,7 +180,7 @@ def writer_key(name: str) -> str:
 
     A space between digits counts, so "1 2" stays apart from "12".
     """
-    spaced = " ".join(re.sub("[\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold().split())
+    spaced = " ".join(re.sub("[\0\u200b\ufeff]", "", unicodedata.normalize("NFKC", name)).casefold().split())
     return re.sub(r"(?<!\d) | (?!\d)", "", spaced)
 
 
@@ -210,8 +213,12 @@ def _two_columns(
     readings: Readings, column_names: Sequence[str], names_page: NamesPage | None
 ) -> Table | None:
     """Read a file of two columns, file name and label, that has unknown headings or none."""
-    for separator, rows in readings:
-        if not rows or any(len(cells) != 2 for _, cells in rows):
+    for separator, all_rows in readings:
+        rows = list(
+            dropwhile(lambda row: len(row[1]) == 1 and not has_image_suffix(row[1][0]), all_rows)
+        )  # a title
+        widths = [len(cells) for _, cells in rows]  # a row without a label has one cell
+        if max(widths, default=0) != 2 or widths.count(2) < widths.count(1):
             continue
         (line, first), below = rows[0], rows[1:]
         if find_columns(first, FILE_COLUMNS) and not has_image_suffix(first[0]):

@@ -103,6 +103,7 @@ def apply_labels(
         notes.append(
             f"there is no writer for {len(unnamed):,} of {len(pages):,} pages{examples(unnamed)}, "
             "so their folder or file names are used"
+            + (" (a column of writers needs a heading such as 'writer')" if file.column is None else "")
         )
     unused = [name for name in file.labels if name not in used]
     count = len(unused) + len({rows[page] for page in own})
