@@ -58,8 +58,8 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
     assert isinstance(retriever.model.aggregator, own.MeanAndSpread)
 
     report = (tmp_path / "runs/mine/report.html").read_text(encoding="utf-8")
-    assert "<td>my_methods:MeanAndSpread on my_methods:Perceptron</td>" in report
-    assert f"Slants (bins 24)</td>\n      <td>1</td>\n      <td>{100 * slants['top1']:.1f} /" in report
+    assert "<th>my_methods:MeanAndSpread on my_methods:Perceptron: mAP</th>" in report
+    assert f"Slants (bins 24)</td>\n      <td>{100 * slants['top1']:.1f} /" in report
     assert (
         "data:image/png" in report and "<script" not in report and not re.search('(src|href)="http', report)
     )
