@@ -3,8 +3,9 @@
 import hashlib
 import re
 import warnings
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import NamedTuple
@@ -20,7 +21,6 @@ from wrlib.datasets.official_sets import (
     read_kmnist,
 )
 from wrlib.datasets.storage import NamedSet, data_root, find_set
-from wrlib.datasets.synthetic.sets import script_folder, synthetic_fingerprint
 from wrlib.io.files import content_hash
 from wrlib.pages.collections import list_pages, split_by_writer
 from wrlib.pages.label_tables import read_labels
@@ -28,12 +28,22 @@ from wrlib.pages.labels import find_label_file, match_rows
 from wrlib.pages.scans import Page, read_scan
 
 HELD_OUT = 0.2  # the fraction of each class that is held out when a set has no validation or test split
-SMALL_SIDE = (
-    128  # images up to this many pixels long are taken for characters or words, larger ones for pages
-)
+SMALL_SIDE = 128  # in pixels; images up to this size are taken for characters, larger ones for pages
 CLASS_COLUMNS = ("class", "label", "category", "script", "script type", "date", "century")
 # The classes for dating `hands`, keyed by their last century. Centuries with few hands share a class.
 CENTURIES = {13: "13th or earlier", 14: "14th", 15: "15th", 17: "16th-17th", 19: "18th-19th", 20: "20th"}
+# A family of script for each hand, model-labelled: a model looked at one crop of each, before it saw the scripts
+# that the sources name. It agrees with them on 21 of 26 hands, and on 10 of the 15 medieval ones among these.
+SCRIPT_LIST = Path(__file__).with_name("hands_scripts.csv")
+FAMILIES = {  # the family of each script that a source names
+    "Praegothica": "caroline",
+    "Textualis": "textualis",
+    "Semitextualis": "textualis",
+    "Cursiva": "cursiva",
+    "Hybrida": "cursiva",
+    "Humanistica": "humanistic",
+    "modern-cursive": "modern",
+}
 
 PageClasses = dict[Page, str]  # the name of each page's class
 
@@ -41,6 +51,11 @@ PageClasses = dict[Page, str]  # the name of each page's class
 class LabelledImages(NamedTuple):
     images: Sequence[Page] | np.ndarray  # files, or grey images of shape (N, H, W)
     labels: np.ndarray  # indices into the list of class names
+
+    @property
+    def manuscripts(self) -> list[str]:
+        """The manuscript of each image, which is its page's writer. It is empty where that is not known."""
+        return [image.writer if isinstance(image, Page) else "" for image in self.images]
 
     def take(self, chosen: np.ndarray) -> "LabelledImages":
         """Return the images at which the boolean mask `chosen` is true."""
@@ -106,10 +121,47 @@ def load_class_set(name: str) -> ClassData:
     return ClassData(found.title, classes, splits["train"], splits["validation"], splits["test"])
 
 
+def manuscript_folds(data: ClassData, folds: int) -> list[ClassData]:
+    """Pool the splits of `data`, and split them anew for each fold of a cross-validation over manuscripts.
+
+    Each manuscript is tested in one fold, and lies in a single split of every fold. The folds do not depend on a
+    run's seed. With `folds` 0, return `data` alone, with its own splits.
+    """
+    if folds == 0:
+        return [data]
+    splits = data.train, data.validation, data.test
+    pooled = LabelledImages(
+        [image for split in splits for image in split.images], np.concatenate([s.labels for s in splits])
+    )
+    manuscripts = np.array(pooled.manuscripts)
+    sizes, class_of = Counter(pooled.manuscripts), dict(zip(pooled.manuscripts, pooled.labels, strict=True))
+    if "" in sizes or not 2 <= folds <= len(sizes):
+        raise ValueError(
+            f"folds is {folds}, but must be 0, or from 2 to the number of manuscripts. The images of "
+            f"{data.title} name {len(sizes.keys() - {''})} manuscripts, and {sizes['']} of them name none"
+        )
+    # Dealing the manuscripts out by class and size gives each fold a like share of every class.
+    rng = np.random.default_rng(0)
+    order = sorted(rng.permutation(sorted(sizes)).tolist(), key=lambda name: (class_of[name], sizes[name]))
+    parts = []
+    for fold in range(folds):
+        tested, held_out = order[fold::folds], []
+        for label, name in enumerate(data.classes):
+            others = [other for other in order if class_of[other] == label and other not in tested]
+            if len(others) < 2:
+                raise ValueError(
+                    f"folds is {folds}, but the class {name!r} of {data.title} has too few manuscripts: "
+                    "each fold needs one to train on and one to validate, beside those that it tests"
+                )
+            held_out += rng.permutation(others)[: max(1, round(HELD_OUT * len(others)))].tolist()
+        test, validation = np.isin(manuscripts, tested), np.isin(manuscripts, held_out)
+        train = pooled.take(~test & ~validation)
+        parts.append(replace(data, train=train, validation=pooled.take(validation), test=pooled.take(test)))
+    return parts
+
+
 def class_set_fingerprint(name: str) -> str:
     """Hash the images and classes of each split, for the identity of a run."""
-    if fingerprint := find_set(name, _NAMED, _read_folder).fingerprint:
-        return fingerprint
     data, digest = load_class_set(name), hashlib.sha256()
     for images, labels in (data.train, data.validation, data.test):
         in_memory = isinstance(images, np.ndarray)
@@ -146,21 +198,37 @@ def read_clamm(task: str) -> dict[str, PageClasses]:
 
 
 def hands_by_century() -> dict[str, PageClasses]:
-    """Return the dated grey crops of `hands` by split, labelled by century. No hand is in two splits."""
+    """Return the dated grey crops of `hands` by split, labelled by century."""
+    centuries = {row["hand"]: int(row["century"]) for row in read_list(CROP_LIST) if row["century"]}
+    return _labelled_hands(
+        {hand: CENTURIES[min(last for last in CENTURIES if last >= own)] for hand, own in centuries.items()}
+    )
+
+
+def hands_by_script() -> dict[str, PageClasses]:
+    """Return the grey crops of `hands` by split, labelled by family of script.
+
+    The family is model-labelled, unless the hand's source names its script. The one uncial hand is left out.
+    """
+    rows = read_list(SCRIPT_LIST)
+    return _labelled_hands(
+        {row["hand"]: FAMILIES.get(row["source_script"], row["model_labelled_family"]) for row in rows}
+    )
+
+
+def _labelled_hands(class_of: dict[str, str]) -> dict[str, PageClasses]:
+    """Return the grey crops of those hands that have a class, by split. No hand is in two splits."""
     grey = data_root() / "hands" / "grey"
     if not grey.is_dir():
         raise FileNotFoundError(f"{grey} is missing: run `wrlib fetch hands`, or set WRLIB_DATA")
     splits: dict[str, PageClasses] = {"train": {}, "validation": {}, "test": {}}
     for row in read_list(CROP_LIST):
-        if row["century"]:
+        if name := class_of.get(row["hand"]):
             page = Page(grey / row["split"] / f"{row['page']}.jpg", name=row["page"], writer=row["hand"])
-            splits[row["split"]][page] = next(
-                n for last, n in CENTURIES.items() if int(row["century"]) <= last
-            )
-    for name in CENTURIES.values():
-        _, held_out = split_by_writer(
-            [page for page, own in splits["train"].items() if own == name], HELD_OUT
-        )
+            splits[row["split"]][page] = name
+    for name in sorted(set(splits["train"].values())):
+        pages = [page for page, own in splits["train"].items() if own == name]
+        _, held_out = split_by_writer(pages, HELD_OUT)
         splits["validation"] |= {page: splits["train"].pop(page) for page in held_out}
     return splits
 
@@ -237,7 +305,7 @@ _NAMED: dict[str, NamedSet[Classes]] = {
     "clamm-script": NamedSet("CLaMM 2017 by script", lambda: _numbered(read_clamm("script"))),
     "clamm-date": NamedSet("CLaMM 2017 by date", lambda: _numbered(read_clamm("date"))),
     "hands-century": NamedSet("hands (real manuscripts) by century", lambda: _numbered(hands_by_century())),
-    "synthetic-scripts": NamedSet(
-        "synthetic scripts", lambda: _read_folder(script_folder()), synthetic_fingerprint("synthetic-scripts")
+    "hands-script": NamedSet(
+        "hands (real manuscripts) by model-labelled family of script", lambda: _numbered(hands_by_script())
     ),
 }

@@ -8,10 +8,9 @@ import hashlib
 import json
 from collections.abc import Callable, Mapping
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import cv2
 import numpy as np
@@ -51,24 +50,7 @@ BOOK_BLOCK = 12 * LINE_PITCH, 420  # the height and width of a page's text in pi
 BOOK_MARGIN = 30  # pixels of paper around that text
 PARCHMENT = 1.07, 0.99, 0.85  # the factors that turn grey into red, green and blue
 
-TASKS_VERSION = 1  # raise it whenever the pages of the script set or the layout set change
-SCRIPTS = {  # the ranges of the `Style` fields that define each script; the other fields vary freely
-    "angular": {
-        "slant": (-0.05, 0.2),
-        "roundness": (0.1, 0.6),
-        "nib_width": (1.2, 2.4),
-        "pen_lifts": (0.5, 1),
-    },
-    "round": {"slant": (-0.05, 0.2), "roundness": (0.9, 1.3), "nib_width": (0.9, 2.0), "pen_lifts": (0.5, 1)},
-    "italic": {"slant": (0.2, 0.5), "roundness": (0.5, 1.0), "nib_width": (0.9, 2.0), "pen_lifts": (0.4, 1)},
-    "cursive": {
-        "slant": (0.15, 0.6),
-        "roundness": (0.9, 1.3),
-        "nib_width": (0.2, 1.2),
-        "pen_lifts": (0, 0.2),
-    },
-}
-SCRIPT_PAGES = {"train": 25, "test": 15}  # for each script; every page has a different writer
+LAYOUT_VERSION = 1  # raise it whenever the pages of the layout set change
 LAYOUT_PAGES = {"training": 4, "validation": 1, "public-test": 2}
 
 
@@ -86,8 +68,7 @@ def synthetic_fingerprint(name: str) -> str:
             BOOK_MARGIN,
             PARCHMENT,
         ),
-        "synthetic-scripts": (name, TASKS_VERSION, VERSION),
-        "synthetic-layout": (name, TASKS_VERSION, VERSION),
+        "synthetic-layout": (name, LAYOUT_VERSION, VERSION),
     }
     return hashlib.sha256(repr(settings[name]).encode()).hexdigest()
 
@@ -203,23 +184,6 @@ def _book_page(page: int) -> np.ndarray:
         grey[above] = written_by(BOOK_HANDS[page - 1])[above]
     grey = np.pad(grey, BOOK_MARGIN, constant_values=np.quantile(grey, 0.55))
     return (grey[..., None] * np.array(PARCHMENT)).clip(0, 255).astype(np.uint8)
-
-
-def script_folder() -> Path:
-    """Return a folder for script classification, with a subfolder for each script in `train` and `test`."""
-    files = {
-        f"{split}/{script}/{page + 1}.png": partial(_script_page, script, [part, kind, page])
-        for part, (split, count) in enumerate(SCRIPT_PAGES.items())
-        for kind, script in enumerate(SCRIPTS)
-        for page in range(count)
-    }
-    return _rendered_folder("synthetic-scripts", files)
-
-
-def _script_page(script: str, seed: list[int]) -> np.ndarray:
-    rng = np.random.default_rng([3, *seed])
-    habits: dict[str, Any] = {habit: rng.uniform(*limits) for habit, limits in SCRIPTS[script].items()}
-    return render_page(replace(Style.random(rng), **habits), random_text(rng, 20), (144, 192), rng)
 
 
 def layout_folder() -> Path:

@@ -1,7 +1,8 @@
-"""What the notebooks' `checks` cells call: each raises a ValueError that names the settings which would fail.
+"""Check a run's settings before it starts, so that a long study does not fail halfway.
 
-The networks are built and tried on a few random inputs, so the rules are those of the real code. Nothing is
-downloaded, and the random generator is left as it was.
+The notebooks call these functions in their cells with the tag `checks`. Each raises a ValueError that names the
+settings at fault. Most build the real network and try it on a few random inputs, so that no rule stands twice.
+They download nothing, and leave PyTorch's random generator as it was.
 """
 
 import re
@@ -42,7 +43,10 @@ def trial(**settings: Any) -> Iterator[None]:
 
 
 def local_weights(weights: str, network: str) -> str:
-    """`weights` if it is a file, else "scratch", after checking that it could be downloaded for `network`."""
+    """Return the weights with which to try `network` without a download: `weights` if it is a file, else "scratch".
+
+    Raise WeightsUnavailable if `weights` is neither a file nor a name that could be downloaded.
+    """
     if Path(weights).is_file():
         return weights
     if weights == "imagenet":
@@ -72,7 +76,7 @@ def check_batch_size(batch_size: int) -> None:
 
 
 def check_patch_model(aggregator: Any, weights: str = "scratch", **settings: Any) -> None:
-    """Takes the arguments of `new_model`."""
+    """Check that the encoder, aggregator and weights fit together. The arguments are those of `new_model`."""
     encoder, width = settings.get("encoder", ""), settings.get("width", 64)
     kind = resolve(aggregator, AGGREGATORS)
     if not isinstance(kind, nn.Module) and not (isinstance(kind, type) and issubclass(kind, nn.Module)):
@@ -90,7 +94,7 @@ def check_patch_model(aggregator: Any, weights: str = "scratch", **settings: Any
         mask = torch.tensor([[True] * 4, [True] * 3 + [False]])
         features = model.eval().encode(torch.rand(7, 32, 32) < 0.3, mask)
         fit: Any = getattr(model.aggregator, "fit", None)
-        if fit and isinstance(kind, type):  # a ready module is the run's own, and stays as it is
+        if fit and isinstance(kind, type):  # fitting would change a module that the user built
             fit(torch.randn(INITIAL_PATCHES, features.shape[2]), 0)
         if isinstance(kind, type):
             embeddings = model.aggregator(features, mask)
@@ -99,6 +103,7 @@ def check_patch_model(aggregator: Any, weights: str = "scratch", **settings: Any
 
 
 def check_loss(loss: Any, loss_settings: Mapping[str, Any], batch_size: int) -> None:
+    """Check that the loss takes these settings, and returns a finite scalar for random embeddings."""
     check_batch_size(batch_size)
     with trial(loss=loss, **{f"loss.{name}": value for name, value in loss_settings.items()}):
         function = build_loss(resolve(loss, LOSSES), HEAD_WIDTH, batch_size, loss_settings)
@@ -114,7 +119,10 @@ def check_loss(loss: Any, loss_settings: Mapping[str, Any], batch_size: int) -> 
 
 @cache
 def check_writer_set(data: str, by_page: bool = False, train_writers: int = 0, unlabelled: str = "") -> None:
-    """The set must spare validation writers, and keep two training writers, or with `by_page` two pages."""
+    """Check that two writers are left to train on, once the validation writers are held out.
+
+    With `by_page`, for a loss that needs no writer labels, two pages are enough.
+    """
     with (
         trial(data=data, train_writers=train_writers or "", unlabelled=unlabelled),
         suppress(FileNotFoundError),
@@ -127,6 +135,8 @@ def check_writer_set(data: str, by_page: bool = False, train_writers: int = 0, u
 
 
 def check_classifier(network: str, weights: str, side: int) -> None:
+    """Check that the classifier takes these weights, and pictures of `side` pixels."""
+
     def attempt() -> None:
         model = Classifier(network, 2, side)
         own = weights if network == SMALL_CNN else local_weights(weights, network)
@@ -138,6 +148,8 @@ def check_classifier(network: str, weights: str, side: int) -> None:
 
 
 def check_segmenter(network: str, encoder: str, weights: str, side: int) -> None:
+    """Check that the segmenter takes this encoder and these weights, and crops of `side` pixels."""
+
     def attempt() -> None:
         model = Segmenter(network, encoder, side)
         name = getattr(model.body, "encoder_name", "")
@@ -148,7 +160,10 @@ def check_segmenter(network: str, encoder: str, weights: str, side: int) -> None
 
 
 def _without_memory(attempt: Callable[[], None]) -> None:
-    """PyTorch's meta device works out shapes alone. It lacks some operations, so the CPU confirms a failure."""
+    """Call `attempt` on PyTorch's meta device, which computes only shapes and so needs no memory.
+
+    That device lacks some operations, so an attempt that fails there is repeated on the CPU.
+    """
     try:
         with torch.device("meta"):
             attempt()
