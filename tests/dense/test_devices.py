@@ -11,7 +11,7 @@ from tests.apple_gpu import apple_gpu
 from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.dense import DenseRetriever, load_dense
 from wrlib.dense.finder import FinderNetwork
-from wrlib.dense.training import network_task, starting_point
+from wrlib.dense.training import network_task
 from wrlib.dense.training.finder_task import FinderTask
 from wrlib.dense.training.text_lines import marked_store
 from wrlib.dense.training.windows import PreparedPages, training_and_held_out
@@ -55,11 +55,11 @@ def test_an_index_is_made_and_adapted_on_apples_gpu(scans, tmp_path):
 def test_fine_tuning_runs_on_apples_gpu(scans, tmp_path):
     with apple_gpu():
         compute = choose_compute()
-        finder = starting_point.chosen_finder("", "shipped", compute)
+        finder = network_task.chosen_finder("", "shipped", compute)
         prepared = PreparedPages(training_and_held_out(str(scans), False, 0.3), finder, layouts=False)
         pages = prepared.data.train + prepared.data.validation["val_"]
         windows, writers = prepared.windows(pages), writers_of(pages)
-        network = starting_point.starting_network("shipped", 0, 8, 8, 1)
+        network = network_task.starting_network("shipped", 0, 8, 8, 1)
         train(network_task.DenseTask(network, windows, writers, 2), compute, steps=2, learning_rate=1e-4)
         tuned = DenseRetriever(network, compute, finder)
         network_task.fit_cell_whitening(tuned, windows, 16, 0)
@@ -80,7 +80,7 @@ def test_the_finder_trains_on_apples_gpu():
 def test_a_run_on_the_cpu_does_not_look_for_a_gpu(monkeypatch):
     compute = choose_compute("cpu")
     monkeypatch.setattr("wrlib.io.compute.find_device", lambda name: pytest.fail(f"device {name} was chosen"))
-    assert starting_point.starting_retriever("shipped").compute.device.type == "cpu"
-    assert starting_point.starting_network("shipped", 0, 8, 8, 1).conv1.weight.is_cpu
-    finder = starting_point.chosen_finder("", "shipped", compute)
-    assert starting_point.finder_fingerprint("shipped") == finder.fingerprint
+    assert network_task.starting_retriever("shipped").compute.device.type == "cpu"
+    assert network_task.starting_network("shipped", 0, 8, 8, 1).conv1.weight.is_cpu
+    finder = network_task.chosen_finder("", "shipped", compute)
+    assert network_task.finder_fingerprint("shipped") == finder.fingerprint

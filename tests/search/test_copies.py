@@ -6,10 +6,18 @@ from PIL import Image, ImageDraw
 
 from wrlib.dense.strangers import TOO_SMALL
 from wrlib.pages.scans import Page
-from wrlib.search.copies import CHANGED, COPY, MISSING, is_same_picture, thumbnail
 from wrlib.search.index import open_index
 from wrlib.search.indexing import update_index
-from wrlib.search.queries import find_matches, query_pages, read_query
+from wrlib.search.queries import (
+    CHANGED,
+    COPY,
+    MISSING,
+    find_matches,
+    is_same_picture,
+    query_pages,
+    read_query,
+    thumbnail,
+)
 
 
 def test_copies_are_marked(scans, index, pictures, search, capsys):

@@ -1,31 +1,47 @@
 """Search an index: embed scans as a query, rank the indexed pages, and say how far each match can be trusted.
 
 `search_index` does it all in one call. Its three steps are `query_pages`, `read_query` and `find_matches`.
+
+A match is marked if its scan has changed or gone since it was indexed, or if it is a copy of the query: the same
+file, or the same picture at another size, quality or quarter turn. Copies are recognised by their thumbnails, so
+a crop, a binarised version or a second photograph may be missed.
 """
 
 import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import cv2
 import numpy as np
 import torch
+from PIL import Image
 
 from wrlib.dense import DenseRetriever
 from wrlib.dense.network import inked_cells
 from wrlib.dense.writing import Rectangle
 from wrlib.io.files import user_path
 from wrlib.pages.collections import list_files, page_name
-from wrlib.pages.scans import Page, count_frames
-from wrlib.search.copies import COPY, mark_matches
+from wrlib.pages.scans import Page, count_frames, read_scan
 from wrlib.search.index import Index
+from wrlib.search.store import read_file_state
 
 ENOUGH_CELLS = 400  # cells of 8 × 8 pixels with ink, or about ten words: a smaller query draws a warning
 SHEET_SIDE = 700  # pixels: an image with a longer side than this is a whole sheet, and should show lines
 NO_LINES = "no even lines of writing were found, so the matches may only share its edges, stains or pictures"
+
+COPY = "a copy of the query"
+CHANGED = "its scan or layout file has changed since it was indexed, so the similarity is out of date"
+MISSING = "its scan is missing or cannot be read; if it has moved, index the folder again"
+
+SIDE, BLOCKS = 192, 6  # a thumbnail has SIDE × SIDE pixels, and is compared in BLOCKS × BLOCKS squares
+LEAST_CORRELATION = 0.4  # on real scans, copies mostly exceed 0.9, and different pages reach 0.2
+FAINT = 0.05  # a square with less than this share of the most detailed square's contrast is blank paper
+ORIGINALS = 3  # copies rank high, so stop comparing thumbnails once this many matches have been no copies
 
 
 @dataclass(frozen=True)
@@ -50,7 +66,7 @@ class Match:
     page: Page
     similarity: float  # the cosine of the adapted embeddings
     strangers: float  # how many pages would come as close if the whole index were by other hands, or NaN
-    marks: tuple[str, ...] = ()  # any of COPY, CHANGED and MISSING in `copies.py`
+    marks: tuple[str, ...] = ()  # any of COPY, CHANGED and MISSING
 
     @property
     def is_copy(self) -> bool:
@@ -60,7 +76,9 @@ class Match:
     def strangers_in_words(self) -> str:
         if math.isnan(self.strangers):
             return "unknown"
-        return "under 0.01" if self.strangers < 0.01 else f"{self.strangers:,.{2 * (self.strangers < 1)}f}"
+        if self.strangers < 0.01:
+            return "under 0.01"
+        return f"{self.strangers:.2f}" if self.strangers < 1 else f"{self.strangers:,.0f}"
 
 
 @dataclass(frozen=True)
@@ -144,12 +162,9 @@ def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool 
     """Find the `top` most similar pages. The query's own pages are left out, and copies of them are marked."""
     eligible = partial(eligible_rows, index, query.pages, other_folders=other_folders)
     nearest = index.nearest(query.embedding, top, eligible)
-    pages = [index.pages[row] for row in nearest]
-    marks = mark_matches(
-        query.pages, list(zip(pages, [index.file_states[row] for row in nearest], strict=True))
-    )
-    matches = list(map(Match, pages, nearest.values(), _expected_strangers(index, query, nearest), marks))
-    return Answer(query, matches)
+    pages, marks = [index.pages[row] for row in nearest], _marks(index, query, nearest)
+    matches = map(Match, pages, nearest.values(), _expected_strangers(index, query, nearest), marks)
+    return Answer(query, list(matches))
 
 
 def _expected_strangers(index: Index, query: Query, nearest: dict[int, float]) -> list[float]:
@@ -188,3 +203,57 @@ def eligible_rows(
 def search_index(index: Index, image: str | Path, top: int = 10, region: Rectangle | None = None) -> Answer:
     """Find the pages most like `image`. All pages of a file or folder make one query; FILE#3 is one page."""
     return find_matches(index, read_query(index, query_pages(image, index.folder), region), top)
+
+
+def _marks(index: Index, query: Query, rows: Iterable[int]) -> Iterator[tuple[str, ...]]:
+    """Yield the marks of the pages in these `rows`, which are the matches with the best first."""
+    hashes, thumbnails, originals = set(), [], 0
+    for page in query.pages:
+        with suppress(ValueError, OSError):
+            hashes.add((read_file_state(page.path).scan_hash, page.frame))
+            thumbnails.append(thumbnail(page))
+    for row in rows:
+        page, indexed = index.pages[row], index.file_states[row]
+        try:
+            stale = () if read_file_state(page.path, indexed).hash == indexed.hash else (CHANGED,)
+        except OSError:
+            stale = (MISSING,)
+        is_copy = (indexed.scan_hash, page.frame) in hashes
+        if not is_copy and not stale and originals < ORIGINALS:
+            with suppress(ValueError, OSError):
+                is_copy = any(map(partial(is_same_picture, thumbnail(page)), thumbnails))
+            originals += not is_copy
+        yield (COPY, *stale) if is_copy else stale
+
+
+def shows_query(query: Sequence[Page], page: Page) -> bool:
+    """Whether `page` is the same picture as one of the query's pages."""
+    return any(map(partial(is_same_picture, thumbnail(page)), map(thumbnail, query)))
+
+
+def thumbnail(page: Page) -> np.ndarray:
+    """Return float32 (SIDE, SIDE). A band-pass filter keeps the words, and removes lighting and pixel noise."""
+    # Unlike OpenCV, Pillow still averages along one side when it has to enlarge the other.
+    small = np.asarray(Image.fromarray(read_scan(page)).resize((SIDE, SIDE), reducing_gap=3), np.float32)
+    return cv2.GaussianBlur(small, (0, 0), 0.8) - cv2.GaussianBlur(small, (0, 0), 2)
+
+
+def is_same_picture(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two thumbnails show one picture, at any quarter turn.
+
+    They must correlate in every square, because different pages can share a border or a printed form.
+    """
+    return any(_least_correlation(first, np.rot90(second, turns)) > LEAST_CORRELATION for turns in range(4))
+
+
+def _least_correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return the lowest correlation of two thumbnails in any square that is not blank in both."""
+
+    def block_sums(values: np.ndarray) -> np.ndarray:
+        return values.reshape(BLOCKS, SIDE // BLOCKS, BLOCKS, -1).sum((1, 3))
+
+    products, norms = block_sums(first * second), np.sqrt([block_sums(first**2), block_sums(second**2)])
+    detailed = (norms > FAINT * norms.max((1, 2), keepdims=True)).any(0)
+    polarity = np.sign(products.sum())  # a photographic negative counts as a copy too
+    correlations = polarity * products / np.maximum(norms.prod(0), 1e-6)
+    return float(correlations[detailed].min()) if detailed.any() else 0

@@ -1,21 +1,28 @@
 """Train the dense network on pairs of windows by one writer, and then fit what needs no gradients.
 
-After training come the whitening of cell features, the whitening of whole descriptors, and the table of
-`Strangers`, in this order.
+A run starts from `weights`: "scratch", "imagenet" or another source of ResNet-18 weights, or for fine-tuning
+"shipped" or the file or run folder of a dense retriever. After training come the whitening of cell features, the
+whitening of whole descriptors, and the table of `Strangers`, in this order.
 """
 
 import itertools
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from wrlib.dense import SHIPPED, DenseRetriever, load_dense
+from wrlib.dense.finder import Finder, load_finder
 from wrlib.dense.network import DenseNetwork, descriptors, inked_cells, pooled_sums
-from wrlib.dense.retriever import DenseRetriever
 from wrlib.dense.strangers import Strangers, tabulate_strangers
 from wrlib.dense.training.windows import Windows
+from wrlib.io.compute import Compute
+from wrlib.io.files import user_path
+from wrlib.io.model_files import is_own_model
 from wrlib.losses import Terms, infonce
+from wrlib.models.pretrained import pretrained_state
 from wrlib.retrieval.whitening import fit_pca_whitening, fit_within_writer_whitening
 from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
@@ -26,6 +33,42 @@ LEAST_STRANGERS = 20  # held-out writers: fewer make too few pairs for a table o
 # Slanting and stretching both windows of a pair alike invents a new writer. The first warp is the identity.
 SLANTS, STRETCHES = (0, -0.3, 0.3), (1, 0.75, 1.33)
 WARPS = np.array([[[1, 0], [slant, stretch]] for slant, stretch in itertools.product(SLANTS, STRETCHES)])
+# Weights that are only checked or copied are loaded here, so that a run touches no GPU that it did not ask for.
+CPU = Compute(torch.device("cpu"), bf16=False)
+
+
+def starting_retriever(weights: str, compute: Compute = CPU) -> DenseRetriever | None:
+    """Load the dense retriever that `weights` names, or return None if it names none."""
+    path = _path(weights)
+    return load_dense(path, compute) if is_own_model(path) else None
+
+
+def starting_network(weights: str, seed: int, width: int, channels: int, fine_blocks: int) -> DenseNetwork:
+    """Return the network to train. One that is fine-tuned keeps its own shape, whatever shape is given."""
+    torch.manual_seed(seed)
+    if start := starting_retriever(weights):
+        return start.network
+    network = DenseNetwork(width, channels, fine_blocks)
+    if weights != "scratch":
+        network.load_resnet18(pretrained_state("resnet18", weights))
+    return network
+
+
+def chosen_finder(finder: str, weights: str, compute: Compute) -> Finder:
+    """Load the finder that `finder` names, or else that of the model to fine-tune, or else the shipped one."""
+    if finder:
+        return load_finder(_path(finder), compute)
+    start = starting_retriever(weights, compute)
+    return (start and start.finder) or load_finder(SHIPPED, compute)
+
+
+def finder_fingerprint(finder: str) -> str:
+    """Identify a finder by its weights, which are the same in its own run and in any model that holds it."""
+    return load_finder(_path(finder), CPU).fingerprint
+
+
+def _path(name: str) -> Path:
+    return SHIPPED if name == "shipped" else user_path(name)
 
 
 class DenseTask(nn.Module):
