@@ -63,10 +63,6 @@ class Table(NamedTuple):
     header_line: int = 1  # counted from 1, and 0 if the file has no header
     separator: str = ","  # "" in a workbook
 
-    @property
-    def headed(self) -> bool:
-        return self.header_line > 0
-
 
 class Label(NamedTuple):
     """What one row says about its file."""
@@ -129,9 +125,7 @@ def read_label_file(
     return LabelFile(labels, heading, respelt, conflict)
 
 
-def find_table(
-    path: Path, column_names: Sequence[str], names_page: NamesPage | None = None, required: bool = False
-) -> Table:
+def find_table(path: Path, column_names: Sequence[str], names_page: NamesPage | None = None) -> Table:
     """Return the header and the rows below it. A header with one of `column_names` is preferred."""
     errors = []
     if path.suffix.lower() in WORKBOOKS:

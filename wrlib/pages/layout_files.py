@@ -27,9 +27,7 @@ BANDS_BELOW = 0.85  # the bands are added if the outlines hold less than this sh
 BLOCKS_BELOW = 0.6  # likewise for the blocks, which may also hold decoration that the lines rightly leave out
 WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
 LEAST_DENSITY = 0.7  # the main text must have this many times as many strokes per area as the unmarked parts
-SCRAP = (
-    0.25  # a mask with less than this share of the page's strokes is set aside if its text goes on around it
-)
+SCRAP = 0.25  # a mask with a smaller share of the page's strokes is set aside if the text goes on around it
 CONTINUES = 0.4  # the text goes on if the density of strokes around the mask is this share of that within it
 UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
 
@@ -44,6 +42,7 @@ class _Masks(NamedTuple):
 
     @property
     def tightest(self) -> np.ndarray:
+        """The first of those three that is not empty."""
         return next((mask for mask in self[:2] if mask.any()), self.blocks)
 
 
@@ -62,6 +61,7 @@ def find_layout_files(scan: Path) -> list[Path]:
 
 
 def find_layout_file(scan: Path) -> Path | None:
+    """Return the first of the scan's layout files, to name in a message."""
     return next(iter(find_layout_files(scan)), None)
 
 
@@ -76,14 +76,11 @@ def read_text_lines(page: Page, shape: tuple[int, ...]) -> list[TextLine]:
     The lines are in the file's order, and in pixels of a scan of `shape` (height, width). The file is trusted
     to fit the scan, as ground truth does. Raise a `ValueError` if there is no such line.
     """
-    for layout in (
-        one for path in find_layout_files(page.path) for one in read_layouts(path)[page.frame :][:1]
-    ):
-        scale = np.divide(shape[1::-1], layout.size or shape[1::-1])
-        if lines := [line for line in layout.lines if line.has_polygon]:
-            return [
-                line._replace(outline=line.outline * scale, baseline=line.baseline * scale) for line in lines
-            ]
+    for path in find_layout_files(page.path):
+        for layout in read_layouts(path)[page.frame : page.frame + 1]:
+            scale = np.divide(shape[1::-1], layout.size or shape[1::-1])
+            if lines := [line for line in layout.lines if line.has_polygon]:
+                return [n._replace(outline=n.outline * scale, baseline=n.baseline * scale) for n in lines]
     raise ValueError(
         f"{page}: needs an ALTO or PAGE file of the same name, with a polygon for each text line"
     )
