@@ -8,9 +8,8 @@ from timing import in_turns, seconds
 from wrlib.datasets.writer_sets import load_writer_set
 from wrlib.metrics import retrieval_scores
 from wrlib.pages.collections import writers_of
-from wrlib.retrieval.exemplar_svms import ExemplarSvms
 from wrlib.retrieval.retriever import embed_collection
-from wrlib.retrieval.sift_vlad import SiftVlad
+from wrlib.retrieval.sift_vlad import ExemplarSvms, SiftVlad
 
 
 def main() -> None:

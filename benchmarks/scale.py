@@ -21,7 +21,7 @@ from timing import seconds
 def scoring(pages: int, _: Path) -> str:
     from wrlib.metrics import retrieval_scores
     from wrlib.metrics.scaling import scaling_curves
-    from wrlib.retrieval.reranking import rerank_by_graph
+    from wrlib.retrieval.scoring import rerank_by_graph
 
     rng, writers = np.random.default_rng(0), np.arange(pages) // 5
     rows = rng.standard_normal((pages // 5, 512), np.float32)[writers] + 2 * rng.standard_normal(

@@ -6,11 +6,10 @@ from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from wrlib.pages.ink import read_ink
-from wrlib.retrieval.exemplar_svms import ExemplarSvms
 from wrlib.retrieval.methods import load_retriever, takes_setting
 from wrlib.retrieval.retriever import embed_collection, fit_retriever
 from wrlib.retrieval.scoring import score_collection
-from wrlib.retrieval.sift_vlad import vlad
+from wrlib.retrieval.sift_vlad import ExemplarSvms, vlad
 
 
 @pytest.mark.parametrize("dimensions", [20, 300])
@@ -53,8 +52,8 @@ def test_only_a_method_with_a_seed_takes_one():
     assert [takes_setting(method, "seed") for method in methods] == [True, False, False, False]
 
 
-def test_sift_vlad_keeps_its_exemplar_svms_in_its_model_file(bank, tmp_path):
-    retriever = load_retriever("sift-vlad", clusters=3)
+def test_sift_vlad_keeps_its_scale_and_exemplar_svms_in_its_model_file(bank, tmp_path):
+    retriever = load_retriever("sift-vlad", clusters=3, scale=0.75)
     retriever.fit(bank.pages[:4])
     plain = retriever.embed_page(bank.pages[5])
     retriever.fit_exemplar_svms(bank.pages[:4])

@@ -3,8 +3,8 @@ import pytest
 from sklearn.metrics.pairwise import cosine_similarity
 
 from wrlib.metrics import ranking, retrieval_scores
-from wrlib.retrieval import reranking
-from wrlib.retrieval.reranking import rerank_by_graph
+from wrlib.retrieval import scoring
+from wrlib.retrieval.scoring import rerank_by_graph
 
 WRITERS = np.arange(120) // 4
 EMBEDDINGS = np.random.default_rng(0).normal(size=(30, 32))[WRITERS]
@@ -36,8 +36,8 @@ def test_shuffling_the_files_changes_no_score(keep):
 
 
 def test_many_pages_keep_only_top_entries_and_still_gain(monkeypatch):
-    monkeypatch.setattr(reranking, "WHOLE_ROWS_UP_TO", 100)
-    monkeypatch.setattr(reranking, "TOP_ENTRIES", 16)
+    monkeypatch.setattr(scoring, "WHOLE_ROWS_UP_TO", 100)
+    monkeypatch.setattr(scoring, "TOP_ENTRIES", 16)
     reranked = rerank_by_graph(EMBEDDINGS)
     assert reranked.nnz <= 120 * 3 * 16
     assert retrieval_scores(reranked, WRITERS).map > retrieval_scores(EMBEDDINGS, WRITERS).map

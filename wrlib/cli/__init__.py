@@ -41,9 +41,8 @@ def main(argv: list[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     warnings.formatwarning = lambda message, *_, **__: join_lines([f"wrlib: warning: {message}", ""])
     sys.excepthook = _print_traceback
-    if isinstance(
-        sys.stdout, io.TextIOWrapper
-    ):  # a file's name may have letters that the terminal's encoding lacks
+    # A file's name may have letters that the terminal's encoding lacks.
+    if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     keep_freed_memory()
     with (

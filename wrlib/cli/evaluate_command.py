@@ -47,13 +47,11 @@ def _as_text(scores: dict[str, Any], arguments: argparse.Namespace) -> str:
     if arguments.queries:
         lines.append(f"queries: {scores['about_query_writers']}")
     if arguments.against is not None:
-        difference, low, high = (
-            f"{100 * scores[f'map_difference{end}']:+.1f}" for end in ("", "_low", "_high")
-        )
+        difference, low, high = (100 * scores[f"map_difference{end}"] for end in ("", "_low", "_high"))
         lines += [
             f"against {arguments.against}: Top-1 {scores['against_top1']:.1%}, "
             f"mAP {scores['against_map']:.1%}{failures(scores['against_failed'])}",
-            f"mAP difference {difference} points (95% interval {low} to {high}, p = {scores['p']:.3g})",
+            f"mAP difference {difference:+.1f} points (95% interval {low:+.1f} to {high:+.1f}, p = {scores['p']:.3g})",
         ]
     return join_lines(lines)
 
@@ -61,29 +59,15 @@ def _as_text(scores: dict[str, Any], arguments: argparse.Namespace) -> str:
 def declare(command: NewCommand) -> None:
     add = command(evaluate, "score a method on a folder of pages whose writers are known")
     add("folder", type=path, metavar="FOLDER", help="the gallery; each of its pages queries all the others")
-    add(
-        "--method",
-        default="dense",
-        metavar="METHOD",
-        help="dense (default), sift-vlad, chance, size-and-density, a run's folder, my_module:MyClass or FILE.npz",
-    )
+    methods = "dense (default), sift-vlad, chance, size-and-density, a run's folder, module:Class or FILE.npz"
+    add("--method", default="dense", help=methods)
     add("--against", metavar="METHOD", help="also give the paired difference in mAP from this method")
-    add(
-        "--other-documents",
-        action="store_true",
-        help="a query ranks no page of its own `document` (a column of the label file)",
-    )
+    add("--other-documents", action="store_true", help="rank no page with the query's label `document`")
     add("--queries", type=path, metavar="FOLDER", help="these pages query the gallery, and not each other")
     add("--train", type=path, metavar="FOLDER", help="pages on which to fit a vocabulary or whitening")
     add("--no-adapt", action="store_true", help="fit nothing on the gallery")
     add("--labels", type=path, metavar="FILE", help="a table of file names and writers")
     add("--rerank", action="store_true", help="re-rank by the similarity graph")
-    add(
-        "--plugin",
-        action="append",
-        default=[],
-        metavar="MODULE",
-        help="import your module, if the run's model uses an aggregator or encoder from it",
-    )
+    add("--plugin", action="append", default=[], metavar="MODULE", help="import code that the model needs")
     add("--json", action="store_true", help="print the scores as one JSON object")
     add_device(add)

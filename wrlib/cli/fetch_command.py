@@ -49,8 +49,6 @@ def declare(command: NewCommand) -> None:
     add = command(fetch, "download a manuscript or a collection from a IIIF library, or a data set")
     add("name", metavar="MANIFEST_URL|NAME", help="a manifest's address or file, or the name of a data set")
     add("--to", type=path, metavar="DIR", help="folder for the pages, or of data sets (default $WRLIB_DATA)")
-    unless_given = {"default": argparse.SUPPRESS}
-    add(
-        "--size", type=long_side, metavar="PIXELS", help="longer side (default 3000), or full", **unless_given
-    )
-    add("--pages", type=page_range, metavar="FIRST-LAST", help="only these, counted from 1", **unless_given)
+    unset = argparse.SUPPRESS  # a flag that is not given is then absent from the arguments
+    add("--size", type=long_side, default=unset, metavar="PIXELS", help="longer side (default 3000), or full")
+    add("--pages", type=page_range, default=unset, metavar="FIRST-LAST", help="only these, counted from 1")

@@ -11,12 +11,7 @@ NewCommand = Callable[[Callable[[argparse.Namespace], int | None], str], AddFlag
 
 
 def add_device(add: AddFlag) -> None:
-    add(
-        "--device",
-        type=str.lower,
-        default="auto",
-        help="where networks run: auto (default), cpu, cuda or mps",
-    )
+    add("--device", type=str.lower, default="auto", help="auto (default), cpu, cuda or mps (Apple's GPU)")
 
 
 def path(text: str) -> Path:

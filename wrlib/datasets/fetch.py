@@ -28,8 +28,7 @@ def fetch(name: str, to: Path | None = None) -> Path:
         raise ValueError(f"cannot fetch {name!r}; the data sets are {', '.join(FETCHERS)}")
     root = user_path(to) if to else data_root()
     folder = FETCHERS[name](root)
-    hint = (
-        "" if root.resolve() == data_root().resolve() else f"; set WRLIB_DATA to {root.resolve()} to use it"
-    )
+    is_elsewhere = root.resolve() != data_root().resolve()
+    hint = f"; set WRLIB_DATA to {root.resolve()} to use it" if is_elsewhere else ""
     print(f"{name} is in {folder}{hint}")
     return folder

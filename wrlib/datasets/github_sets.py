@@ -101,9 +101,8 @@ def _cut(row: Row, scan: np.ndarray, folder: Path) -> None:
     crop = cv2.resize(box, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_CUBIC)
     left, top = (size[0] - FRAGMENT_WIDTH) // 2, (size[1] - FRAGMENT_HEIGHT) // 2
     fragment = crop[top : top + FRAGMENT_HEIGHT, left : left + FRAGMENT_WIDTH]
-    for path, pixels in zip(
-        _crop_files(row, folder), (crop, _binarise(crop), _binarise(fragment)), strict=True
-    ):
+    versions = crop, _binarise(crop), _binarise(fragment)
+    for path, pixels in zip(_crop_files(row, folder), versions, strict=True):
         with atomic_write(path) as temporary:
             Image.fromarray(pixels).save(temporary, quality=75)
 

@@ -27,9 +27,7 @@ def fetch_hisdb(root: Path) -> Path:
     """No checksums are published, so a download is verified only by the CRCs inside the zip archive."""
     home = root / "hisdb"
     for archive, url in ((PUBLIC, f"{URL}/{PUBLIC}"), (PRIVATE, f"{URL}/private-test/{PRIVATE}")):
-        if not all(
-            _has_splits(_find_folders(home, manuscript), SPLITS[archive]) for manuscript in MANUSCRIPTS
-        ):
+        if not all(_has_splits(home, manuscript, SPLITS[archive]) for manuscript in MANUSCRIPTS):
             download(url, home / archive)
     for manuscript in MANUSCRIPTS:
         hisdb_folder(root, manuscript)
@@ -47,11 +45,9 @@ def hisdb_folder(root: Path, manuscript: str) -> Path:
     for archive, splits in SPLITS.items():
         inner = [path for kind in KINDS for path in _inner_copies(home, manuscript, kind, archive, ".zip")]
         for source in filter(Path.is_file, [*inner, home / archive]):
-            if not _has_splits(_find_folders(home, manuscript), splits[:1]):
+            if not _has_splits(home, manuscript, splits[:1]):
                 with unpacking_lock(place):
-                    if not _has_splits(
-                        _find_folders(home, manuscript), splits[:1]
-                    ):  # unless another process was faster
+                    if not _has_splits(home, manuscript, splits[:1]):  # another process may have been faster
                         _unpack(source, place)
     found = _find_folders(home, manuscript)
     for folder in (home / manuscript, place / manuscript):
@@ -64,8 +60,8 @@ def hisdb_folder(root: Path, manuscript: str) -> Path:
     return _linked_copy(found)
 
 
-def _has_splits(found: Folders, splits: tuple[str, ...]) -> bool:
-    return all((kind, split) in found for kind in KINDS for split in splits)
+def _has_splits(home: Path, manuscript: str, splits: tuple[str, ...]) -> bool:
+    return _find_folders(home, manuscript).keys() >= set(itertools.product(KINDS, splits))
 
 
 def _inner_names(manuscript: str, kind: str, archive: str) -> list[str]:
@@ -77,9 +73,8 @@ def _inner_names(manuscript: str, kind: str, archive: str) -> list[str]:
 def _inner_copies(home: Path, manuscript: str, kind: str, archive: str, suffix: str = "") -> list[Path]:
     """Find an inner archive (with `suffix` ".zip") or its folder, wherever unzipping may have left it."""
     folders = (home, home / Path(archive).stem, home / manuscript, home.parent)
-    paths = (
-        folder / f"{name}{suffix}" for folder in folders for name in _inner_names(manuscript, kind, archive)
-    )
+    names = _inner_names(manuscript, kind, archive)
+    paths = (folder / f"{name}{suffix}" for folder in folders for name in names)
     return [path for path in paths if path.exists()]
 
 
@@ -105,16 +100,13 @@ def _unpack(archive: Path, place: Path) -> None:
             unpack(archive, temporary)
             inner = sorted(temporary.rglob("*.zip"))
         for manuscript, kind, path in itertools.product(MANUSCRIPTS, KINDS, inner):
-            target = place / manuscript / kind
+            private = place / manuscript / kind / "private-test"
             if path.stem in _inner_names(manuscript, kind, PUBLIC):
-                unpack(path, target.parent)
-            elif (
-                path.stem in _inner_names(manuscript, kind, PRIVATE)
-                and not (target / "private-test").exists()
-            ):
+                unpack(path, place / manuscript)
+            elif path.stem in _inner_names(manuscript, kind, PRIVATE) and not private.exists():
                 unpack(path, temporary / "private")
-                target.mkdir(parents=True, exist_ok=True)
-                (temporary / "private").rename(target / "private-test")
+                private.parent.mkdir(parents=True, exist_ok=True)
+                (temporary / "private").rename(private)
 
 
 def _linked_copy(found: Folders) -> Path:

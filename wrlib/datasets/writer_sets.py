@@ -3,12 +3,11 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 from wrlib.datasets import joined_set
 from wrlib.datasets.official_sets import HISTORICAL_WI, historical_wi_folders
-from wrlib.datasets.storage import DataMissing, NamedSet, data_root, find_folder, find_set
+from wrlib.datasets.storage import DataMissing, data_root, find_folder
 from wrlib.datasets.synthetic.sets import (
     SYNTHETIC_SETS,
     synthetic_fingerprint,
@@ -49,10 +48,7 @@ def load_writer_set(
     Each `fold` holds out different writers. With `keep_unreadable`, a broken file in a user's folder stays in the
     set, and raises only when its pixels are read.
     """
-    found = _find(name, keep_unreadable)
-    title, splits = found.title, found.read()
-    if name in HISTORICAL_WI and [*map(len, splits[""])] != [part.pages for part in HISTORICAL_WI[name]]:
-        title += " (not the official number of pages)"
+    title, splits = _read(name, keep_unreadable)
     train, held_out = split_by_writer(splits[""][0], validation_share, fold)
     if validation_share and not _has_queries(held_out):
         raise ValueError(
@@ -73,14 +69,13 @@ def load_writer_set(
 
 def writer_set_fingerprint(name: str) -> str:
     """Hash a set's pages and writers, for the identity of a run. Moving the set does not change the hash."""
+    if name in (*SYNTHETIC_SETS, "synthetic-scans"):
+        return synthetic_fingerprint(name)
     if (
         name == "writers"
-    ):  # The bytes of its shrunk copies may differ between machines, so the originals count.
+    ):  # the bytes of its shrunk copies may differ between machines, so the originals count
         return collections_fingerprint(joined_set.original_pages())
-    found = _find(name)
-    return found.fingerprint or collections_fingerprint(
-        [pages for pair in found.read().values() for pages in pair]
-    )
+    return collections_fingerprint([pages for pair in _read(name)[1].values() for pages in pair])
 
 
 def known_writers(pages: Sequence[Page]) -> set[str]:
@@ -112,20 +107,17 @@ def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> li
 
 def page_set_fingerprint(name: str) -> str:
     """Hash the data that `page_set` reads, for the identity of a run."""
-    return (
-        writer_set_fingerprint(name)
-        if name in WRITER_SETS
-        else collections_fingerprint([page_set(name, keep_unreadable=True)])
-    )
+    if name in WRITER_SETS:
+        return writer_set_fingerprint(name)
+    return collections_fingerprint([page_set(name, keep_unreadable=True)])
 
 
 def page_set(name: str, keep_unreadable: bool = False) -> list[Page]:
     """Return a named set's training pages, or all pages of a folder, whose writers need not be known."""
     if name in WRITER_SETS:
         return load_writer_set(name).train
-    return read_collection(
-        find_folder(name, WRITER_SETS), writers_required=False, keep_unreadable=keep_unreadable
-    )
+    folder = find_folder(name, WRITER_SETS)
+    return read_collection(folder, writers_required=False, keep_unreadable=keep_unreadable)
 
 
 def collections_fingerprint(collections: Sequence[Sequence[Page]]) -> str:
@@ -136,29 +128,25 @@ def collections_fingerprint(collections: Sequence[Sequence[Page]]) -> str:
     return hashlib.sha256(ascii(content).encode()).hexdigest()
 
 
-def _find(name: str, keep_unreadable: bool = False) -> NamedSet[Splits]:
-    named = {
-        n: NamedSet("synthetic handwriting", partial(_read_synthetic, n), synthetic_fingerprint(n))
-        for n in SYNTHETIC_SETS
-    }
-    named |= {
-        n: NamedSet(f"{n} (real manuscripts)", partial(_read_fetched, "hands", HANDS[n])) for n in HANDS
-    }
-    named |= {n: NamedSet(n, partial(_read_historical_wi, n)) for n in HISTORICAL_WI}
-    named["writers"] = NamedSet(joined_set.TITLE, lambda: {"": joined_set.resized_pages()})
-    named["whole-scans"] = NamedSet(
-        "whole-scans (real manuscripts)", partial(_read_fetched, "whole-scans", {"": ""})
-    )
-    named["synthetic-scans"] = NamedSet(
-        "synthetic scans",
-        lambda: {"": _read_folder(synthetic_scans_folder())},
-        synthetic_fingerprint("synthetic-scans"),
-    )
-    return find_set(name, named, lambda folder: {"": _read_folder(folder, keep_unreadable)})
-
-
-def _read_synthetic(name: str) -> Splits:
-    return {"": _read_folder(synthetic_folder(name))}
+def _read(name: str, keep_unreadable: bool = False) -> tuple[str, Splits]:
+    """Return the title and the pages of a named set, or else of the user's own folder."""
+    if name in SYNTHETIC_SETS:
+        return "synthetic handwriting", {"": _read_folder(synthetic_folder(name))}
+    if name == "synthetic-scans":
+        return "synthetic scans", {"": _read_folder(synthetic_scans_folder())}
+    if name in HANDS:
+        return f"{name} (real manuscripts)", _read_fetched("hands", HANDS[name])
+    if name == "whole-scans":
+        return f"{name} (real manuscripts)", _read_fetched(name, {"": ""})
+    if name == "writers":
+        return joined_set.TITLE, {"": joined_set.resized_pages()}
+    if name in HISTORICAL_WI:
+        # The training and test sets number their writers separately, so an id in both is not a shared writer.
+        train, test = map(read_collection, historical_wi_folders(name, data_root()))
+        is_whole = [len(train), len(test)] == [part.pages for part in HISTORICAL_WI[name]]
+        return name if is_whole else f"{name} (not the official number of pages)", {"": (train, test)}
+    folder = find_folder(name, WRITER_SETS)
+    return folder.resolve().name, {"": _read_folder(folder, keep_unreadable)}
 
 
 def _read_fetched(name: str, subfolders: dict[str, str]) -> Splits:
@@ -168,12 +156,6 @@ def _read_fetched(name: str, subfolders: dict[str, str]) -> Splits:
         if not folder.is_dir():
             raise DataMissing(f"{folder} is missing: run `wrlib fetch {name}`, or set WRLIB_DATA")
     return {prefix: _read_folder(folder) for prefix, folder in folders.items()}
-
-
-def _read_historical_wi(name: str) -> Splits:
-    # The training and test sets number their writers separately, so an id in both is not a shared writer.
-    train, test = map(read_collection, historical_wi_folders(name, data_root()))
-    return {"": (train, test)}
 
 
 def _read_folder(folder: Path, keep_unreadable: bool = False) -> tuple[list[Page], list[Page]]:

@@ -1,15 +1,17 @@
 """Run jobs on a SLURM cluster, through submitit. `wrlib run --slurm` and `wrlib index --slurm` use this."""
 
+import re
 import subprocess
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 import pydantic
 
 from wrlib.io.plugins import not_among
-from wrlib.io.settings import converted, plain
+from wrlib.io.settings import converted
 
 try:
     import submitit
@@ -18,50 +20,33 @@ except ImportError:
 
 Job = TypeVar("Job")
 Done = TypeVar("Done")
-DEFAULTS = {"timeout_min": 240, "cpus_per_task": 2}
-# The settings that --slurm accepts. submitit takes the first as they are, and the second with the prefix "slurm_".
-OWN_SETTINGS = ("timeout_min", "mem_gb", "cpus_per_task", "gpus_per_node", "name")
-SBATCH_SETTINGS = (
-    "partition",
-    "account",
-    "qos",
-    "constraint",
-    "gres",
-    "exclude",
-    "array_parallelism",
-    "signal_delay_s",
-)
+DEFAULTS = {"name": "wrlib", "timeout_min": 240, "cpus_per_task": 2}
+WHOLE = pydantic.NonNegativeInt
+# The settings that --slurm accepts, with their types. submitit takes the first group by these names, and the second
+# with the prefix "slurm_".
+OWN_SETTINGS = {
+    "timeout_min": WHOLE,
+    "mem_gb": pydantic.PositiveFloat,
+    "cpus_per_task": WHOLE,
+    "gpus_per_node": WHOLE,
+    "name": str,
+}
+SETTINGS = OWN_SETTINGS | dict.fromkeys(("partition", "account", "qos", "constraint", "gres", "exclude"), str)
+SETTINGS |= {"array_parallelism": WHOLE, "signal_delay_s": WHOLE, "cluster": str}
 # A job in any other state may yet run. That includes SUSPENDED and CONFIGURING, which submitit treats as ended.
-END_STATES = (
-    "BOOT_FAIL",
-    "CANCELLED",
-    "COMPLETED",
-    "DEADLINE",
-    "FAILED",
-    "NODE_FAIL",
-    "OUT_OF_MEMORY",
-    "TIMEOUT",
-)
+END_STATE = re.compile("BOOT_FAIL|CANCELLED|COMPLETED|DEADLINE|FAILED|NODE_FAIL|OUT_OF_MEMORY|TIMEOUT")
 QUEUE_SECONDS = 15  # the time between two calls of squeue
 MAX_TIMEOUTS = 100  # how often a job that runs out of time is queued again
-WHOLE_NUMBERS = ("timeout_min", "cpus_per_task", "gpus_per_node", "array_parallelism", "signal_delay_s")
-NUMBER_TYPES = dict.fromkeys(WHOLE_NUMBERS, pydantic.NonNegativeInt) | {"mem_gb": pydantic.PositiveFloat}
-
-
-def _check_names(settings: Iterable[str]) -> None:
-    for name in settings:
-        if name not in (*OWN_SETTINGS, *SBATCH_SETTINGS, "cluster"):
-            raise ValueError(f"--slurm: the setting {not_among(name, (*OWN_SETTINGS, *SBATCH_SETTINGS))}")
 
 
 def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
     """Return the --slurm settings as numbers or text, or raise if a name or a value is wrong."""
-    _check_names(settings)
     checked = {}
     for name, value in settings.items():
+        if name not in SETTINGS:
+            raise ValueError(f"--slurm: the setting {not_among(name, SETTINGS)}")
         try:
-            kind = NUMBER_TYPES.get(name)
-            checked[name] = converted(value, kind) if kind else plain(value, as_text=True)
+            checked[name] = converted(value, SETTINGS[name])
         except ValueError as error:
             raise ValueError(f"--slurm: {name} = {value!r}: {error}") from None
     return checked
@@ -75,12 +60,11 @@ def map_on_slurm(
     If `work` has submitit's method `checkpoint`, a job that is preempted or times out is queued again. With the
     setting `cluster=local`, the jobs run as processes on this machine, without SLURM.
     """
-    _check_names(settings := dict(settings))
+    settings = checked_settings({**DEFAULTS, **settings})
     cluster = settings.pop("cluster", "slurm")
     named = {name if name in OWN_SETTINGS else f"slurm_{name}": value for name, value in settings.items()}
-    named = {"name": "wrlib", **DEFAULTS, **named}
     # In SLURM 22.05 to 23.11, srun does not inherit --cpus-per-task from sbatch, and would use one core.
-    named["slurm_setup"] = [f"export SRUN_CPUS_PER_TASK={int(named['cpus_per_task'])}"]
+    named["slurm_setup"] = [f"export SRUN_CPUS_PER_TASK={named['cpus_per_task']}"]
     try:
         executor = submitit.AutoExecutor(logs, cluster, slurm_max_num_timeout=MAX_TIMEOUTS)
         executor.update_parameters(**named)
@@ -110,23 +94,15 @@ def _ended(jobs: Sequence[Any]) -> set[str]:
     """Return the ids of the jobs that have ended. squeue is asked first, since not every cluster has sacct."""
     if not isinstance(jobs[0], submitit.SlurmJob):
         return {job.job_id for job in jobs if job.done()}
-    states = _queue_states(jobs[0].job_id.partition("_")[0])
-    if states is None:
-        return {job.job_id for job in jobs if job.state.startswith(END_STATES)}
-    return {job.job_id for job in jobs if states.get(job.job_id, "COMPLETED").startswith(END_STATES)}
-
-
-def _queue_states(array: str) -> dict[str, str] | None:
-    """Return the state of each job of the array that squeue still lists, or None if squeue does not answer."""
+    array = jobs[0].job_id.partition("_")[0]
     command = ["squeue", "--noheader", "--array", "--states=all", "--format=%i %T", f"--jobs={array}"]
-    try:
+    with suppress(OSError, subprocess.TimeoutExpired):
         answer = subprocess.run(command, capture_output=True, text=True, timeout=120)
-    except (OSError, subprocess.TimeoutExpired):
-        return None
-    # "Invalid job id" is a valid answer: the whole array has ended and left the queue.
-    if answer.returncode and "Invalid job id" not in answer.stderr:
-        return None
-    return {words[0]: words[-1] for words in map(str.split, answer.stdout.splitlines()) if words}
+        # "Invalid job id" is a valid answer: the whole array has ended and left the queue.
+        if not answer.returncode or "Invalid job id" in answer.stderr:
+            states = {words[0]: words[-1] for words in map(str.split, answer.stdout.splitlines()) if words}
+            return {job.job_id for job in jobs if END_STATE.match(states.get(job.job_id, "COMPLETED"))}
+    return {job.job_id for job in jobs if END_STATE.match(job.state)}
 
 
 def _result(submitted: Any, logs: Path) -> Any:

@@ -68,13 +68,9 @@ def find_device(name: str) -> torch.device:
     name = check_device_name(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"
-    if name == "cpu":
-        return torch.device(name)
-    if not (torch.backends.mps if name == "mps" else torch.cuda).is_available():
-        raise ValueError(
-            f"device is {name}, but PyTorch finds no GPU of that kind: set device to cpu or auto"
-        )
-    if name == "mps":
+    if name != "cpu" and not (torch.backends.mps if name == "mps" else torch.cuda).is_available():
+        raise ValueError(f"device is {name}, but PyTorch finds no GPU of that kind: choose cpu or auto")
+    if name in ("cpu", "mps"):
         return torch.device(name)
     number = name.partition(":")[2]
     if number and int(number) >= (count := torch.cuda.device_count()):

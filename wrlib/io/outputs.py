@@ -4,14 +4,12 @@ import os
 import re
 import tempfile
 from collections.abc import Callable, Iterable
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from wrlib.io.files import user_path, write_text
 
-if TYPE_CHECKING:  # both are slow to import, and a search needs neither
-    import jinja2
+if TYPE_CHECKING:  # pandas and Jinja are slow to import, and a search needs neither
     import pandas as pd
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
@@ -63,11 +61,13 @@ def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> 
     before the work starts, so that a bad name costs no time. It changes nothing on disk.
     """
     path = user_path(path)
+    real = Path(os.path.realpath(path))  # "new/../file" does not exist until "new" has been made
     for other in map(user_path, filter(None, inputs)):
-        if same_file(path, other):
+        if real == Path(os.path.realpath(other)) or (
+            real.exists() and other.exists() and real.samefile(other)
+        ):
             same = "" if str(other) == str(path) else f" (as {other})"
             raise ValueError(f"{path} is already used by this command{same}: give {kind.name} another name")
-    real = Path(os.path.realpath(path))  # "new/../file" does not exist until "new" has been made
     if real.is_dir():
         raise IsADirectoryError(f"{path} is a folder: give the name of a file to write")
     if real.exists() and not (real.is_file() and (not real.stat().st_size or kind.recognises(real))):
@@ -87,13 +87,6 @@ def check_writable(path: Path) -> None:
         tempfile.TemporaryFile(dir=folder).close()  # permission bits are unreliable on network disks
     except OSError as error:
         raise type(error)(f"{path} cannot be written: {folder}: {error.strerror}") from None
-
-
-def same_file(first: Path, second: Path) -> bool:
-    """Whether two paths name one file, also through symbolic or hard links. Neither needs to exist."""
-    if os.path.exists(first) and os.path.exists(second):
-        return os.path.samefile(first, second)
-    return os.path.normcase(os.path.realpath(first)) == os.path.normcase(os.path.realpath(second))
 
 
 def write_csv(path: Path, table: "pd.DataFrame") -> None:
@@ -125,13 +118,8 @@ def html_text(template: str, **values: Any) -> str:
 
     The template is also given `generator`, for the `<meta>` tag by which `made_from` recognises the file.
     """
-    return _templates().get_template(template).render(values, generator=f"wrlib {Path(template).stem}")
-
-
-@cache
-def _templates() -> "jinja2.Environment":
     import jinja2
 
     templates = jinja2.Environment(loader=jinja2.PackageLoader("wrlib"), autoescape=True, trim_blocks=True)
     templates.tests["web_address"] = is_web_address
-    return templates
+    return templates.get_template(template).render(values, generator=f"wrlib {Path(template).stem}")

@@ -20,9 +20,8 @@ def not_among(word: object, choices: Iterable[object]) -> str:
     names = [str(choice) for choice in choices]
     nearest = difflib.get_close_matches(str(word).lower(), names, n=1, cutoff=0.4)
     hint = f" Did you mean {nearest[0]!r}?" if nearest else ""
-    return f"{word!r} is unknown.{hint}" + (
-        f" Choose from: {', '.join(names)}." if len(names) <= MOST_LISTED else ""
-    )
+    listed = f" Choose from: {', '.join(names)}." if len(names) <= MOST_LISTED else ""
+    return f"{word!r} is unknown.{hint}{listed}"
 
 
 def check_device_name(name: str) -> str:

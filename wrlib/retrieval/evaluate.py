@@ -1,7 +1,7 @@
 """`wrlib evaluate`: score a method on a labelled collection, and compare it with another."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,28 +9,13 @@ from wrlib.io.files import user_path
 from wrlib.io.plugins import name_of
 from wrlib.io.terminal import say
 from wrlib.metrics.retrieval import RetrievalScores, check_protocol, compare_scores
-from wrlib.pages.collections import (
-    check_writer_names,
-    describe_writers,
-    find_label_file,
-    read_collection,
-    writers_of,
-)
+from wrlib.pages.collections import check_writer_names, describe_writers, find_label_file, read_collection
 from wrlib.pages.scans import Page
+from wrlib.retrieval import scoring
 from wrlib.retrieval.methods import load_retriever
 from wrlib.retrieval.retriever import Embedded, Retriever, embed_collection, fit_retriever
-from wrlib.retrieval.scoring import (
-    NO_RERANKING_OF_QUERIES,
-    adapt_to_gallery,
-    count_copies_in,
-    protocol_labels,
-    score_collection,
-    shared_writers,
-)
 
-WHO_IS_THE_WRITER = (
-    "Writers are named by the label file, else by subfolders, else by file names up to the first '-'"
-)
+WHO_WROTE = "Writers are named by the label file, else by subfolders, else by file names up to the first '-'"
 
 
 def evaluate_folder(
@@ -52,8 +37,12 @@ def evaluate_folder(
     re-ranked scores, and `plain_top1` and `plain_map` are those before re-ranking.
     """
     if rerank and queries:
-        raise ValueError(NO_RERANKING_OF_QUERIES)
-    methods = [(_name_of(one), load_retriever(one, device)) for one in (method, against) if one is not None]
+        raise ValueError(scoring.NO_RERANKING_OF_QUERIES)
+    methods = [
+        (str(one) if isinstance(one, str | Path) else name_of(one, {}), load_retriever(one, device))
+        for one in (method, against)
+        if one is not None
+    ]
     folder, queries = user_path(folder), queries and user_path(queries)
     gallery, query_pages = _read_pages(folder, queries, labels and user_path(labels))
     _check_scorable(folder, gallery, query_pages, other_documents)
@@ -66,28 +55,36 @@ def evaluate_folder(
             )
 
     def run(name: str, retriever: Retriever) -> tuple[RetrievalScores, dict[str, Any]]:
-        if training:
-            _fit(name, retriever, training)
+        if training and not retriever.can_fit:
+            say(f"--train is not used: {name} comes with all that it needs")
+        for page, cause in fit_retriever(retriever, training).items() if training else ():
+            say(f"{name} is fitted without {page}: {cause}")
         parts: Sequence[Embedded] = [embed_collection(retriever, p) for p in (gallery, query_pages) if p]
         failed = {page: cause for part in parts for page, cause in part.failed.items()}
         for page, cause in failed.items():
             say(f"{name} failed on {page}: {cause}")
         if adapt:
-            parts = adapt_to_gallery(retriever, *parts)
-        scores = score_collection(parts[0], parts[1] if queries else None, other_documents, rerank)
-        values: dict[str, Any] = scores.as_dict() | _failures(failed, query_pages)
+            parts = scoring.adapt_to_gallery(retriever, *parts)
+        scores = scoring.score_collection(parts[0], parts[1] if queries else None, other_documents, rerank)
+        values: dict[str, Any] = scores.as_dict() | {"failed": len(failed)}
+        if failed:  # a query is listed by its path, since it may have the name of a gallery page
+            values["failed_pages"] = {
+                str(p) if p in query_pages else p.name: why for p, why in failed.items()
+            }
         if rerank:
-            plain = score_collection(parts[0], other_documents=other_documents)
+            plain = scoring.score_collection(parts[0], other_documents=other_documents)
             values |= {"plain_top1": plain.top1, "plain_map": plain.map}
         return scores, values
 
     scores, values = run(*methods[0])
-    values |= _about_writers(gallery, query_pages)
+    values["writers"] = len({page.writer for page in gallery} - {""})
+    values["about_writers"] = describe_writers(gallery)
+    if queries:
+        values["about_query_writers"] = describe_writers(query_pages)
     if against is not None:
         other_scores, others = run(*methods[1])
-        values |= {
-            f"against_{k}": others[k] for k in ("top1", "map", "failed", "failed_pages") if k in others
-        }
+        shown = ("top1", "map", "failed", "failed_pages")
+        values |= {f"against_{key}": others[key] for key in shown if key in others}
         names = "map_difference", "map_difference_low", "map_difference_high", "p"
         values |= dict(zip(names, compare_scores(scores, other_scores), strict=True))
     return values
@@ -98,17 +95,13 @@ def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tupl
     gallery = read_collection(folder, labels, keep_unreadable=True, report=say)
     if not queries:
         return gallery, []
-    if (
-        folder.resolve() in queries.resolve().parents
-    ):  # the queries are in a subfolder of the gallery: leave them out of it
-        gallery = [
-            page for page in gallery if not page.path.parent.resolve().is_relative_to(queries.resolve())
-        ]
+    if folder.resolve() in (inner := queries.resolve()).parents:  # then the gallery must leave them out
+        gallery = [page for page in gallery if not page.path.parent.resolve().is_relative_to(inner)]
         labels = labels or find_label_file(folder)
     own_labels = find_label_file(queries) if queries.is_dir() else None
     query_pages = read_collection(queries, own_labels or labels, keep_unreadable=True, report=say)
     check_writer_names(query_pages, queries)
-    if copies := count_copies_in(gallery, query_pages):
+    if copies := scoring.count_copies_in(gallery, query_pages):
         say(f"{copies} of the queries are also in the gallery; none is matched with itself")
     return gallery, query_pages
 
@@ -116,54 +109,24 @@ def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tupl
 def _check_scorable(folder: Path, gallery: list[Page], queries: list[Page], other_documents: bool) -> None:
     """Raise, before any page is embedded, if the labels would give no score or a meaningless one."""
     check_writer_names(gallery, folder)
-    if len(set(writers_of(gallery))) < 2:
-        raise ValueError(
-            f"{folder}: all pages have one writer, so there is nothing to score. {WHO_IS_THE_WRITER}"
-        )
-    labels = protocol_labels(gallery, queries, other_documents)
+    labels = scoring.protocol_labels(gallery, queries, other_documents)
+    if len(set(labels["writers"][: len(gallery)])) < 2:
+        raise ValueError(f"{folder}: all pages have one writer, so there is nothing to score. {WHO_WROTE}")
     keys = Counter(filter(None, labels["copies"][: len(gallery)]))
     if copies := sum(count - 1 for count in keys.values()):
         say(f"{copies} page(s) of the gallery are copies of others; no page is matched with its own copy")
     try:
         check_protocol(**labels)
     except ValueError as error:
-        raise ValueError(f"{folder}: {error}. {WHO_IS_THE_WRITER}") from None
+        raise ValueError(f"{folder}: {error}. {WHO_WROTE}") from None
 
 
 def _read_training(train: Path, folder: Path, scored: list[Page]) -> list[Page]:
     """Return the training pages, with a note if they share scans or writers with the scored pages."""
     training = read_collection(train, writers_required=False, keep_unreadable=True)
-    if count_copies_in(training, scored):
+    if scoring.count_copies_in(training, scored):
         say(f"{train} holds pages of the gallery itself, or queries, which flatters the scores")
-    elif shared := shared_writers(training, scored):
-        say(
-            f"these writers are in both {train} and {folder}, which flatters the scores: {', '.join(shared[:10])}"
-        )
+    elif shared := scoring.shared_writers(training, scored):
+        names = ", ".join(shared[:10])
+        say(f"these writers are in both {train} and {folder}, which flatters the scores: {names}")
     return training
-
-
-def _fit(name: str, retriever: Retriever, training: Sequence[Page]) -> None:
-    if not retriever.can_fit:
-        say(f"--train is not used: {name} comes with all that it needs")
-    for page, cause in fit_retriever(retriever, training).items():
-        say(f"{name} is fitted without {page}: {cause}")
-
-
-def _name_of(method: Any) -> str:
-    return str(method) if isinstance(method, str | Path) else name_of(method, {})
-
-
-def _about_writers(gallery: Sequence[Page], queries: Sequence[Page]) -> dict[str, Any]:
-    """Return the keys of the result that say how many writers there are, and where their names came from."""
-    about = {
-        "writers": len({page.writer for page in gallery} - {""}),
-        "about_writers": describe_writers(gallery),
-    }
-    return about | ({"about_query_writers": describe_writers(queries)} if queries else {})
-
-
-def _failures(failed: Mapping[Page, str], queries: Sequence[Page]) -> dict[str, Any]:
-    """Return the keys `failed` and `failed_pages` of the result."""
-    # A query may have the same name as a gallery page, so a query is listed by its path.
-    named = {str(page) if page in queries else page.name: cause for page, cause in failed.items()}
-    return {"failed": len(failed)} | ({"failed_pages": named} if failed else {})

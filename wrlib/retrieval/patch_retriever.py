@@ -99,18 +99,15 @@ class PatchRetriever(Retriever):
         self.model.eval()
         size = max(1, patches_at_once(bank.device) // self.patches)
         for start in range(0, len(bank), size):
+            pages = np.arange(start, min(start + size, len(bank)))
+            keypoints = [drawn_keypoints(count, draw, self.patches) for count in bank.counts[pages]]
+            taken = bank.counts[pages].clip(max=self.patches)
+            # The mask is false where a page has fewer patches than the others in its batch.
+            mask = torch.as_tensor(np.arange(taken.max()) < taken[:, None], device=bank.device)
             with self.compute.autocast():
-                features, mask = self._encode(bank, np.arange(start, min(start + size, len(bank))), draw)
+                features = self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask)
                 embeddings = pooled(self.model, features, mask, halves)
             yield embeddings
-
-    def _encode(self, bank: PatchBank, pages: np.ndarray, draw: int) -> tuple[Tensor, Tensor]:
-        """Return patch features (pages, patches, D), and a mask that is false where a page has too few patches."""
-        counts = bank.counts[pages]
-        keypoints = [drawn_keypoints(count, draw, self.patches) for count in counts]
-        taken = counts.clip(max=self.patches)
-        mask = torch.as_tensor(np.arange(taken.max()) < taken[:, None], device=bank.device)
-        return self.model.encode(bank.cut(pages.repeat(taken), np.concatenate(keypoints)), mask), mask
 
 
 def patches_at_once(device: torch.device) -> int:
@@ -188,34 +185,25 @@ def descriptors_by_count(
     The result is that of one `PatchRetriever` for each count, but every patch is encoded only once. Each count
     has its own whitening to `whitening` dimensions, fitted on the training pages.
     """
-    halves = _embeddings(model, compute, training, counts, 1, halves=True)
-    found = {}
-    for count, pages in _embeddings(model, compute, test, counts, ensemble).items():
-        whiten = fit_pca_whitening(np.concatenate(halves[count]), whitening)
-        subsets = np.stack(pages)
-        found[count] = Descriptors(whiten(subsets[:, 0]), whiten(subsets.mean(1)))
-    return found
 
+    @torch.no_grad()
+    def embeddings(bank: PatchBank, draws: int, halves: bool) -> dict[int, list[np.ndarray]]:
+        """Return, for each count, one array per page: a row for each subset, or four rows with `halves`."""
+        by_count: dict[int, list[np.ndarray]] = {count: [] for count in counts}
+        for page, keypoints in enumerate(bank.counts):
+            drawn = np.stack([drawn_keypoints(keypoints, draw, max(counts)) for draw in range(draws)])
+            needed, places = torch.as_tensor(drawn, device=bank.device).unique(return_inverse=True)
+            batches = bank.cut(torch.full_like(needed, page), needed).split(patches_at_once(bank.device))
+            with compute.autocast():
+                features = torch.cat([model.encoder(batch.float()).float() for batch in batches])[places]
+                mask = torch.ones_like(places, dtype=torch.bool)
+                for count, pages in by_count.items():
+                    pages.append(pooled(model, features[:, :count], mask[:, :count], halves))
+        return by_count
 
-@torch.no_grad()
-def _embeddings(
-    model: PatchModel,
-    compute: Compute,
-    bank: PatchBank,
-    counts: Sequence[int],
-    draws: int,
-    halves: bool = False,
-) -> dict[int, list[np.ndarray]]:
-    """Return, for each count, one array per page: a row for each subset, or four rows with `halves`."""
     model.eval()
-    found: dict[int, list[np.ndarray]] = {count: [] for count in counts}
-    for page, keypoints in enumerate(bank.counts):
-        drawn = np.stack([drawn_keypoints(keypoints, draw, max(counts)) for draw in range(draws)])
-        needed, places = torch.as_tensor(drawn, device=bank.device).unique(return_inverse=True)
-        batches = bank.cut(torch.full_like(needed, page), needed).split(patches_at_once(bank.device))
-        with compute.autocast():
-            features = torch.cat([model.encoder(batch.float()).float() for batch in batches])[places]
-            mask = torch.ones_like(places, dtype=torch.bool)
-            for count, pages in found.items():
-                pages.append(pooled(model, features[:, :count], mask[:, :count], halves))
+    samples, found = embeddings(training, 1, halves=True), {}
+    for count, pages in embeddings(test, ensemble, halves=False).items():
+        whiten, subsets = fit_pca_whitening(np.concatenate(samples[count]), whitening), np.stack(pages)
+        found[count] = Descriptors(whiten(subsets[:, 0]), whiten(subsets.mean(1)))
     return found

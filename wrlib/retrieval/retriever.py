@@ -150,9 +150,8 @@ def _try_each(
                 raise
             return None, cause
 
-    outcomes = (
-        parallel_map(attempt, pages, method.most_workers) if method.thread_safe else map(attempt, pages)
-    )
+    in_threads = method.thread_safe
+    outcomes = parallel_map(attempt, pages, method.most_workers) if in_threads else map(attempt, pages)
     done = list(tqdm(outcomes, title, len(pages), unit="page", delay=10, mininterval=2))
     failed = {page: cause for page, (_, cause) in zip(pages, done, strict=True) if cause}
     if failed and all(cause for _, cause in done):
@@ -190,9 +189,8 @@ def _as_vector(embedding: Any) -> np.ndarray:
 def _evaluation_mode(retriever: Any) -> Iterator[None]:
     """Keep the retriever's PyTorch modules in evaluation mode for a while, since dropout would make scores random."""
     parts = [retriever, *getattr(retriever, "__dict__", {}).values()]
-    training = [
-        m for part in parts if isinstance(part, torch.nn.Module) for m in part.modules() if m.training
-    ]
+    networks = [part for part in parts if isinstance(part, torch.nn.Module)]
+    training = [module for network in networks for module in network.modules() if module.training]
     for module in training:
         module.training = False
     try:

@@ -1,6 +1,7 @@
 """Score embedded pages under a protocol: leave-one-out, other documents only, or separate queries.
 
-This module works out from the pages which of them a query may rank. `wrlib.metrics` then computes the scores.
+This module works out from the pages which of them a query may rank, and can re-rank them by a similarity graph.
+`wrlib.metrics` then computes the scores.
 """
 
 from collections import Counter
@@ -8,21 +9,23 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from wrlib.datasets.official_sets import HISTORICAL_WI
 from wrlib.io.files import content_hash
+from wrlib.metrics.ranking import blocks, distinct_rows, unit_rows
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.pages.collections import writers_of
 from wrlib.pages.label_tables import writer_key
 from wrlib.pages.scans import Page
-from wrlib.retrieval.reranking import rerank_by_graph
 from wrlib.retrieval.retriever import Embedded, as_retriever
 
 DOCUMENT_COLUMN = "document"
+WHOLE_ROWS_UP_TO = 5000  # with more pages than this, re-ranking makes the similarity matrix sparse
+TOP_ENTRIES = 64  # how many similarities each page then keeps
 NO_RERANKING_OF_QUERIES = (
     "--rerank cannot be used with --queries: its graph links every page with every other, "
     "so the queries would meet each other"
@@ -78,17 +81,10 @@ def protocol_labels(
 
 def documents_of(pages: Sequence[Page]) -> list[str]:
     """Return each page's cell in the label column `document`, or "" if it has none."""
-    documents = [
-        next(
-            (
-                writer_key(cell)
-                for name, cell in page.columns.items()
-                if name.strip().casefold() == DOCUMENT_COLUMN
-            ),
-            "",
-        )
-        for page in pages
-    ]
+    documents = []
+    for page in pages:
+        cells = [cell for name, cell in page.columns.items() if name.strip().casefold() == DOCUMENT_COLUMN]
+        documents.append(writer_key(cells[0]) if cells else "")
     if not any(documents):
         columns = ", ".join(dict.fromkeys(name for page in pages for name in page.columns)) or "none"
         raise ValueError(
@@ -101,7 +97,7 @@ def documents_of(pages: Sequence[Page]) -> list[str]:
 def copy_keys(pages: Sequence[Page]) -> list[tuple[str, int] | None]:
     """Return for each page a key that it shares with its byte-identical copies, or None if it has no copy."""
     # Only files of the same size can be equal, so most files are never read.
-    sizes = [(_size(page.path), page.frame) for page in pages]
+    sizes = [(page.path.is_file() and page.path.stat().st_size, page.frame) for page in pages]
     size_counts, hashed = Counter(sizes), cache(content_hash)
     keys: list[tuple[str, int] | None] = [None] * len(pages)
     for number, (page, (size, frame)) in enumerate(zip(pages, sizes, strict=True)):
@@ -143,5 +139,47 @@ def _historical_wi_part(pages: Sequence[Page]) -> str:
     return "renamed" if all("-IMG_MAX_" in page.path.name for page in pages) else ""
 
 
-def _size(path: Path) -> int:
-    return path.stat().st_size if path.is_file() else 0
+def rerank_by_graph(embeddings: Any, neighbours: int = 2, gamma: float = 0.4, keep: int | None = None) -> Any:
+    """Re-rank as Peer et al. (2023) do, by mapping embeddings (N, D) to new unit embeddings (N, at most N).
+
+    With S the cosine similarities and A = exp(-(1 - S)² / gamma), a page's new embedding is its row of A
+    plus the rows of its nearest neighbours, each weighted by S. All rows are read before any is changed, and
+    equal embeddings share one node of the graph, so the order of the files has no effect.
+
+    With `keep`, or with more than 5,000 pages, only the top entries of each row of A are kept, and the
+    result is a sparse array: memory then grows with the pages and not with their square.
+    """
+    rows, index = distinct_rows(unit_rows(embeddings))
+    count = len(rows)
+    if keep is None and count > WHOLE_ROWS_UP_TO:
+        keep = TOP_ENTRIES
+    affinity_blocks, link_blocks = [], []
+    for block in blocks(count):
+        similarities = rows[block] @ rows.T
+        own = np.arange(len(similarities)), np.arange(block.start, block.stop)
+        similarities[own] = 2  # above any cosine, so that each page is its own nearest neighbour
+        columns, values = _top(similarities, max(keep or 0, neighbours + 1))
+        nearest = np.s_[:, : neighbours + 1]
+        link_blocks.append(_sparse(columns[nearest], values[nearest].clip(max=1), count))
+        affinity = np.exp(-np.square(1 - (values if keep else similarities).clip(max=1)) / gamma)
+        affinity_blocks.append(_sparse(columns, affinity, count) if keep else affinity)
+    links = sparse.vstack(link_blocks, format="csr")
+    if not keep:
+        return unit_rows(links @ np.vstack(affinity_blocks))[index]
+    summed = links @ sparse.vstack(affinity_blocks, format="csr")
+    unit = sparse.diags_array(1 / np.sqrt(summed.power(2).sum(axis=1))) @ summed
+    return unit.tocsr()[index].sorted_indices()
+
+
+def _top(similarities: np.ndarray, entries: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return the columns and values of each row's largest entries, largest first."""
+    entries = min(entries, similarities.shape[1])
+    columns = np.argpartition(similarities, -entries, axis=1)[:, -entries:]
+    order = np.argsort(-np.take_along_axis(similarities, columns, axis=1), axis=1)
+    columns = np.take_along_axis(columns, order, axis=1)
+    return columns, np.take_along_axis(similarities, columns, axis=1)
+
+
+def _sparse(columns: np.ndarray, values: np.ndarray, width: int) -> sparse.csr_array:
+    starts = np.arange(len(columns) + 1, dtype=np.int32) * columns.shape[1]
+    return sparse.csr_array((values.ravel(), columns.ravel().astype(np.int32), starts), (len(columns), width))

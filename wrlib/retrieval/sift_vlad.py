@@ -1,6 +1,7 @@
 """The classical baseline: upright RootSIFT descriptors, aggregated into a page embedding by VLAD.
 
-The same descriptors give the pseudo-labels on which NetRVLAD is trained without writers (`cluster_patches`).
+Exemplar SVMs are an optional last step. The same descriptors give the pseudo-labels on which NetRVLAD is trained
+without writers (`cluster_patches`).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 import torch
 from sklearn.cluster import MiniBatchKMeans
 from sklearn.decomposition import PCA
+from torch import Tensor
 from torch.nn import functional as F
 
 from wrlib.io.files import cached_arrays, content_hash
@@ -19,7 +21,6 @@ from wrlib.io.parallel import parallel_map
 from wrlib.io.plugins import not_among
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
-from wrlib.retrieval.exemplar_svms import ExemplarSvms
 from wrlib.retrieval.retriever import Retriever
 from wrlib.sampling.patches import KEYPOINT_SETTINGS, PatchBank, create_sift
 
@@ -28,8 +29,9 @@ VOCABULARY_SAMPLE = 100_000  # descriptors on which k-means is fitted
 RIDGE = 1.0  # the regularisation of generalised max pooling
 PCA_DIMENSIONS = 32  # descriptors are reduced to this size before they are clustered into pseudo-labels
 MAX_DISTANCE_RATIO = (
-    0.9  # a patch gets a pseudo-label if its nearest centre is this much closer than the next
+    0.9  # to the nearest and the next centre; a patch with a higher ratio gets no pseudo-label
 )
+MAX_ROUNDS = 50  # of the active set method, for one exemplar SVM
 
 
 class SiftVlad(Retriever):
@@ -47,15 +49,10 @@ class SiftVlad(Retriever):
             raise ValueError(f"clusters must be a whole number from 1 up, not {clusters!r}")
         if not 0 < scale <= 4:
             raise ValueError(f"scale must be above 0 and at most 4, not {scale!r}")
-        self.scale: float = scale
-        self.clusters: int = clusters
-        self.pooling: str = pooling
-        self.seed: int = seed
+        self.clusters, self.pooling, self.seed, self.scale = clusters, pooling, seed, scale
         self.centres: np.ndarray | None = None
-        self.negatives: np.ndarray | None = None
         self.svms: ExemplarSvms | None = None
-        self.needs_fit = True
-        self._loaded: bool = False
+        self.needs_fit, self._loaded = True, False
 
     @property
     def can_fit(self) -> bool:
@@ -68,8 +65,7 @@ class SiftVlad(Retriever):
 
     def fit_exemplar_svms(self, pages: Sequence[Page]) -> None:
         """Add exemplar SVMs as a last step, with these pages as their negatives. Call `fit` first."""
-        self.negatives = np.stack(list(parallel_map(self._vlad_of, pages, most_workers=None)))
-        self.svms = ExemplarSvms(self.negatives)
+        self.svms = ExemplarSvms(np.stack(list(parallel_map(self._vlad_of, pages, most_workers=None))))
 
     def check_training_page(self, page: Page) -> None:
         _root_sift_of(page, self.scale)
@@ -79,20 +75,19 @@ class SiftVlad(Retriever):
         return self.svms(encoded[None])[0] if self.svms else encoded
 
     def save(self, path: Path) -> None:
-        """Write the vocabulary and any negatives to a model file. The file does not record `scale`."""
-        arrays = {"centres": self.centres, "negatives": self.negatives}
-        tensors = {name: torch.as_tensor(array) for name, array in arrays.items() if array is not None}
-        save_model(path, tensors, {"kind": "sift-vlad", "pooling": self.pooling})
+        tensors = {"centres": torch.as_tensor(self.centres)}
+        if self.svms:
+            tensors["negatives"] = self.svms.negatives
+        save_model(path, tensors, {"kind": "sift-vlad", "pooling": self.pooling, "scale": self.scale})
 
     @classmethod
     def load(cls, path: Path, compute: object = None) -> "SiftVlad":
         """Load a file that `save` wrote. `compute` is ignored, since this method always runs on the CPU."""
         tensors, description = load_model(path)
-        retriever = cls(len(tensors["centres"]), description["pooling"])
+        retriever = cls(len(tensors["centres"]), description["pooling"], scale=description.get("scale", 1.0))
         retriever.centres, retriever.needs_fit, retriever._loaded = tensors["centres"].numpy(), False, True
         if "negatives" in tensors:
-            retriever.negatives = tensors["negatives"].numpy()
-            retriever.svms = ExemplarSvms(retriever.negatives)
+            retriever.svms = ExemplarSvms(tensors["negatives"].numpy())
         return retriever
 
     def _vlad_of(self, page: Page) -> np.ndarray:
@@ -109,9 +104,7 @@ def root_sift(pages: Sequence[Page], scale: float = 1.0) -> Iterator[tuple[np.nd
 def sample_descriptors(pages: Sequence[Page], count: int, seed: int, scale: float = 1.0) -> np.ndarray:
     """Draw about `count` descriptors at random, equally many from each page."""
     rng, share = np.random.default_rng(seed), -(-count // len(pages))
-    return np.concatenate(
-        [rng.permutation(descriptors)[:share] for _, descriptors in root_sift(pages, scale)]
-    )
+    return np.concatenate([rng.permutation(rows)[:share] for _, rows in root_sift(pages, scale)])
 
 
 def fit_centres(points: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
@@ -119,9 +112,8 @@ def fit_centres(points: np.ndarray, clusters: int, seed: int = 0) -> np.ndarray:
         raise ValueError(
             f"the training pages give {len(points)} descriptors, too few for {clusters} clusters"
         )
-    return (
-        MiniBatchKMeans(clusters, batch_size=4096, n_init=1, random_state=seed).fit(points).cluster_centers_
-    )
+    k_means = MiniBatchKMeans(clusters, batch_size=4096, n_init=1, random_state=seed)
+    return k_means.fit(points).cluster_centers_
 
 
 def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> np.ndarray:
@@ -138,9 +130,8 @@ def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> 
     if pooling == "sum":
         pooled = pooled.sign() * pooled.abs().sqrt()
     else:
-        groups = residuals[nearest.argsort(stable=True)].split(
-            nearest.bincount(minlength=len(means)).tolist()
-        )
+        counts = nearest.bincount(minlength=len(means)).tolist()
+        groups = residuals[nearest.argsort(stable=True)].split(counts)
         grams = torch.stack([group.T @ group for group in groups]) + RIDGE * torch.eye(means.shape[1])
         pooled = torch.cholesky_solve(pooled[..., None], torch.linalg.cholesky(grams))
     return F.normalize(pooled.flatten(), dim=0).numpy()
@@ -190,3 +181,56 @@ def cluster_patches(bank: PatchBank, clusters: int, seed: int = 0) -> np.ndarray
         labelled = np.column_stack([np.full(len(points), page), keypoints, nearest[:, 0]])
         rows.append(labelled[distances[:, 0] <= MAX_DISTANCE_RATIO * distances[:, 1]])
     return np.concatenate(rows)
+
+
+class ExemplarSvms:
+    """Replace a page's embedding by the weights of a linear SVM that separates it from all `negatives` (M, D).
+
+    The problem is that of scikit-learn's `LinearSVC(C=cost, class_weight="balanced")`: a squared hinge loss, and a
+    regularised bias. All the SVMs share their negatives, so they are solved in the dual from one inverted Gram
+    matrix, which is far faster than fitting each on its own.
+    """
+
+    def __init__(self, negatives: np.ndarray, cost: float = 1000.0) -> None:
+        self.negatives, count = torch.as_tensor(negatives).float(), len(negatives)
+        # The squared hinge adds 1 / (2 × cost × class weight) to the diagonal; the bias adds 1 to every entry.
+        self._own_ridge = 1 / (cost * (count + 1))
+        gram = (self.negatives @ self.negatives.T).double() + 1
+        gram += torch.eye(count) * (count * self._own_ridge)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram))
+
+    def __call__(self, pages: np.ndarray) -> np.ndarray:
+        """Map the pages' embeddings (N, D) to the weights of their SVMs (N, D), scaled to unit length."""
+        positives, inverse = torch.as_tensor(pages).float(), self._inverse
+        cross = (positives @ self.negatives.T).double() + 1
+        own = positives.square().sum(1).double() + 1 + self._own_ridge
+        # If all negatives are support vectors, their dual variables are `constant` + α × `linear`,
+        # where α is the dual variable of the positive.
+        constant, linear = inverse.sum(1), cross @ inverse
+        solved = [_solve(inverse, constant, *problem) for problem in zip(linear, cross, own, strict=True)]
+        alphas, duals = (torch.stack(part).float() for part in zip(*solved, strict=True))
+        return F.normalize(alphas[:, None] * positives - duals @ self.negatives).numpy()
+
+
+def _solve(
+    inverse: Tensor, constant: Tensor, linear: Tensor, cross: Tensor, own: Tensor
+) -> tuple[Tensor, Tensor]:
+    """Return the dual variables of one SVM: that of its positive, and those of its negatives (M,).
+
+    This is a primal-dual active set method. The few negatives outside the margin must have a dual variable of 0,
+    and each round corrects the shared solution for them.
+    """
+    free = torch.stack([constant, linear], 1)
+    outside = torch.zeros(len(constant), dtype=torch.bool)
+    for _ in range(MAX_ROUNDS):
+        rows = inverse[outside]
+        slack = -torch.linalg.solve(rows[:, outside], free[outside])
+        parts = free + rows.T @ slack
+        alpha = (1 + cross @ parts[:, 0]) / (own - cross @ parts[:, 1])
+        duals = parts[:, 0] + alpha * parts[:, 1]
+        changed = duals < 0
+        changed[outside] = slack[:, 0] + alpha * slack[:, 1] > 0
+        if changed.equal(outside):
+            break
+        outside = changed
+    return alpha, duals.clamp(min=0)

@@ -36,16 +36,12 @@ class Whitening:
     def rescale(self, centred: Tensor) -> Tensor:
         """Apply only the linear step. With `keeps_rest`, this multiplies by a symmetric matrix."""
         along = centred @ self.directions.T
-        return (
-            centred + (along * (self.scales - 1)) @ self.directions
-            if self.keeps_rest
-            else along * self.scales
-        )
+        if self.keeps_rest:
+            return centred + (along * (self.scales - 1)) @ self.directions
+        return along * self.scales
 
     def to(self, device: torch.device) -> "Whitening":
-        return Whitening(
-            self.mean.to(device), self.directions.to(device), self.scales.to(device), self.keeps_rest
-        )
+        return Whitening(*(t.to(device) for t in (self.mean, self.directions, self.scales)), self.keeps_rest)
 
     def tensors(self) -> dict[str, Tensor]:
         """Return the tensors to store in a model file, from which `from_tensors` rebuilds the whitening."""

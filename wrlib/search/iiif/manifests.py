@@ -113,7 +113,8 @@ def _canvases(manifest: Node) -> Iterator[tuple[Node, list[Picture]]]:
 
     A further sequence may be another order of the same leaves, or may have leaves of its own.
     """
-    sequences, seen = nodes(manifest.get("sequences")) or [{"canvases": manifest.get("items")}], set()
+    sequences = nodes(manifest.get("sequences")) or [{"canvases": manifest.get("items")}]
+    seen: set[str] = set()
     for sequence in sequences:
         for canvas in nodes(sequence.get("canvases")):
             pictures = _pictures(canvas)

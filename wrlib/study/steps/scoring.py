@@ -15,8 +15,7 @@ from wrlib.io.files import atomic_write
 from wrlib.metrics.retrieval import RetrievalScores, retrieval_scores
 from wrlib.metrics.scaling import scaling_curves, scaling_summary
 from wrlib.pages.collections import writers_of
-from wrlib.retrieval.reranking import rerank_by_graph
-from wrlib.retrieval.scoring import protocol_labels
+from wrlib.retrieval.scoring import protocol_labels, rerank_by_graph
 
 if TYPE_CHECKING:
     from wrlib.pages.scans import Page
