@@ -1,15 +1,19 @@
+import hashlib
+
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.spatial.distance import pdist
 from sklearn.linear_model import Ridge
 from sklearn.preprocessing import normalize
 from sklearn.svm import LinearSVC
 
 from wrlib.pages.ink import read_ink
+from wrlib.pages.scans import Page
 from wrlib.retrieval.methods import load_retriever, takes_setting
 from wrlib.retrieval.retriever import embed_collection, fit_retriever
 from wrlib.retrieval.scoring import score_collection
-from wrlib.retrieval.sift_vlad import ExemplarSvms, vlad
+from wrlib.retrieval.sift_vlad import ExemplarSvms, root_sift, vlad
 
 
 @pytest.mark.parametrize("dimensions", [20, 300])
@@ -61,3 +65,13 @@ def test_sift_vlad_keeps_its_scale_and_exemplar_svms_in_its_model_file(bank, tmp
     reloaded = load_retriever(tmp_path).embed_page(bank.pages[5])
     assert reloaded == pytest.approx(retriever.embed_page(bank.pages[5]), abs=1e-6)
     assert reloaded != pytest.approx(plain, abs=1e-3)
+
+
+def test_sift_hashes_a_file_of_several_pages_once(bank, tmp_path, monkeypatch):
+    first, *rest = (Image.open(page.path) for page in bank.pages[:3])
+    first.save(path := tmp_path / "book.tif", save_all=True, append_images=rest)
+    hashed, digest = [], hashlib.file_digest
+    monkeypatch.setattr(hashlib, "file_digest", lambda file, kind: hashed.append(file) or digest(file, kind))
+    for frame in range(3):
+        list(root_sift([Page(path, frame)]))
+    assert len(hashed) == 1

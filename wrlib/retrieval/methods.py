@@ -148,7 +148,8 @@ class StoredEmbeddings(Retriever):
         """Raise unless each missing page is one that `wrlib index --export` leaves out as blank or unreadable."""
         if not missing:
             return
-        readers = load_retriever("dense", self.device).read, resolve_name(LINE_PITCH_READER)
+        shipped: Any = load_retriever("dense", self.device)
+        readers = shipped.read, resolve_name(LINE_PITCH_READER)
         for page in missing:
             try:
                 for read in readers:

@@ -15,14 +15,14 @@ from sklearn.decomposition import PCA
 from torch import Tensor
 from torch.nn import functional as F
 
-from wrlib.io.files import cached_arrays, content_hash
+from wrlib.io.files import cached_arrays
 from wrlib.io.model_files import load_model, save_model
 from wrlib.io.parallel import parallel_map
 from wrlib.io.plugins import not_among
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 from wrlib.retrieval.retriever import Retriever
-from wrlib.sampling.patches import KEYPOINT_SETTINGS, PatchBank, create_sift
+from wrlib.sampling.patches import PatchBank, create_sift, page_key
 
 POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000  # descriptors on which k-means is fitted
@@ -139,8 +139,7 @@ def vlad(descriptors: np.ndarray, centres: np.ndarray, pooling: str = "gmp") -> 
 
 def _root_sift_of(page: Page, scale: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
     """Return the page's keypoints and RootSIFT descriptors. The plain SIFT descriptors are cached on disk."""
-    key = content_hash(page.path), page.frame, KEYPOINT_SETTINGS, float(scale)
-    arrays = cached_arrays("sift", key, lambda: _sift_of(page, scale))
+    arrays = cached_arrays("sift", (*page_key(page), float(scale)), lambda: _sift_of(page, scale))
     counts = arrays["descriptors"].astype(np.float32)
     return arrays["keypoints"], np.sqrt(counts / counts.sum(1, keepdims=True).clip(min=1))
 

@@ -41,7 +41,8 @@ class Whitening:
         return along * self.scales
 
     def to(self, device: torch.device) -> "Whitening":
-        return Whitening(*(t.to(device) for t in (self.mean, self.directions, self.scales)), self.keeps_rest)
+        mean, directions, scales = self.mean.to(device), self.directions.to(device), self.scales.to(device)
+        return Whitening(mean, directions, scales, self.keeps_rest)
 
     def tensors(self) -> dict[str, Tensor]:
         """Return the tensors to store in a model file, from which `from_tensors` rebuilds the whitening."""
