@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,10 +56,13 @@ def test_a_patch_model_fits_its_whitening_again_as_it_did():
     assert rows @ rows.T == pytest.approx(pinned @ pinned.T, abs=0.01)  # a principal direction has no sign
 
 
-def test_runs_keep_their_identities():
+def test_runs_keep_their_identities_until_their_notebook_raises_its_revision():
     path = Path("identities.yml")
-    runs = identify_runs(plan_runs(read_study_file(path), path, {}))
-    assert [run.id for run in runs] == ANSWERS["identities"]
+    planned = plan_runs(read_study_file(path), path, {})
+    pairs = zip(identify_runs(planned), ANSWERS["identities"], strict=True)
+    assert {run.notebook.name for run, pinned in pairs if run.id != pinned} == {"aggregator_loss"}
+    at_revision_1 = [replace(run, notebook=replace(run.notebook, revision=1)) for run in planned]
+    assert [run.id for run in identify_runs(at_revision_1)] == ANSWERS["identities"]
 
 
 def test_a_study_opens_with_its_run():

@@ -37,7 +37,7 @@ TASKS = {
         vgg19_bn=(98.17, 98.35), inception_v3=(97.82, 98.51), resnet152=(97.27, 98.69), densenet121=(98.64, 98.56),
     ),
     "scripts": _classes(
-        "CLaMM scripts", ["clamm-script", "hands-script", "synthetic-scripts"], cnn3=(12.4,),
+        "CLaMM scripts", ["clamm-script", "hands-script"], cnn3=(12.4,),
         vgg19_bn=(42.5, 52.1), inception_v3=(46.5, 55.5), resnet152=(39.1, 49.3), densenet121=(47.3, 50.9),
     ),
     "dates": _classes(
