@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from wrlib.io.compute import choose_compute
+from wrlib.io.model_files import load_model, save_model
 from wrlib.models.aggregators import AGGREGATORS, Mean, Transformer
 from wrlib.models.patch_model import PatchModel
 from wrlib.retrieval.patch_retriever import PatchRetriever, descriptors_by_count, load_patch_retriever
@@ -59,3 +60,11 @@ def test_each_count_gives_what_its_own_retriever_would(bank, aggregator):
         for retriever.ensemble, descriptors in zip((1, 2), found[count], strict=True):
             expected = retriever.embed(test)  # each whitened direction has an arbitrary sign
             assert descriptors @ descriptors.T == pytest.approx(expected @ expected.T, abs=1e-3)
+
+
+def test_a_stored_model_may_name_its_aggregator_by_a_released_module_path(tmp_path):
+    path, compute = tmp_path / "model.safetensors", choose_compute("cpu")
+    PatchRetriever(PatchModel(Mean, width=4), compute).save(path)
+    tensors, description = load_model(path)
+    save_model(path, tensors, description | {"aggregator": "wrlib.models.pooling:Mean"})
+    assert isinstance(load_patch_retriever(path, compute).model.aggregator, Mean)

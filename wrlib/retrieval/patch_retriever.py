@@ -111,8 +111,8 @@ class PatchRetriever(Retriever):
 
 
 def patches_at_once(device: torch.device) -> int:
-    """Return how many patches to encode in one batch. A CPU is fastest when the batch fits in its cache."""
-    return 16384 if device.type == "cuda" else 256
+    """Return how many patches to encode in one batch. A CPU gains nothing from more than about 2,000."""
+    return 16384 if device.type == "cuda" else 2048
 
 
 def drawn_keypoints(keypoints: int, draw: int, patches: int) -> np.ndarray:
@@ -152,7 +152,10 @@ def load_patch_retriever(path: Path, compute: Compute) -> PatchRetriever:
 
 def _imported_class(path: Path, role: str, name: str, built_in: Mapping[str, Any]) -> type[torch.nn.Module]:
     """Return the class that a model file names. The file may be untrusted, so this never imports a module."""
-    module = name.partition(":")[0]
+    module, _, class_name = name.partition(":")
+    own = {kind.__name__: kind for kind in built_in.values()}
+    if module.startswith("wrlib.") and class_name in own:  # wrlib's classes have moved between releases
+        return own[class_name]
     if name not in built_in and module not in sys.modules:
         raise ValueError(
             f"{path} uses the {role} {name}. A model file never imports code: add --plugin {module} "
