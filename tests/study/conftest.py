@@ -1,5 +1,6 @@
 import sys
 
+import nbformat
 import pytest
 
 from wrlib.io.settings import parse_settings
@@ -24,3 +25,16 @@ def own_folder(tmp_path, monkeypatch):
     yield tmp_path
     for name in [name for name in sys.modules if name.startswith("my_")]:
         del sys.modules[name]
+
+
+@pytest.fixture
+def write_notebook():
+    """Write a notebook of code cells, of which the first holds the parameters."""
+
+    def write(path, sources):
+        cells = [nbformat.v4.new_code_cell(source, id=f"cell-{n}") for n, source in enumerate(sources)]
+        cells[0].metadata.tags = ["parameters"]
+        nbformat.write(nbformat.v4.new_notebook(cells=cells), path)
+        return path
+
+    return write

@@ -88,3 +88,14 @@ def test_the_device_reaches_the_notebooks_that_have_one(dry_run, capsys):
     assert capsys.readouterr().out.splitlines() == ["not run  untrained device=cpu", "not run  sift_vlad"]
     with pytest.raises(ValueError, match="cuda:99"):
         dry_run("untrained", "seed: 0", device="cuda:99")
+
+
+def test_asking_for_gpus_rules_out_the_cpu(dry_run, capsys, monkeypatch):
+    for slurm in ("gpus_per_node=1", "gres=gpu:a100:1", "gpus_per_node=0"):
+        dry_run("untrained", "seed: 0", slurm=[slurm])
+    dry_run("untrained", "seed: 0", gpus_per_run=2, device="cpu")
+    devices = [line.partition("device=")[2] for line in capsys.readouterr().out.splitlines()]
+    assert devices == ["cuda", "cuda", "", "cpu"]
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    with pytest.raises(ValueError, match="--gpus-per-run is 2, but PyTorch finds no GPU"):
+        dry_run("untrained", "seed: 0", gpus_per_run=2)

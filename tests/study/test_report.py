@@ -1,3 +1,4 @@
+import base64
 import json
 import re
 
@@ -6,7 +7,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
-from wrlib.study.rendering import run_page
+from wrlib.study.rendering import run_page, with_numbers
 from wrlib.study.report import build_report, replace_files
 
 SUMMARY = """
@@ -29,29 +30,27 @@ def write_study(folder, summaries=(), runs=()):
     (folder / "study.json").write_text(json.dumps(plan | {"summaries": list(map(str, summaries))}))
 
 
-def write_summary(folder, code):
-    cells = [nbformat.v4.new_code_cell(source) for source in ('study_folder = ""', code)]
-    cells[0].metadata.tags = ["parameters"]
-    nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "summary.ipynb")
-    return folder / "summary.ipynb"
-
-
-def test_every_table_and_figure_is_linked_as_files_to_cite(tmp_path):
-    write_study(tmp_path, [write_summary(tmp_path, SUMMARY)])
+def test_every_table_and_figure_is_embedded_as_files_to_cite(tmp_path, write_notebook):
+    write_study(tmp_path, [write_notebook(tmp_path / "summary.ipynb", ['study_folder = ""', SUMMARY])])
     path, failed = build_report(tmp_path)
     report = path.read_text(encoding="utf-8")
     assert not failed and "&lt;b&gt;a_b" in report and "empty" not in report
-    latex, csv, pdf = (tmp_path / link for link in re.findall(r'href="([^#"]+)"', report))
+    links = BeautifulSoup(report, "html.parser").select("a[download]")
+    assert [link["download"] for link in links[3:]] == ["results.csv", "claims.csv"]
+    latex, csv, pdf = (tmp_path / "report_files" / link["download"] for link in links[:3])
+    for link, file in zip(links, (latex, csv, pdf, tmp_path / "results.csv"), strict=False):
+        assert base64.b64decode(link["href"].partition(";base64,")[2]) == file.read_bytes()
     assert r"=$<$b$>$a\_b \& 5\%$<$/b$>$ & $-$1 $\pm$ 2 \\" in latex.read_text(encoding="utf-8")
-    assert pd.read_csv(csv).to_dict("records") == [{"method": "'=<b>a_b & 5%</b>", "gain": "−1 ± 2"}]
+    assert pd.read_csv(csv).to_dict("records") == [{"method": "'=<b>a_b & 5%</b>", "gain": -1, "gain sd": 2}]
     assert pdf.read_bytes().startswith(b"%PDF")
     anchors = re.findall(r'href="#([^"]+)"', report)
     assert len(set(anchors)) == 4 and anchors == re.findall(r'<h[23] id="([^"]+)"', report)
     assert pd.read_csv(tmp_path / "claims.csv")["difference"].tolist() == [-1.5]
 
 
-def test_a_summary_without_runs_leaves_a_note(tmp_path):
-    summary = write_summary(tmp_path, "from wrlib.study.results import NoRuns\nraise NoRuns('No toy runs.')")
+def test_a_summary_without_runs_leaves_a_note(tmp_path, write_notebook):
+    cell = "from wrlib.study.results import NoRuns\nraise NoRuns('No toy runs.')"
+    summary = write_notebook(tmp_path / "summary.ipynb", ['study_folder = ""', cell])
     write_study(tmp_path, [summary])
     path, failed = build_report(tmp_path)
     assert not failed and "<em>No toy runs.</em>" in path.read_text(encoding="utf-8")
@@ -106,3 +105,33 @@ def test_a_runs_page_shows_prose_results_and_errors_as_text(tmp_path):
         assert part in text
     assert "10%" not in text and "# Question" not in text
     assert run_page(tmp_path / "missing.ipynb", "toy") is None
+
+
+@pytest.mark.parametrize(
+    ("cell", "numbers"),
+    [
+        ("70.1\xa0±\xa00.4", {"x": 70.1, "x sd": 0.4}),
+        ("−1.0 [−1.8,\xa0+0.2]", {"x": -1, "x low": -1.8, "x high": 0.2}),
+        ("90.1 / 70.2", {"x 1": 90.1, "x 2": 70.2}),
+        ("1,200", {"x": 1200}),
+        ("1e-05", {"x": 1e-5}),
+        ("12% (one seed)", {"x": 12, "x note": "(one seed)"}),
+        ("+2; the rate differs too", {"x": 2, "x note": "the rate differs too"}),
+        ("007", {"x": "007"}),
+        ("3 layers", {"x": "3 layers"}),
+    ],
+)
+def test_a_tables_cells_become_numbers(cell, numbers):
+    assert with_numbers(pd.DataFrame({"x": [cell]})).to_dict("records") == [numbers]
+
+
+def test_the_report_fits_a_phone_and_its_files_download(tmp_path, write_notebook, visit):
+    wide = "show.table([{f'column {n}': n for n in range(20)}])\nshow.text('`' + 'x' * 99 + '`')"
+    write_study(tmp_path, [write_notebook(tmp_path / "summary.ipynb", ['study_folder = ""', SUMMARY, wide])])
+    page = visit(build_report(tmp_path)[0])
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    with page.expect_download() as started:
+        page.get_by_role("link", name="CSV", exact=True).first.click()
+    assert pd.read_csv(started.value.path())["gain"].tolist() == [-1]

@@ -15,6 +15,8 @@ import pandas as pd
 import psutil
 import pytest
 
+from wrlib.study.report import build_report
+
 SET_UP = """
 import os, time, torch
 from wrlib.study.runs import Run
@@ -212,3 +214,34 @@ def test_one_run_as_a_notebook_for_each_rank(tmp_path):
     assert lab.run("--gpus-per-run", "2") == 0, lab.errors
     (result,) = tmp_path.glob("runs/store/*/result.json")
     assert len(lab.steps()) == 60 and "2 processes" in json.loads(result.read_text())["device"]
+
+
+def test_nothing_that_is_shared_holds_a_path_of_the_users_disk(tmp_path, write_notebook, monkeypatch):
+    (home := tmp_path / "ada king").mkdir()
+    (work := tmp_path / "work").mkdir()
+    monkeypatch.setenv("HOME", str(home))
+    (home / "table.csv").write_text("1")
+    parameters = 'table = ""\nseed = 0\nout = ""'
+    cell = (
+        "run = Run('own', globals())\nprint(table, out)\nrun.scores['map'] = int(open(table).read()) / seed"
+    )
+    write_notebook(home / "own.ipynb", [parameters, SET_UP, cell, "run.finish(table)"])
+    write_notebook(
+        home / "summary.ipynb",
+        ['study_folder = ""', "from IPython.display import Markdown\nMarkdown('In ' + study_folder)"],
+    )
+    (home / "own.yml").write_text(
+        "grids: {a: {notebook: ~/own.ipynb, seed: [0, 1]}}\nsummaries: ~/summary.ipynb"
+    )
+    lab = Lab(work)
+    assert lab.run("--out=~/thesis {draft}", "--set", "table=~/table.csv", study="~/own.yml") == 1
+    assert "1 of 2 runs failed" in lab.errors and "summary" not in lab.errors
+    assert build_report("~/thesis {draft}", copy_to=work / "copy")[1] == 0
+    assert pd.read_csv(work / "copy/results.csv")["table"].tolist() == [".../table.csv"]
+    written = [path for folder in (home / "thesis {draft}", work / "copy") for path in folder.rglob("*.*")]
+    assert sum(path.suffix == ".html" for path in written) == 4
+    for path in written:
+        if path.name != "run.ipynb":
+            assert not re.search(
+                f"ada king|{tmp_path.name}|{sys.prefix}", path.read_text(encoding="utf-8")
+            ), path

@@ -14,6 +14,8 @@ from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import MarkedYAMLError
 from ruamel.yaml.nodes import Node, ScalarNode
 
+from wrlib.io.terminal import join_lines
+
 NO_SEPARATORS = (
     "write numbers without separators and with a decimal point, and put a space after a list's commas"
 )
@@ -160,7 +162,8 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
             value = read_yaml(text)
         except ValueError as error:
             if text.startswith(("[", "{")):
-                raise ValueError(f"{setting!r}: write a list as KEY=[first, second]: {error}") from None
+                message = f"{setting!r}: write a list as KEY=[first, second]: {error}"
+                raise ValueError(join_lines(message.splitlines())) from None
             value = text
         is_number = isinstance(value, TypedNumber) and value.text == text
         # A dotted setting may have no annotation by which the text "true" would be converted later.

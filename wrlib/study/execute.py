@@ -23,6 +23,7 @@ import filelock
 from wrlib.io.files import write_text
 from wrlib.study.forking import ForkServer
 from wrlib.study.kernel import ERROR_MARKER, kill_descendants
+from wrlib.study.private_paths import hide_paths
 from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, SKIPPED_FILE
 
 # The notebook writes its result under this name. It is renamed only once the executed notebook is saved too.
@@ -73,7 +74,9 @@ def execute_run(
             return Outcome("finished")
         skipped = job.optional and cause.startswith(("WeightsUnavailable", "DataMissing"))
         with suppress(OSError):  # a full disk may be the cause
-            write_text(folder / (SKIPPED_FILE if skipped else FAILED_FILE), cause + "\n")
+            write_text(
+                folder / (SKIPPED_FILE if skipped else FAILED_FILE), hide_paths(cause, parameters) + "\n"
+            )
         return Outcome("skipped" if skipped else "failed", cause)
 
 
@@ -87,6 +90,9 @@ def execute_notebook(
     server: ForkServer | None = None,
 ) -> str:
     """Return why the notebook failed, or "" if it ran to its end. With `pdf`, figures are kept as PDF too."""
+    parameters = {
+        name: str(value) if isinstance(value, Path) else value for name, value in parameters.items()
+    }
     job = {"notebook": str(notebook), "output": str(output), "parameters": parameters, "pdf": pdf}
     job["runner"] = os.getpid()
     inline_plots = {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}

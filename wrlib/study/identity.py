@@ -53,7 +53,7 @@ def _parameter_content(
             return {key: with_files(item) for key, item in value.items()}
         if isinstance(value, list | tuple):
             return type(value)(map(with_files, value))
-        return find_content("text", value) if isinstance(value, str) else value
+        return find_content("text", str(value)) if isinstance(value, str | Path) else value
 
     kind, value = notebook.types[name], parameters[name]
     if kind == Weights and value == "imagenet":
@@ -119,7 +119,7 @@ CONTENT_OF: dict[str, Callable[[Any], Any]] = {
     "plug-in": _plugin_content,
     "method": _method_content,
     "module": lambda module: module and _plugin_content(f"{module}:"),
-    "finder": _fingerprint("wrlib.dense.training.starting_point:finder_fingerprint"),
+    "finder": _fingerprint("wrlib.dense.training.network_task:finder_fingerprint"),
     "writer set": _fingerprint("wrlib.datasets.writer_sets:writer_set_fingerprint"),
     "page set": _fingerprint("wrlib.datasets.writer_sets:page_set_fingerprint"),
     "benchmark set": _fingerprint("wrlib.datasets.benchmark_sets:benchmark_set_fingerprint"),

@@ -69,9 +69,11 @@ def execute(job: dict[str, Any], scratch: Path, fork: bool = False) -> None:
     for pid in [job["runner"], os.getppid()] if fork else [job["runner"]]:
         threading.Thread(target=exit_with, args=(pid,), daemon=True).start()
     first_rank = os.environ.get("RANK", "0") == "0"
+    # papermill reads braces in a path as fields to fill in.
+    notebook, output = (job[key].replace("{", "{{").replace("}", "}}") for key in ("notebook", "output"))
     papermill.execute_notebook(
-        job["notebook"],
-        job["output"] if first_rank else None,
+        notebook,
+        output if first_rank else None,
         job["parameters"],
         kernel_name="python3",
         language="python",

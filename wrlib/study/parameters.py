@@ -11,6 +11,7 @@ dot is called the *role*.
 import ast
 import inspect
 import json
+import os
 import pkgutil
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
@@ -72,7 +73,7 @@ class Notebook:
                     return choice
             raise ValueError(f"{name}: {not_among(value, get_args(kind))}")
         try:
-            return converted(value, kind)
+            return converted(_with_home(value), kind)
         except ValueError as error:
             raise ValueError(f"{name} = {value!r}: {error}") from None
 
@@ -102,39 +103,92 @@ def unknown_parameter(name: str, known: Iterable[str], roles: Iterable[str]) -> 
     return message
 
 
-def read_notebook(path: Path) -> Notebook:
-    """Read the notebook's parameters, revision and checks, without executing it."""
+class Cell(NamedTuple):
+    source: str
+    id: str | None
+    tags: list[str]
+
+
+def code_cells(path: Path) -> list[Cell]:
+    cells = (cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code")
+    return [Cell("".join(c["source"]).strip(), c.get("id"), c["metadata"].get("tags", [])) for c in cells]
+
+
+def parse_cell(source: str) -> ast.Module:
+    """Parse a cell, which may use IPython's magics. One that cannot be executed counts as empty."""
+    with suppress(SyntaxError):
+        return ast.parse(source)
+    from IPython.core.inputtransformer2 import TransformerManager
+
+    with suppress(SyntaxError):
+        return ast.parse(TransformerManager().transform_cell(source))
+    return ast.parse("")
+
+
+def read_notebook(path: Path, strict: bool = True) -> Notebook:
+    """Read the notebook's parameters, revision and checks, without executing it. See `read_parameters` for `strict`."""
     try:
-        cells = [cell for cell in json.loads(path.read_bytes())["cells"] if cell["cell_type"] == "code"]
-        tagged = _sources_tagged("parameters", cells)
+        cells = code_cells(path)
+        tagged = [cell.source for cell in cells if "parameters" in cell.tags]
         if len(tagged) != 1:
             raise ValueError(f"exactly one cell must have the tag 'parameters', and {len(tagged)} do")
-        defaults, types = {}, {}
-        for line in ast.parse(tagged[0]).body:
-            match line:
-                case ast.AnnAssign(target=ast.Name(name), annotation=annotation, value=ast.expr() as value):
-                    types[name] = eval(ast.unparse(annotation), dict(vars(parameter_types)))
-                    defaults[name] = ast.literal_eval(value)
-                case ast.Assign(targets=[ast.Name(name)], value=value):
-                    defaults[name] = ast.literal_eval(value)
-                    types[name] = Any if defaults[name] is None else type(defaults[name])
-                case _:
-                    raise ValueError(f"the parameters cell may only give defaults, not `{ast.unparse(line)}`")
+        defaults, types = read_parameters(tagged[0], strict)
         revision, unchanged_since = _declared(cells, "revision", 1), _declared(cells, "unchanged_since", {})
     except (ValueError, KeyError, SyntaxError, NameError) as error:
         raise ValueError(f"{path}: cannot read its parameters: {error}") from None
-    checks = _sources_tagged("checks", cells)
+    checks = tuple(cell.source for cell in cells if "checks" in cell.tags)
     return Notebook(path.resolve(), defaults, types, revision, checks, unchanged_since)
 
 
-def _sources_tagged(tag: str, cells: list[dict[str, Any]]) -> tuple[str, ...]:
-    return tuple("".join(cell["source"]) for cell in cells if tag in cell["metadata"].get("tags", []))
+def read_parameters(source: str, strict: bool = True) -> tuple[dict[str, Any], dict[str, Any]]:
+    """Return the defaults and the types that a parameters cell gives.
+
+    The runner needs a literal default for each. In a notebook that is run by hand the value may be a class, so
+    without `strict` whatever cannot be read is left out.
+    """
+    defaults: dict[str, Any] = {}
+    types: dict[str, Any] = {}
+    for line in (ast.parse(source) if strict else parse_cell(source)).body:
+        with suppress(*() if strict else (ValueError, NameError, TypeError, AttributeError)):
+            if not (assigned := _assignment(line)):
+                raise ValueError(f"the parameters cell may only give defaults, not `{ast.unparse(line)}`")
+            name, value = assigned
+            types[name] = Any
+            if isinstance(line, ast.AnnAssign):
+                types[name] = eval(ast.unparse(line.annotation), dict(vars(parameter_types)))
+            defaults[name] = _with_home(ast.literal_eval(value))
+            if isinstance(line, ast.Assign) and defaults[name] is not None:
+                types[name] = type(defaults[name])
+    return defaults, types
 
 
-def _declared(cells: list[dict[str, Any]], name: str, default: Any) -> Any:
-    """Return the value on the first line that reads `name = literal`."""
-    lines = (line.partition(" = ") for cell in cells for line in "".join(cell["source"]).splitlines())
-    return next((ast.literal_eval(value) for start, _, value in lines if start == name and value), default)
+def _assignment(line: ast.stmt) -> tuple[str, ast.expr] | None:
+    """Return the name and the value of `name = value` or `name: Type = value`."""
+    match line:
+        case ast.Assign(targets=[ast.Name(name)]) | ast.AnnAssign(target=ast.Name(name)) if line.value:
+            return name, line.value
+    return None
+
+
+def _declared(cells: list[Cell], name: str, default: Any) -> Any:
+    """Return the first value that the notebook gives to this variable. Raise if that is not a plain literal."""
+    for line in (line for cell in cells if name in cell.source for line in parse_cell(cell.source).body):
+        assigned = (n.id for n in ast.walk(line) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
+        if name in assigned and not isinstance(line, ast.FunctionDef | ast.ClassDef):
+            if assignment := _assignment(line):
+                with suppress(ValueError):
+                    return ast.literal_eval(assignment[1])
+            raise ValueError(f"write `{name} = {default}` with a literal value, not `{ast.unparse(line)}`")
+    return default
+
+
+def _with_home(value: Any) -> Any:
+    """Expand a leading `~` in each text within the value, since any of them may be a path."""
+    if isinstance(value, dict):
+        return {key: _with_home(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_with_home, value))
+    return os.path.expanduser(value) if isinstance(value, str | Path) else value
 
 
 class Signature(NamedTuple):
@@ -165,6 +219,7 @@ class Signature(NamedTuple):
             if not self.takes(name):
                 raise ValueError(self.refusal(name))
             try:
+                value = _with_home(value)
                 typed = _tuples_as_lists(converted(value, self._type_of(name)))
                 typed = typed if is_plain_data(typed) else converted(value, Any)
             except ValueError as error:

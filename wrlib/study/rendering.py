@@ -20,9 +20,12 @@ from markupsafe import Markup
 
 from wrlib.io.outputs import csv_text, html_text
 from wrlib.study.kernel import skip_slow_grammar
+from wrlib.study.private_paths import hide_paths
 
-FILES_FOLDER = "report_files"
 FORMAT_NAMES = {"tex": "LaTeX", "csv": "CSV", "pdf": "PDF"}
+MEDIA_TYPES = {".tex": "application/x-tex", ".csv": "text/csv", ".pdf": "application/pdf"}
+NUMBER = r"([-+]?(?:0|[1-9]\d*(?:,\d{3})*)(?:\.\d+)?(?:e[-+]?\d+)?)%?"
+FIGURE = re.compile(rf"{NUMBER}(?: ± {NUMBER})?(?: \[{NUMBER}, {NUMBER}\])?")
 MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
 LONG_CELL = 30  # characters; a LaTeX column with a longer cell is set as a paragraph
 LATEX_ESCAPES = {
@@ -90,7 +93,9 @@ class ReportBody:
             table = pd.DataFrame(notes["rows"], columns=notes["columns"])
             title = notes["folded"] or title
             latex = latex_table(table, f"{title}. {notes['caption']}")
-            links = self._add_files(title, {"tex": latex.encode(), "csv": csv_text(table).encode()})
+            links = self._add_files(
+                title, {"tex": latex.encode(), "csv": csv_text(with_numbers(table)).encode()}
+            )
             end = Markup("</details>" if notes["folded"] else "")
             self.blocks.append(Markup(html.removesuffix(end)) + links + end)
         elif html:
@@ -104,12 +109,55 @@ class ReportBody:
             self.add_prose("".join(data["text/markdown"]))
 
     def _add_files(self, title: str, by_suffix: dict[str, bytes]) -> Markup:
-        """Keep one table or figure in several formats, and return the links to them."""
+        """Keep one table or figure in several formats, and return the links to them.
+
+        JupyterLab's viewer blocks every download that a click starts, so a table's files are also shown as text.
+        """
         stem = _unused(_slug(title), {name.rpartition(".")[0] for name in self.files})
         self.files |= {f"{stem}.{suffix}": content for suffix, content in by_suffix.items()}
-        link = Markup('<a href="{}/{}.{}">{}</a>')
-        links = (link.format(FILES_FOLDER, stem, suffix, FORMAT_NAMES[suffix]) for suffix in by_suffix)
-        return Markup('<p class="files">{}</p>').format(Markup(" · ").join(links))
+        links = [
+            download_link(f"{stem}.{end}", content, FORMAT_NAMES[end]) for end, content in by_suffix.items()
+        ]
+        if texts := [content.decode() for end, content in by_suffix.items() if end != "pdf"]:
+            folded = Markup("").join(Markup("<pre>{}</pre>").format(text) for text in texts)
+            links.append(Markup("<details><summary>as text</summary>{}</details>").format(folded))
+        return Markup('<div class="files">{}</div>').format(Markup(" ").join(links))
+
+
+def download_link(name: str, content: bytes, label: str) -> Markup:
+    """Return a link that holds the file itself, and so works wherever the page is sent or served."""
+    link = Markup('<a download="{}" href="data:{};base64,{}">{}</a>')
+    return link.format(name, MEDIA_TYPES[Path(name).suffix], base64.b64encode(content).decode(), label)
+
+
+def with_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """Turn a table of text into one that loads as numbers, with a column for each number in a cell.
+
+    Under the heading `mAP`, "70.1 ± 0.4" gives the columns `mAP` and `mAP sd`, and "−1.0 [−1.8, −0.2]" gives
+    `mAP`, `mAP low` and `mAP high`. "90.1 / 70.2" gives `mAP 1` and `mAP 2`. Other words go to `mAP note`.
+    """
+    columns = []
+    for name, cells in table.items():
+        rows = [_numbers_in(cell) for cell in cells]
+        if 2 * sum(bool(row.keys() - {" note"}) for row in rows) < sum(map(bool, cells)):
+            columns.append(cells)  # it holds mostly words
+        else:
+            columns.append(pd.DataFrame(rows).add_prefix(str(name)))
+    return pd.concat(columns, axis=1)
+
+
+def _numbers_in(cell: str) -> dict[str, Any]:
+    """Return the numbers in a cell and any remark after them, by the ending of their column's name."""
+    figures, _, remark = re.sub(r"(?<=[\d\]%]) (\([^()]*\))$", r"; \1", cell).partition("; ")
+    parts = [FIGURE.fullmatch(part) for part in " ".join(figures.replace("−", "-").split()).split(" / ")]
+    if not all(parts):
+        return {" note": cell} if cell else {}
+    row: dict[str, Any] = {}
+    for place, part in enumerate(filter(None, parts), 1):
+        for ending, text in zip(("", " sd", " low", " high"), part.groups(), strict=True):
+            if text:
+                row[(f" {place}" if len(parts) > 1 else "") + ending] = float(text.replace(",", ""))
+    return row | ({" note": remark} if remark else {})
 
 
 def _slug(text: str) -> str:
@@ -163,7 +211,7 @@ def run_page(notebook: Path, title: str) -> str | None:
     exporter = _exporter()
     import nbformat
 
-    cells, _ = exporter.from_notebook_node(nbformat.v4.to_notebook(content))
+    cells, _ = exporter.from_notebook_node(nbformat.v4.to_notebook(hide_paths(content, content["metadata"])))
     return html_text("run.html", name=title, cells=Markup(cells))
 
 

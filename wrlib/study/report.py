@@ -1,8 +1,6 @@
 """`wrlib report`: write a study's results.csv, claims.csv and report.html from its finished runs."""
 
 import json
-import shutil
-import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -13,26 +11,16 @@ from typing import Any
 import pandas as pd
 from markupsafe import Markup
 
-from wrlib.io.files import atomic_write, write_text
-from wrlib.io.outputs import Kind, check_output, check_writable, made_from, starts_with, write_csv, write_html
-from wrlib.study import results
+from wrlib.io.files import atomic_write, user_path, write_text
+from wrlib.io.outputs import write_csv, write_html
+from wrlib.io.terminal import join_lines, say
+from wrlib.study import folders, results
 from wrlib.study.execute import execute_notebook
-from wrlib.study.rendering import FILES_FOLDER, MARKDOWN, ReportBody, run_page
-from wrlib.study.results import STUDY_FILE, Study, open_study
-from wrlib.study.shipped import find_notebook
+from wrlib.study.folders import CLAIMS_FILE, FILES_FOLDER, FILES_LIST, FILES_NOTICE, REPORT_FILE, TABLE_FILE
+from wrlib.study.private_paths import hide_paths
+from wrlib.study.rendering import MARKDOWN, ReportBody, download_link, run_page
+from wrlib.study.results import Study, open_study
 
-TABLE_FILE, CLAIMS_FILE, REPORT_FILE = "results.csv", "claims.csv", "report.html"
-FILES_LIST = f"{FILES_FOLDER}/contents.txt"
-FILES_NOTICE = "wrlib replaces these files whenever it writes the report:"  # the first line of that list
-OWN_FILES = {
-    STUDY_FILE: Kind("a study's plan", starts_with(r'\{\s*"format_version":\s*\d+,\s*"title"')),
-    # Without a finished run, the table is one empty line.
-    TABLE_FILE: Kind("a study's results", starts_with(r"notebook,([^\n]*,)?run,grids\r?\n|\s*\Z")),
-    CLAIMS_FILE: Kind("a study's claims", starts_with(r"paper,([^\n]*,)?verdict[,\r\n]")),
-    REPORT_FILE: Kind("a study's report", made_from("report")),
-    FILES_LIST: Kind("a list of a report's files", starts_with(FILES_NOTICE)),
-}
-OWN_RESULT = Kind("a run's result", starts_with(r'\{\s*"format_version":\s*\d+,\s*"notebook"'))
 LISTED_SCORES = {"top1": "Top-1", "map": "mAP", "accuracy": "accuracy", "mean_iu": "mean IU"}
 
 
@@ -41,12 +29,15 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
 
     `workers` summary notebooks are executed at a time. Return the report's path, and how many of them failed.
     """
-    study = open_study(Path(folder).absolute())
-    check_study_folder(Path(copy_to or study.folder))
-    if copy_to:
-        study = _copy_results(study, copy_to)
+    study = open_study(user_path(folder).absolute())
+    folders.check_store(study)
+    if copy_to and user_path(copy_to).resolve() != study.folder.resolve():
+        study = folders.copy_study(study, user_path(copy_to).absolute())
+    folders.check_study_folder(study.folder)
+    summaries = study.summary_notebooks()
+    folders.keep_earlier_results(study.folder, {run.id for run in study.results})
     write_csv(study.folder / TABLE_FILE, results.table(study.results))
-    body, failed = _summarise(study, workers)
+    body, failed = _summarise(study.folder.resolve(), summaries, workers)
     if body.claims:
         write_csv(study.folder / CLAIMS_FILE, pd.DataFrame(body.claims))
     elif not failed:
@@ -57,12 +48,14 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
     by_grid: dict[tuple[str, str], list[dict[str, Any]]] = {}
     for run in unfinished:
         by_grid.setdefault((run["grids"][0], run["state"]), []).append(run)
+    tables = [study.folder / TABLE_FILE, study.folder / CLAIMS_FILE]
     write_html(
-        path := study.folder / REPORT_FILE,
+        report := study.folder / REPORT_FILE,
         "report.html",
         plan=study.plan,
         about=Markup(MARKDOWN.render(study.plan["about"])),
         body=body,
+        tables=[download_link(path.name, path.read_bytes(), path.name) for path in tables if path.exists()],
         failed_summaries=failed,
         runs=runs,
         unfinished=unfinished,
@@ -72,38 +65,12 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
         versions=sorted({pair for run in study.results for pair in (run.versions or {}).items()}),
         minutes=sum(run.seconds for run in study.results) / 60,
     )
-    return path, len(failed)
+    return report, len(failed)
 
 
-def check_study_folder(folder: Path) -> None:
-    """Raise if writing a study into the folder would replace a file that wrlib did not write."""
-    for name, kind in OWN_FILES.items():
-        check_output(folder / name, kind)
-    files = folder / FILES_FOLDER
-    if any(files.glob("[!.]*")) and not (folder / FILES_LIST).exists():
-        raise FileExistsError(f"{files} exists, and wrlib did not write it: move it, or give another folder")
-
-
-def _copy_results(study: Study, target: Path) -> Study:
-    """Copy what is needed to rebuild the report. Models and executed notebooks, which show the data, stay behind."""
-    check_writable(target / "runs" / "run")
-    for run in study.results:
-        check_output(target / "runs" / run.id / results.RESULT_FILE, OWN_RESULT)
-    for run in study.plan["runs"]:
-        for name in (results.RESULT_FILE, results.FAILED_FILE, results.SKIPPED_FILE):
-            source, copy = study.store / run["id"] / name, target / "runs" / run["id"] / name
-            if source.exists() and source.resolve() != copy.resolve():
-                copy.parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(source, copy)
-    plan = json.dumps(study.plan | {"store": "runs"}, separators=(",", ":"))
-    write_text(target / STUDY_FILE, plan + "\n")
-    return open_study(target)
-
-
-def _summarise(study: Study, workers: int) -> tuple[ReportBody, list[str]]:
+def _summarise(folder: Path, notebooks: list[Path], workers: int) -> tuple[ReportBody, list[str]]:
     """Execute the summary notebooks. Return what they show, and a message for each that failed."""
-    notebooks = [find_notebook(name) for name in study.plan["summaries"]]
-    parameters = {"study_folder": str(study.folder.resolve())}
+    parameters = {"study_folder": str(folder)}
     undated = {"SOURCE_DATE_EPOCH": "0"}  # so that a PDF changes only when its figure does
     body, failed = ReportBody(), []
     with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(workers) as pool:
@@ -114,13 +81,13 @@ def _summarise(study: Study, workers: int) -> tuple[ReportBody, list[str]]:
         ]
         for notebook, output, execution in zip(notebooks, outputs, started, strict=True):
             if not (cause := execution.result()):
-                body.add_notebook(json.loads(output.read_bytes())["cells"])
+                body.add_notebook(hide_paths(json.loads(output.read_bytes())["cells"], parameters))
             elif cause.startswith("NoRuns: "):
-                body.add_prose(f"*{cause.removeprefix('NoRuns: ')}*")
+                body.add_prose(f"*{hide_paths(cause.removeprefix('NoRuns: '), parameters)}*")
             else:
                 failed.append(f"the summary {notebook.stem} failed: {cause}")
-                print(f"wrlib: {failed[-1]}", file=sys.stderr)
-    return body, failed
+                say(join_lines(failed[-1].splitlines()))
+    return body, hide_paths(failed, parameters)
 
 
 def replace_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> set[str]:
@@ -142,8 +109,11 @@ def replace_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> set[str]:
 
 def _run_pages(study: Study) -> Iterator[tuple[str, bytes]]:
     for run in study.plan["runs"]:
+        path = study.folder / FILES_FOLDER / f"{run['id']}.html"
         if page := run_page(study.store / run["id"] / results.NOTEBOOK_FILE, run["id"]):
-            yield f"{run['id']}.html", page.encode()
+            yield path.name, page.encode()
+        elif path.exists():  # the page is all that is left of the executed notebook
+            yield path.name, path.read_bytes()
 
 
 def _run_rows(study: Study, files: set[str]) -> list[dict[str, Any]]:

@@ -13,6 +13,8 @@ from typing import Any
 
 import pandas as pd
 
+from wrlib.io.files import user_path
+from wrlib.study.private_paths import hide_paths
 from wrlib.study.shipped import ROOT, find_notebook
 
 FORMAT_VERSION = 1
@@ -70,6 +72,9 @@ class Study:
     def store(self) -> Path:
         return self.folder / self.plan["store"]
 
+    def summary_notebooks(self) -> list[Path]:
+        return [_find_summary(name, self.folder) for name in self.plan["summaries"]]
+
     def select(self, grid: str | list[str] | None = None, **wanted: Any) -> list[Result]:
         """Return the finished runs of a grid, of a `notebook`, or with these parameters. A list means "any of"."""
 
@@ -101,24 +106,30 @@ class Study:
 
 def open_study(folder: str | Path) -> Study:
     """Read a study's folder. A relative path is also tried from wrlib's root, as Jupyter starts in `notebooks`."""
-    found = next((path for path in (Path(folder), ROOT / folder) if (path / STUDY_FILE).is_file()), None)
+    folder = user_path(folder)
+    found = next((path for path in (folder, ROOT / folder) if (path / STUDY_FILE).is_file()), None)
     if found is None:
         raise FileNotFoundError(f"{folder} is not a study's folder: it has no {STUDY_FILE}")
     plan = read_json(found / STUDY_FILE)
-    plan["summaries"] = list(dict.fromkeys(map(_current_summary, plan["summaries"])))
+    plan["summaries"] = list(dict.fromkeys(_current_summary(name, found) for name in plan["summaries"]))
+    # wrlib 0.1.0 stored absolute paths, which must not reach a new report.
+    plan |= hide_paths(
+        {"command": plan.get("command", ""), "runs": plan["runs"]}, stored_runs := plan["runs"]
+    )
     results: list[Result] = []
     unfinished = {}
-    for run in plan["runs"]:
+    for run, as_stored in zip(plan["runs"], stored_runs, strict=True):
         run_folder = found / plan["store"] / run["id"]
         state, cause = run_state(run_folder)
         if state != "finished":
-            unfinished[run["id"]] = state, cause
+            unfinished[run["id"]] = state, hide_paths(cause, as_stored)
             continue
         stored = read_json(run_folder / RESULT_FILE)
         kept = {
             key: stored[key]
             for key in ("scores", "details", "data", "device", "seconds", "versions", "commit")
         }
+        kept["data"] = hide_paths(kept["data"], as_stored)
         kept["default_settings"] = run.get("default_settings", {})
         # The plan's parameters include any that the notebook has gained since the run.
         results.append(
@@ -127,10 +138,15 @@ def open_study(folder: str | Path) -> Study:
     return Study(found, plan, results, unfinished)
 
 
-def _current_summary(name: str) -> str:
+def _find_summary(name: str, folder: Path) -> Path:
+    """Return the notebook of a summary, which a plan gives by name or by its path from the study's folder."""
+    return find_notebook(str(folder.resolve() / name) if name.endswith(".ipynb") else name)
+
+
+def _current_summary(name: str, folder: Path) -> str:
     """Return the notebook that took over a merged summary, unless the user has one of the old name."""
     try:
-        find_notebook(name)
+        _find_summary(name, folder)
     except FileNotFoundError:
         return MERGED_SUMMARIES.get(Path(name).stem, name)
     return name

@@ -2,7 +2,6 @@
 
 import ast
 import copy
-import json
 import os
 import shlex
 import sys
@@ -14,16 +13,25 @@ from typing import Any
 from tqdm import tqdm
 
 from wrlib.datasets.storage import data_root
-from wrlib.io.files import write_text
+from wrlib.io.files import user_path
 from wrlib.io.outputs import check_writable
 from wrlib.io.plugins import check_device_name
 from wrlib.io.settings import parse_settings
+from wrlib.io.terminal import GuardedStream, join_lines, say
 from wrlib.study.execute import Job, Outcome, run_locally, run_on_slurm
+from wrlib.study.folders import (
+    check_same_study,
+    check_study_folder,
+    keep_earlier_results,
+    location_key,
+    write_plan,
+)
 from wrlib.study.grids import PlannedRun, identify_runs, plan_runs
 from wrlib.study.parameters import NOT_IN_IDENTITY, signature_of
-from wrlib.study.report import build_report, check_study_folder
-from wrlib.study.results import FORMAT_VERSION, STUDY_FILE, run_state
-from wrlib.study.shipped import ROOT, find_notebook, find_study
+from wrlib.study.private_paths import hide_paths
+from wrlib.study.report import build_report
+from wrlib.study.results import FORMAT_VERSION, run_state
+from wrlib.study.shipped import find_notebook, find_study
 from wrlib.study.study_files import read_study_file
 
 
@@ -44,39 +52,42 @@ def run_study(
     """
     path = find_study(str(study))
     study_file = read_study_file(path)
-    folder, store = (Path(out), "runs") if out else (Path("runs", path.stem), "../store")
+    folder, store = (user_path(out), "runs") if out else (Path("runs", path.stem), "../store")
     store_folder = Path(os.path.abspath(folder / store))
     check_study_folder(folder)
     check_writable(store_folder / "run")
     cluster = None if slurm is None else _slurm_settings(slurm)
     planned = plan_runs(study_file, path, parse_settings(settings))
-    _set_device(planned, device, on_this_machine=cluster is None, processes=gpus_per_run)
+    _set_device(planned, device, cluster, gpus_per_run)
     summaries = [find_notebook(name, path.parent).resolve() for name in study_file.summaries]
     missing: set[str] | None = set() if dry_run else None  # a dry run names missing data, and goes on
     runs = identify_runs(planned, missing)
     states = {run.id: run_state(store_folder / run.id)[0] for run in runs}
     to_do = [run for run in runs if states[run.id] != "finished"]
+    command = ["wrlib", "run", str(study), *(word for setting in settings for word in ("--set", setting))]
+    entries = _plan_entries(runs)
+    plan = {
+        "format_version": FORMAT_VERSION,
+        "title": study_file.title or path.stem,
+        "about": study_file.about,
+        "command": shlex.join(hide_paths(command, [entries, str(study)])),
+        "study_file": location_key(path),
+        "store": store,
+        "runs": hide_paths(entries, entries),
+    }
+    check_same_study(folder, plan, "--out")
     try:
         check_runs(to_do, missing)
     except ValueError as error:
-        raise ValueError(f"{path}, {error}") from error
+        raise ValueError(join_lines(f"{path}, {error}".splitlines())) from error
     if dry_run:
         print(*(f"{states[run.id]:9}{run}" for run in runs), sep="\n")
     print(*sorted(missing or ()), f"{len(runs)} runs, {len(to_do)} to do", sep="\n", file=sys.stderr)
     if dry_run:
         return 0
 
-    plan = {
-        "format_version": FORMAT_VERSION,
-        "title": study_file.title or path.stem,
-        "about": study_file.about,
-        "command": shlex.join(["wrlib", "run", str(study), *(w for s in settings for w in ("--set", s))]),
-        "store": store,
-        # A shipped summary goes by its name, so that the report can be rebuilt on another machine.
-        "summaries": [p.stem if p.parent == ROOT.resolve() / "notebooks" else str(p) for p in summaries],
-        "runs": _plan_entries(runs),
-    }
-    write_text(folder / STUDY_FILE, json.dumps(plan, separators=(",", ":")) + "\n")
+    keep_earlier_results(folder, {run.id for run in runs if states[run.id] == "finished"})
+    write_plan(folder, plan, summaries)
     failures = 0
     if work := [
         Job(r.notebook.path, r.changes, store_folder / r.id, r.optional, gpus_per_run) for r in to_do
@@ -84,8 +95,7 @@ def run_study(
         ended = run_locally(work, jobs) if cluster is None else run_on_slurm(work, cluster, folder / "slurm")
         failures = _count_failures(ended, to_do)
     if failures:
-        message = f"{failures} of {len(runs)} runs failed; the same command tries them again"
-        print(f"wrlib: {message}", file=sys.stderr)
+        say(f"{failures} of {len(runs)} runs failed; the same command tries them again")
     report, failed_summaries = build_report(folder, workers=jobs)
     print(report)
     return int(bool(failures or failed_summaries))
@@ -105,7 +115,7 @@ def check_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> N
                 key = cell, run.optional, repr([item for item in run.parameters.items() if item[0] in used])
                 if key not in passed:
                     passed.add(key)
-                    with redirect_stdout(sys.stderr):
+                    with redirect_stdout(GuardedStream(sys.stderr, progress_bars=True, newlines=True)):
                         # Use the CPU, since the runner may be on a cluster's login node.
                         exec(cell, copy.deepcopy(run.parameters) | {"device": "cpu"})
             except Exception as error:  # the cell runs the user's own code
@@ -123,20 +133,32 @@ def _slurm_settings(slurm: Sequence[str]) -> dict[str, Any]:
     return checked_settings(parse_settings(slurm))
 
 
-def _set_device(runs: Sequence[PlannedRun], device: str, on_this_machine: bool, processes: int) -> None:
-    """Give --device to the runs, unless it is auto. Raise if one names a GPU that this machine lacks."""
-    device = check_device_name(device)
+def _set_device(runs: Sequence[PlannedRun], device: str, slurm: dict[str, Any] | None, gpus: int) -> None:
+    """Give --device to the runs, unless it is auto. Raise if one needs a GPU that this machine lacks.
+
+    Where GPUs are asked for, by --gpus-per-run or from SLURM, auto becomes cuda. A run then stops at once if it
+    cannot use its GPU, and does not train on the CPU for days.
+    """
+    device, asked = check_device_name(device), slurm or {}
+    wants_gpu = gpus > 1 or asked.get("gpus_per_node") or "gpu" in str(asked.get("gres", ""))
     runs = [run for run in runs if "device" in run.parameters]
-    if device != "auto":
-        for run in runs:
+    for run in runs:
+        if device != "auto":
             run.parameters["device"] = run.notebook.checked("device", device)
+        elif wants_gpu and run.parameters["device"] == "auto":
+            run.parameters["device"] = "cuda"
     for name in {str(run.parameters["device"]) for run in runs} - {"auto", "cpu"}:
-        if ":" in name and processes > 1:
+        if ":" in name and gpus > 1:
             raise ValueError(f"device is {name}, but --gpus-per-run needs several GPUs: set device to cuda")
-        if on_this_machine:
+        if slurm is None:
             from wrlib.io.compute import find_device  # unlike choose_compute, this takes no GPU memory
 
-            find_device(name)
+            try:
+                find_device(name)
+            except ValueError:
+                if gpus == 1:
+                    raise
+                raise ValueError(f"--gpus-per-run is {gpus}, but PyTorch finds no GPU") from None
 
 
 def _count_failures(ended: Iterator[tuple[Job, Outcome]], runs: Sequence[PlannedRun]) -> int:
@@ -144,7 +166,8 @@ def _count_failures(ended: Iterator[tuple[Job, Outcome]], runs: Sequence[Planned
     labels, failures = {run.id: str(run) for run in runs}, 0
     for job, outcome in tqdm(ended, total=len(runs), unit="run", smoothing=0):
         if outcome.state != "finished":
-            tqdm.write(f"{outcome.state}: {labels[job.folder.name]}\n  {outcome.cause}", sys.stderr)
+            cause = (f"  {line}" for line in outcome.cause.splitlines())
+            tqdm.write(join_lines([f"{outcome.state}: {labels[job.folder.name]}", *cause]), sys.stderr)
         failures += outcome.state == "failed"
     return failures
 

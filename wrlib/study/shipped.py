@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from wrlib.io.files import user_path
 from wrlib.io.outputs import check_writable
 from wrlib.io.plugins import not_among
 
@@ -26,6 +27,7 @@ def find_notebook(name: str, beside: Path = Path()) -> Path:
 
 def copy_shipped(folder: Path) -> None:
     """Copy the shipped notebooks and study files into the folder. Existing files and links are left alone."""
+    folder = user_path(folder)
     sources = sorted(
         [*ROOT.glob("notebooks/*.ipynb"), *ROOT.glob("notebooks/*.md"), *ROOT.glob("params/*.yml")]
     )
@@ -39,6 +41,7 @@ def copy_shipped(folder: Path) -> None:
 
 
 def _find(what: str, name: str, suffix: str, folders: Sequence[Path]) -> Path:
+    name = os.path.expanduser(name)
     own = [folder / file for folder in folders for file in (name, name + suffix)]
     for path in (*own, ROOT / name):
         if path.is_file():

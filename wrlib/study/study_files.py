@@ -7,6 +7,7 @@ import pydantic
 
 from wrlib.io.plugins import not_among
 from wrlib.io.settings import plain, read_yaml
+from wrlib.io.terminal import join_lines
 from wrlib.study.shipped import find_study
 
 
@@ -62,7 +63,7 @@ def _parse(path: Path) -> StudyFile:
         message = f"{path} is not valid YAML: {error}"
         if "\xa0".encode() in path.read_bytes():  # as in text that was pasted from a web page
             message += "\nIt has no-break spaces, which YAML does not take for spaces."
-        raise ValueError(message) from None
+        raise ValueError(join_lines(message.splitlines())) from None
     if not isinstance(content, dict):
         raise ValueError(f"{path}: a study is a mapping, with at least the key 'grids'")
     for key in content:
