@@ -59,7 +59,7 @@ def test_the_manuals_example_runs_from_the_wheel_outside_the_checkout(tmp_path, 
 
     report = (tmp_path / "runs/mine/report.html").read_text(encoding="utf-8")
     assert "<th>my_methods:MeanAndSpread on my_methods:Perceptron: mAP</th>" in report
-    assert f"Slants (bins 24)</td>\n      <td>{100 * slants['top1']:.1f} /" in report
+    assert f"Slants (bins 24)</td>\n      <td>{100 * slants['top1']:.1f}\xa0/" in report
     assert (
         "data:image/png" in report and "<script" not in report and not re.search('(src|href)="http', report)
     )
