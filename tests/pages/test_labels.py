@@ -108,6 +108,7 @@ def test_ambiguous_label_files_are_refused(tmp_path, text, cause):
         ("file,writer,hand\na,,X\nb,,Y", "hand", "XY"),
         ("a X\nb Y", "", "XY"),
         ("FILENAME,ID\na.png,0\nb.png,0", "ID", "00"),
+        ("FILENAME,ID,note\na.png,0,x\nb.png,0,y", "ID", "00"),
         ("id,image\n7,a.png\n7,b.png", "id", "77"),
         ('file,writer,note\na,X,"torn, at the foot\nsee b, c, and d"\nb,Y,5" wide', "writer", "XY"),
     ],
@@ -176,6 +177,16 @@ def test_a_row_may_name_a_folder_and_the_nearest_row_counts(labelled, rows, writ
     pages, summary = labelled(rows, "ms.1/a.png", "ms.1/quire/b.png", "007/c.png")
     assert writers_of(sorted(pages, key=lambda page: page.path.name)) == list(writers)
     assert summary.clean
+
+
+def test_a_numbered_folder_is_not_taken_for_a_page_whose_zeros_were_dropped(labelled):
+    pages, summary = labelled("file,writer\n1,X\n2,Y", "1/001.png", "1/002.png", "2/003.png")
+    assert (writers_of(pages), summary.clean) == (list("XXY"), True)
+
+
+def test_the_ids_of_a_catalogue_do_not_replace_the_writers_of_folders(labelled):
+    pages, _ = labelled("file,id,date\na,7,1410\nb,7,1410\nc,8,1420", "X/a.png", "X/b.png", "Y/c.png")
+    assert (writers_of(pages), pages[0].columns["id"]) == (list("XXY"), "7")
 
 
 def test_a_row_that_could_name_two_folders_is_refused(labelled):

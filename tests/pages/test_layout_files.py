@@ -178,3 +178,17 @@ def test_text_lines_come_in_the_pixels_of_the_scan(marked, tmp_path):
     marked(alto())
     with pytest.raises(ValueError, match="with a polygon for each text line"):
         read_text_lines(Page(tmp_path / "a.png"), (600, 400))
+
+
+def test_the_layout_of_another_scan_is_set_aside_but_a_renamed_one_is_used(marked, tmp_path):
+    named = (
+        "<Description><sourceImageInformation><fileName>D:\\old\\b.png</fileName></sourceImageInformation>"
+    )
+    region = page_xml(f"<TextRegion>{COORDS}</TextRegion>")
+    for xml in alto().replace("<Description>", named), region.replace("<Page", '<Page imageFilename="b.png"'):
+        assert marked(xml) == "on the writing"
+        (tmp_path / "b.png").write_bytes((tmp_path / "a.png").read_bytes())
+        assert marked(xml) == "on the writing"
+        Image.fromarray(SCAN[::-1]).save(tmp_path / "b.png")
+        assert "a.xml was made for another scan, b.png" in marked(xml)
+        (tmp_path / "b.png").unlink()

@@ -8,7 +8,7 @@ import pillow_heif
 import pytest
 from PIL import Image, features
 
-from wrlib.pages import scans
+from wrlib.pages import formats, scans
 from wrlib.pages.collections import list_pages
 from wrlib.pages.ink import find_ink, read_ink
 from wrlib.pages.scans import Page, read_scan
@@ -65,7 +65,7 @@ def test_bad_files_are_named_with_their_cause(tmp_path, monkeypatch):
     Image.fromarray(grain.astype(np.uint8)).save(tmp_path / "empty.png")
     with pytest.raises(ValueError, match=r"empty\.png: the page is blank"):
         read_ink(Page(tmp_path / "empty.png"))
-    monkeypatch.setattr(scans, "MAX_PIXELS", 300)
+    monkeypatch.setattr(formats, "MAX_PIXELS", 300)
     with pytest.raises(ValueError, match=r"empty\.png: larger than the limit"):
         scans.count_frames(tmp_path / "empty.png")
 

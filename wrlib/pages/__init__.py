@@ -1,8 +1,8 @@
 """Turn a user's files into pages: the first step from scan to score.
 
 - `collections` lists the pages of a folder.
-- `scans` decodes a page, with `formats`, `pixels`, `tiff` and `pdf`. `ink` binarises it.
-- `labels` gives the pages their writers, with `spreadsheets`, `label_tables` and `label_matching`.
+- `scans` decodes a page, with `formats`, `tiff` and `pdf`. `ink` binarises it.
+- `label_tables` reads a label file, and `labels` matches its rows to the pages.
 - `layout_files` says where an ALTO or PAGE file puts the main text, with `layout_xml`.
 - `label_images` reads and writes the ground truth of layout analysis.
 """

@@ -10,12 +10,13 @@ import warnings
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
 from wrlib.io.files import user_path
 from wrlib.pages.formats import UnreadFormat, looks_like_image
 from wrlib.pages.label_tables import is_placeholder
-from wrlib.pages.labels import Report, apply_labels, examples, find_label_file
+from wrlib.pages.labels import Report, apply_labels, counted, examples, find_label_file
 from wrlib.pages.scans import Page, count_frames
 
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
@@ -67,7 +68,11 @@ def list_pages(folder: Path, keep_unreadable: bool = False) -> list[Page]:
             if not keep_unreadable:
                 raise
             frames = 1
-        pages += _pages_of(folder, name, frames)
+        writer = name.split("/")[0] if "/" in name else Path(name).stem.split("-")[0] or Path(name).stem
+        writer, source = "" if is_placeholder(writer) else writer, FOLDER_NAMES if "/" in name else FILE_NAMES
+        pages += [
+            Page(folder / name, n, page_name(name, n, frames), writer, {}, source) for n in range(frames)
+        ]
     if not pages:
         raise unread[0]
     for cause in unread:
@@ -88,7 +93,7 @@ def list_files(folder: Path) -> list[str]:
     if not folder.is_dir():
         missing = "a broken link" if folder.is_symlink() else "no such folder"
         raise FileNotFoundError(f"{folder}: {'not a folder' if folder.exists() else missing}")
-    names = _image_names(folder)
+    names = sorted(name for name, entry in _entries(folder) if looks_like_image(entry))
     if not names:
         links = broken_links(folder)
         raise ValueError(
@@ -100,11 +105,8 @@ def list_files(folder: Path) -> list[str]:
 
 def broken_links(folder: Path) -> list[str]:
     """Return the sorted relative paths of the links that lead nowhere, such as to an unmounted disk."""
-    return sorted(
-        name
-        for name, entry in _entries(user_path(folder))
-        if entry.is_symlink() and not os.path.exists(entry)
-    )
+    entries = _entries(user_path(folder))
+    return sorted(name for name, entry in entries if entry.is_symlink() and not os.path.exists(entry))
 
 
 def writers_of(pages: Sequence[Page]) -> list[str]:
@@ -118,13 +120,12 @@ def writers_of(pages: Sequence[Page]) -> list[str]:
 def describe_writers(pages: Sequence[Page]) -> str:
     """Say how many writers there are and where their names came from: "12 writers, named by folder names"."""
     named = [page for page in pages if page.writer]
-    count, sources = len({page.writer for page in named}), Counter(page.writer_source for page in named)
-    parts = [
-        f"{source} ({n:,} pages)" if len(sources) > 1 else source for source, n in sources.items() if source
-    ]
-    text = f"{count:,} writer{'s' * (count != 1)}" + (f", named by {' and '.join(parts)}" if parts else "")
+    sources = Counter(page.writer_source for page in named)
+    parts = [f"{name} ({n:,} pages)" if len(sources) > 1 else name for name, n in sources.items() if name]
+    text = counted(len({page.writer for page in named}), "writer")
+    text += f", named by {' and '.join(parts)}" if parts else ""
     unknown = len(pages) - len(named)
-    return f"{text}; the writer of {unknown:,} page{'s' * (unknown != 1)} is unknown" if unknown else text
+    return f"{text}; the writer of {counted(unknown, 'page')} is unknown" if unknown else text
 
 
 def check_writer_names(pages: Sequence[Page], folder: Path) -> None:
@@ -177,14 +178,6 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
     return [p for p in pages if writers[p] not in held_out], [p for p in pages if writers[p] in held_out]
 
 
-def _pages_of(folder: Path, name: str, frames: int) -> list[Page]:
-    path = folder / name
-    writer = name.split("/")[0] if "/" in name else path.stem.split("-")[0] or path.stem
-    writer = "" if is_placeholder(writer) else writer
-    source = FOLDER_NAMES if "/" in name else FILE_NAMES
-    return [Page(path, n, page_name(name, n, frames), writer, writer_source=source) for n in range(frames)]
-
-
 def _other_splits(folder: Path, labels: Path) -> list[Page]:
     """Return the other splits' pages, if `folder` is a split such as `train` and the label file lies beside it."""
     folder = Path(os.path.abspath(folder))
@@ -193,16 +186,9 @@ def _other_splits(folder: Path, labels: Path) -> list[Page]:
     pages = []
     for other in sorted(folder.parent.iterdir()):
         if other != folder and other.name.lower() in SPLITS and other.is_dir():
-            for name in (f"{other.name}/{inner}" for inner in _image_names(other)):
-                frames = 1
-                with suppress(ValueError, OSError):  # the error is reported when that split is read
-                    frames = count_frames(folder.parent / name)
-                pages += _pages_of(folder.parent, name, frames)
+            with suppress(ValueError, OSError):  # the error is reported when that split is read
+                pages += [replace(p, name=f"{other.name}/{p.name}") for p in list_pages(other, True)]
     return pages
-
-
-def _image_names(folder: Path) -> list[str]:
-    return sorted(name for name, entry in _entries(folder) if looks_like_image(entry))
 
 
 def _entries(

@@ -1,36 +1,36 @@
-"""Read a label file: find its header, its column of file names and its column of labels.
+"""Read a label file, which is a CSV file or an Excel workbook with a column of file names and a column of labels.
 
-A label file is a table as a spreadsheet saves it, with any other columns beside those two. The module
-`label_matching` matches its rows to pages.
+The file is taken as a spreadsheet saves it: with any separator, a title above the header, and any other columns.
+The module `labels` then matches its rows to pages.
 """
 
+import csv
+import datetime
+import io
 import re
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+import warnings
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from itertools import dropwhile
-from pathlib import Path
-from typing import NamedTuple
+from pathlib import Path, PureWindowsPath
+from typing import Any, NamedTuple
 
 from wrlib.io.files import user_path
 from wrlib.io.outputs import unescaped
 from wrlib.pages.formats import has_image_suffix
-from wrlib.pages.spreadsheets import WORKBOOKS, Rows, read_sheets, read_text, split_text
+from wrlib.pages.scans import Page
+
+MAX_BYTES = 50_000_000
+MAX_CELLS = 5_000_000
+WORKBOOKS = (".xlsx", ".xlsm")
+UNREAD_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 
 # The headings that are recognised, in order of preference.
 FILE_COLUMNS = (
-    *("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name"),
-    *(
-        "fichier",
-        "datei",
-        "dateiname",
-        "archivo",
-        "image path",
-        "image file",
-        "image id",
-        "folder",
-        "directory",
-    ),
+    *("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name", "fichier"),
+    *("datei", "dateiname", "archivo", "image path", "image file", "image id", "folder", "directory"),
 )
 # An author may have composed the text and not written the page, so these count only without the others.
 LAST_RESORTS = ("author", "label")
@@ -39,8 +39,8 @@ WRITER_COLUMNS = (
     *("copyist", "copiste", "scripteur", "schreiber", "kopist", "copista", "scriba", "escribano"),
     *LAST_RESORTS,
 )
-# Competitions head their writers so, as in FILENAME,ID. Catalogues number their rows under the same headings, so
-# these count only in a table of two columns, and only if a value is repeated.
+# Competitions head their writers so, as in FILENAME,ID. But catalogues number their rows or documents under the
+# same headings, so `read_label_file` takes these only where nothing else names the writers.
 ID_COLUMNS = ("id", "wid", "identity", "class", "class id", "author id", "person")
 # What people write for a writer whom they cannot name, in lower case and without punctuation and spaces.
 PLACEHOLDER = re.compile(
@@ -53,8 +53,10 @@ HEADER_WITHIN = 50  # rows: a title and notes may stand above the header
 SEPARATORS = ",;\t| "  # the space only in a file of two columns
 DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
 
-NamesPage = Callable[[str], bool]  # says whether a cell is the name of one of the collection's pages
+Rows = list[tuple[int, list[str]]]  # for each row that is not empty, its first line's number and its cells
 Readings = list[tuple[str, Rows]]  # each possible separator, with the rows that it gives
+
+csv.field_size_limit(MAX_BYTES)  # a cell that lists pages can exceed the default of 131,072 characters
 
 
 class Table(NamedTuple):
@@ -76,7 +78,6 @@ class LabelFile(NamedTuple):
     labels: dict[str, Label]  # by file name
     column: str | None  # the label column's heading: "" without a header, and None without such a column
     respelt: dict[str, str]  # each rarer spelling of a writer's name, with the spelling that replaced it
-    conflict: str  # the error message if two columns could each name the writers, so that neither was taken
 
 
 def read_labels(
@@ -87,31 +88,34 @@ def read_labels(
     A file without a header has two columns: file name and label. Unless `required`, the label column may be
     missing, and all labels are then empty.
     """
-    file = read_label_file(path := user_path(path), column_names)
+    file = read_label_file(path := user_path(path), column_names, required)
     if required and file.column is None:
         others = ", ".join(next(iter(file.labels.values())).columns)
-        raise ValueError(
-            file.conflict
-            or f"{path}: found no column of labels ({', '.join(column_names[:9])}) among: {others}"
-        )
+        raise ValueError(f"{path}: found no column of labels ({', '.join(column_names[:9])}) among: {others}")
     return file.labels
 
 
 def read_label_file(
-    path: Path, column_names: Sequence[str] = WRITER_COLUMNS, names_page: NamesPage | None = None
+    path: Path, column_names: Sequence[str], required: bool, pages: Sequence[Page] = ()
 ) -> LabelFile:
-    """Return the rows as `read_labels` does, together with the choices made, which the user should be told."""
-    table, of_writers = find_table(path, column_names, names_page), column_names == WRITER_COLUMNS
-    header, file_column = _distinct(table.header), find_columns(table.header, FILE_COLUMNS)[0]
+    """Return the rows as `read_labels` does, together with the choices made, which the user should be told.
+
+    `pages` are those that the file is meant for. They help to tell a header from a first row.
+    """
+    table, of_writers = find_table(path, column_names, pages), column_names == WRITER_COLUMNS
+    file_column = find_columns(table.header, FILE_COLUMNS)[0]
     rows = [(line, cells) for line, cells in _full_rows(path, table) if cells[file_column]]
     if not rows:
         raise ValueError(f"{path}: the label file has no rows")
     if of_writers:
-        column, conflict = _writer_column(path, table.header, rows)
+        names_tell_nothing = bool(pages) and len({page.writer for page in pages}) in (1, len(pages))
+        takes_ids = len(table.header) == 2 or (required and names_tell_nothing)
+        column = _writer_column(path, table.header, rows, takes_ids, required)
     else:
-        column, conflict = next(iter(find_columns(table.header, column_names)), None), ""
+        column = next(iter(find_columns(table.header, column_names)), None)
     values = ["" if column is None else cells[column] for _, cells in rows]
-    respelt = _respellings([value for value in values if not is_placeholder(value)]) if of_writers else {}
+    respelt = _respellings(values) if of_writers else {}
+    header = _distinct(table.header)
     labels: dict[str, Label] = {}
     for (line, cells), value in zip(rows, values, strict=True):
         where, name = f"{path}, line {line}", cells[file_column]
@@ -122,51 +126,54 @@ def read_label_file(
         label = Label("" if is_unknown else respelt.get(value, value), others, is_unknown)
         _merge(labels.setdefault(name, label), label, f"{where}: {name}", with_columns=of_writers)
     heading = None if column is None else header[column] if table.header_line else ""
-    return LabelFile(labels, heading, respelt, conflict)
+    return LabelFile(labels, heading, respelt)
 
 
-def find_table(path: Path, column_names: Sequence[str], names_page: NamesPage | None = None) -> Table:
+def find_table(path: Path, column_names: Sequence[str], pages: Sequence[Page] = ()) -> Table:
     """Return the header and the rows below it. A header with one of `column_names` is preferred."""
-    errors = []
+    if not path.is_file():
+        raise FileNotFoundError(f"{path}: no such label file")
+    if path.stat().st_size > MAX_BYTES:
+        raise ValueError(f"{path}: a label file may have at most {MAX_BYTES // 10**6} MB")
+    if path.suffix.lower() in UNREAD_WORKBOOKS:
+        raise ValueError(f"{path}: not a text file; save the sheet as .xlsx or as CSV (UTF-8)")
+    readings, errors, text = [], [], ""
     if path.suffix.lower() in WORKBOOKS:
-        sheets = read_sheets(path)
-        headed = {t: one for t, rows in sheets.items() if (one := _known_header([("", rows)], column_names))}
-        labelled = [title for title, one in headed.items() if find_columns(one.header, column_names)]
-        if len(titles := labelled or list(headed or sheets)) > 1:
-            raise ValueError(
-                f"{path}: the sheets {' and '.join(map(repr, titles))} could each hold the labels; "
-                "keep one, or hide the others"
-            )
-        readings = [("", sheets[title]) for title in titles]
-        text = ", ".join(sheets[titles[0]][0][1]) if titles else ""
+        readings = [("", _label_sheet(path, column_names))]
     else:
-        readings, text = [], read_text(path)
+        text = read_text(path)
         for separator in SEPARATORS:
             try:
-                readings.append((separator, split_text(path, text, separator)))
+                readings.append((separator, _split(path, text, separator)))
             except ValueError as error:  # it matters only if this is the file's true separator
                 errors.append(error)
-    if not text.strip():
-        raise ValueError(f"{path}: the label file has no rows")
     table = _known_header(readings, column_names)
-    if table is None and errors:
+    if not table and errors:
         raise errors[0]
-    table = table or _two_columns(readings, column_names, names_page)
-    if table is None:
+    if not (rows := readings[0][1]):
+        raise ValueError(f"{path}: the label file has no rows")
+    if not (table := table or _two_columns(readings, column_names, pages)):
         raise ValueError(
             f"{path}: found no header with a column of file names ({', '.join(FILE_COLUMNS[:7])}) and another "
-            f"column; the file starts with {text.strip()[:60]!r}"
+            f"column; the file starts with {', '.join(rows[0][1])[:60]!r}"
         )
     if table.separator:
         _refuse_stray_quotes(path, table, text.split("\n"))
     return table
 
 
+def read_text(path: Path) -> str:
+    """Decode a text file, and end its lines with "\\n". UTF-16 is known by its byte order mark."""
+    from bs4 import UnicodeDammit  # slow to import
+
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()
+
+
 def find_columns(header: list[str], names: Sequence[str]) -> list[int]:
     """Return the columns headed by one of `names`, in the order of `names`. Case and punctuation do not count."""
-    headings = [_plain(cell) for cell in header]
-    wanted = dict.fromkeys(map(_plain, names))
-    return [column for name in wanted for column, heading in enumerate(headings) if heading == name]
+    headings, wanted = ([re.sub(r"[\W_]", "", cell).casefold() for cell in row] for row in (header, names))
+    return [n for name in dict.fromkeys(wanted) for n, heading in enumerate(headings) if heading == name]
 
 
 def writer_key(name: str) -> str:
@@ -188,8 +195,84 @@ def is_placeholder(name: str) -> bool:
     return bool(name) and (not letters or is_abbreviation or PLACEHOLDER.fullmatch(letters) is not None)
 
 
-def _plain(heading: str) -> str:
-    return re.sub(r"[\W_]", "", heading).casefold()
+def _split(path: Path, text: str, separator: str) -> Rows:
+    """Parse CSV text with this separator. Raise, naming the line, if a quote is never closed."""
+    lines = io.StringIO(text).readlines()
+    # After a quote that is never closed, the empty line added here ends up in a cell and not as a row.
+    reader = csv.reader([*lines, "\n"], delimiter=separator, skipinitialspace=True)
+    rows, line = [], 1
+    try:
+        for row in reader:
+            if row and reader.line_num > len(lines):
+                raise csv.Error("a cell runs to the end of the file")
+            if cells := _trimmed(row):
+                rows.append((line, cells))
+            line = reader.line_num + 1
+    except csv.Error as error:
+        raise ValueError(f"{path}, line {line}: {error}; is a quote left open?") from None
+    return rows
+
+
+def _label_sheet(path: Path, column_names: Sequence[str]) -> Rows:
+    """Return the one visible sheet that could hold the labels. A formula gives the result that was saved with it."""
+    import openpyxl
+
+    try:
+        with zipfile.ZipFile(path) as archive, warnings.catch_warnings():
+            unpacked = sum(part.file_size for part in archive.infolist() if part.filename.endswith(".xml"))
+            if unpacked > MAX_BYTES:
+                raise ValueError(f"unpacked, it has more than {MAX_BYTES // 10**6} MB")
+            warnings.simplefilter("ignore")  # openpyxl warns about styles and extensions, which hold no cells
+            book = openpyxl.load_workbook(path, data_only=True)
+        sheets = {s.title: _sheet_rows(s) for s in book.worksheets if s.sheet_state == "visible"}
+    except Exception as error:  # a damaged workbook raises nearly every type of error
+        raise ValueError(f"{path}: cannot be read as a workbook ({error}); save the sheet as CSV") from None
+    headed = {t: one for t, rows in sheets.items() if (one := _known_header([("", rows)], column_names))}
+    labelled = [title for title, table in headed.items() if find_columns(table.header, column_names)]
+    titles = labelled or list(headed) or [title for title in sheets if sheets[title]]
+    if len(titles) > 1:
+        both = " and ".join(map(repr, titles))
+        raise ValueError(
+            f"{path}: the sheets {both} could each hold the labels; keep one, or hide the others"
+        )
+    return sheets[titles[0]] if titles else []
+
+
+def _sheet_rows(sheet: Any) -> Rows:
+    if sheet.max_row * sheet.max_column > MAX_CELLS:
+        raise ValueError(f"the sheet {sheet.title!r} spans more than {MAX_CELLS:,} cells")
+    table = [[_as_typed(cell) for cell in row] for row in sheet.iter_rows()]
+    for merged in sheet.merged_cells.ranges:  # a cell that is merged downwards holds for each of its rows
+        for row in table[merged.min_row : merged.max_row]:
+            row[merged.min_col - 1] = table[merged.min_row - 1][merged.min_col - 1]
+    return [(number, cells) for number, row in enumerate(table, 1) if (cells := _trimmed(row))]
+
+
+def _as_typed(cell: Any) -> str:
+    """Return a cell as it was typed: 1410 and not 1410.0, 0999 under the format 0000, and dates in ISO form."""
+    value = cell.value
+    if value is None or cell.data_type == "e":  # an error, such as #N/A
+        return ""
+    if isinstance(value, datetime.datetime):
+        return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if not isinstance(value, int | float):
+        return str(value)
+    if fixed := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format):
+        width, decimals = len(fixed[0].rstrip("%")), len(fixed[2] or "")
+        padded = f"{value * (100 if fixed[3] else 1):0{width}.{decimals}f}"
+        if fixed[3] or float(padded) == value:  # a format that rounds would make two values one
+            return padded + fixed[3]
+    return str(value) if isinstance(value, int) else f"{value:.15g}"
+
+
+def _trimmed(row: Iterable[str]) -> list[str]:
+    """Strip the cells and drop empty ones at the end. Line breaks are kept, so that lines can be counted."""
+    cells = [cell if "\n" in cell else cell.replace("\xa0", " ").strip() for cell in row]
+    while cells and not cells[-1].strip():
+        cells.pop()
+    return cells
 
 
 def _known_header(readings: Readings, column_names: Sequence[str]) -> Table | None:
@@ -203,34 +286,33 @@ def _known_header(readings: Readings, column_names: Sequence[str]) -> Table | No
     return None
 
 
-def _two_columns(
-    readings: Readings, column_names: Sequence[str], names_page: NamesPage | None
-) -> Table | None:
+def _two_columns(readings: Readings, column_names: Sequence[str], pages: Sequence[Page]) -> Table | None:
     """Read a file of two columns, file name and label, that has unknown headings or none."""
-    for separator, all_rows in readings:
-        rows = list(
-            dropwhile(lambda row: len(row[1]) == 1 and not has_image_suffix(row[1][0]), all_rows)
-        )  # a title
-        widths = [len(cells) for _, cells in rows]  # a row without a label has one cell
+    for separator, rows in readings:
+        rows = list(dropwhile(lambda row: len(row[1]) == 1 and not has_image_suffix(row[1][0]), rows))
+        widths = [len(cells) for _, cells in rows]  # a title has one cell, and so has a row without a label
         if max(widths, default=0) != 2 or widths.count(2) < widths.count(1):
             continue
         (line, first), below = rows[0], rows[1:]
-        if find_columns(first, FILE_COLUMNS) and not has_image_suffix(first[0]):
-            return Table(first, below, line, separator)
-        if _is_heading(first[0], [cells[0] for _, cells in below], names_page):
-            return Table([FILE_COLUMNS[0], first[1]], below, line, separator)
-        if has_image_suffix(first[0]) or not find_columns(first, column_names):
-            return Table([FILE_COLUMNS[0], column_names[0]], rows, 0, separator)
+        if not has_image_suffix(first[0]):
+            if find_columns(first, FILE_COLUMNS):
+                return Table(first, below, line, separator)
+            if below and _is_heading(first[0], [cells[0] for _, cells in below], pages):
+                return Table([FILE_COLUMNS[0], first[1]], below, line, separator)
+            if find_columns(first, column_names):
+                continue
+        return Table([FILE_COLUMNS[0], column_names[0]], rows, 0, separator)
     return None
 
 
-def _is_heading(cell: str, below: list[str], names_page: NamesPage | None) -> bool:
-    """Say whether the first cell of a column of file names is a heading: it is unlike the names below it."""
-    if not below or has_image_suffix(cell) or (names_page and names_page(cell)):
+def _is_heading(cell: str, below: list[str], pages: Sequence[Page]) -> bool:
+    """Say whether a column's first cell is a heading: it names no page or folder, and is unlike the cells below."""
+    names = {writer_key(name) for page in pages for name in (*page.name.split("/"), page.path.stem)}
+    if writer_key(PureWindowsPath(cell).name) in names:
         return False
     if all(map(has_image_suffix, below)):
         return True
-    return not re.search(r"\d", cell) and (bool(names_page) or all(re.search(r"\d", name) for name in below))
+    return not re.search(r"\d", cell) and (bool(pages) or all(re.search(r"\d", name) for name in below))
 
 
 def _refuse_stray_quotes(path: Path, table: Table, lines: list[str]) -> None:
@@ -285,14 +367,15 @@ def _distinct(header: list[str]) -> list[str]:
     return [f"{h} ({count + 1})" if h and count else h for h, count in zip(header, counts, strict=True)]
 
 
-def _writer_column(path: Path, header: list[str], rows: Rows) -> tuple[int | None, str]:
-    """Choose the column that names the writers, and return it with the value of `LabelFile.conflict`.
+def _writer_column(path: Path, header: list[str], rows: Rows, takes_ids: bool, required: bool) -> int | None:
+    """Choose the column that names the writers. With `takes_ids`, it may be one of `ID_COLUMNS` that repeats a value.
 
-    Several may do so, such as one by number and one by name, but only if they group the pages alike.
+    Several columns may name them, such as one by number and one by name, but only if they group the pages alike.
+    Otherwise none is taken, which is an error if the writers are `required`.
     """
     last = find_columns(header, LAST_RESORTS)
     columns = [column for column in find_columns(header, WRITER_COLUMNS) if column not in last] or last
-    if not columns and len(header) == 2:
+    if not columns and takes_ids:
         ids = find_columns(header, ID_COLUMNS)
         columns = [column for column in ids if len({cells[column] for _, cells in rows}) < len(rows)]
     columns = [column for column in columns if any(cells[column] for _, cells in rows)] or columns
@@ -304,16 +387,17 @@ def _writer_column(path: Path, header: list[str], rows: Rows) -> tuple[int | Non
             if not other or is_placeholder(cells[columns[0]]) or is_placeholder(cells[rival]):
                 continue
             if forwards.setdefault(one, other) != other or backwards.setdefault(other, one) != one:
-                return None, (
+                if not required:
+                    return None
+                raise ValueError(
                     f"{path}, line {line}: the columns {header[columns[0]]!r} and {header[rival]!r} could each "
                     "name the writer, and they group the pages differently; rename the one that does not"
                 )
-    return next(iter(columns), None), ""
+    return next(iter(columns), None)
 
 
 def _respellings(writers: list[str]) -> dict[str, str]:
     """Map each rarer spelling of a name to the commonest one."""
-    spellings = defaultdict(list)
-    for writer, _ in Counter(writers).most_common():
-        spellings[writer_key(writer)].append(writer)
-    return {rarer: usual for usual, *others in spellings.values() for rarer in others}
+    names = [name for name, _ in Counter(writers).most_common() if not is_placeholder(name)]
+    usual = {writer_key(name): name for name in reversed(names)}
+    return {name: usual[writer_key(name)] for name in names if usual[writer_key(name)] != name}

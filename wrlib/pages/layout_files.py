@@ -5,6 +5,7 @@ must never make a page worse than none, so it is checked against the scan's stro
 by baselines and blocks, and a file that does not fit its scan is set aside with a note.
 """
 
+import filecmp
 import math
 import os
 from pathlib import Path
@@ -14,8 +15,8 @@ import cv2
 import numpy as np
 from PIL import Image
 
+from wrlib.pages.formats import Geometry
 from wrlib.pages.layout_xml import Layout, TextLine, read_layouts
-from wrlib.pages.pixels import Geometry
 from wrlib.pages.scans import Page, count_frames, stored_geometry
 
 MASK_SIDE = 1000  # pixels: a mask is square, and is stretched over its scan
@@ -99,7 +100,8 @@ def marked_text(page: Page, grey: np.ndarray) -> tuple[np.ndarray | None, str]:
     for path in find_layout_files(page.path):
         try:
             if layout := _layout_of(page, path):
-                edges = _edges(grey)
+                small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
+                edges = cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
                 masks = _fitted(layout, page, grey.shape, edges, path.name)
                 fitting.append((np.count_nonzero(masks.other_text), _main_text(masks, edges, path.name)))
         except (ValueError, OSError) as error:
@@ -116,21 +118,20 @@ def _layout_of(page: Page, path: Path) -> Layout | None:
     if len(layouts) != (frames := count_frames(page.path)):
         raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
     layout = layouts[page.frame]
+    # Scans are often renamed together with their layout files, so another name counts only if that scan is here too.
+    other = page.path.parent / layout.image
+    if other.stem != page.path.stem and os.path.isfile(other) and not filecmp.cmp(other, page.path, False):
+        raise ValueError(f"{path.name} was made for another scan, {other.name}")
     has_lines = any(len(line.outline) or len(line.baseline) for line in layout.lines)
-    return layout if has_lines or any(len(block.outline) for block in layout.blocks) else None
-
-
-def _edges(grey: np.ndarray) -> np.ndarray:
-    """Return the strength of the scan's edges, at the size of a mask."""
-    small = cv2.resize(grey, (MASK_SIDE, MASK_SIDE), interpolation=cv2.INTER_AREA)
-    return cv2.morphologyEx(small, cv2.MORPH_GRADIENT, np.ones((3, 3), np.uint8))
+    return layout if has_lines or layout.blocks or layout.other_text else None
 
 
 def _main_text(masks: _Masks, edges: np.ndarray, name: str) -> np.ndarray:
     """Return the tightest mask that holds most of the main text's strokes. Raise if it misses the writing."""
     strokes = edges > max(12, 3 * np.median(edges[::4, ::4]))  # stronger than the paper's grain
     free = masks.other_text == 0
-    mask = _widened(masks.tightest)
+    # The mask is widened a little, since outlines often clip ascenders and descenders.
+    mask: np.ndarray = cv2.dilate(masks.tightest, np.ones((9, 9), np.uint8))
 
     def share_held(looser: np.ndarray) -> float:
         held, missed = np.count_nonzero(strokes & mask), np.count_nonzero(strokes & free & (looser > mask))
@@ -165,11 +166,9 @@ def _fitted(layout: Layout, page: Page, shape: tuple[int, ...], edges: np.ndarra
     Some programs describe a scan as it is shown, and others as it is stored, before its EXIF orientation is
     applied. Both are tried.
     """
-    shown = Geometry((shape[1], shape[0]))
     stored = stored_geometry(page)
-    if stored and stored.dpi:
-        shown = shown._replace(dpi=(max(stored.dpi), max(stored.dpi)))
-    views = [shown]
+    dpi = (max(stored.dpi), max(stored.dpi)) if stored and stored.dpi else None
+    views = [Geometry((shape[1], shape[0]), dpi=dpi)]
     if stored and (stored.orientation != 1 or stored.stretch != (1, 1)):
         views.append(stored)
     drawn, errors = [], []
@@ -212,20 +211,15 @@ def _draw(layout: Layout, size: tuple[float, float], name: str) -> _Masks:
     """Draw the layout on a page of `size`, in its own units. Raise if the main text is not on that page."""
     lines = [line for line in layout.lines if line.is_main]
     outlines = [line.outline for line in lines if len(line.outline)]
-    # A block holds no main text if all of its lines are of other types.
-    blocks = [
-        b for b in layout.blocks if b.is_main and (not b.lines or any(line.is_main for line in b.lines))
-    ]
-    block_outlines = [block.outline for block in blocks if len(block.outline)]
     bands = _bands(lines)
-    others = [one.outline for one in layout.lines if not one.is_main]
-    others += [one.outline for one in layout.blocks if not one.is_main]
-    if not (outlines or bands or block_outlines):
+    if not (outlines or bands or layout.blocks):
         raise ValueError(f"{name} marks no main text")
-    checked = outlines or [line.baseline for line in lines if len(line.baseline)] or block_outlines
+    checked = outlines or [line.baseline for line in lines if len(line.baseline)] or layout.blocks
     if np.abs(np.vstack(checked) / size - 0.5).max() > 0.5 + OVERHANG:
         raise ValueError(f"{name} has outlines beyond its page of {size[0]:g} × {size[1]:g}")
-    masks = _Masks(*(_filled(polygons, size) for polygons in (outlines, bands, block_outlines, others)))
+    masks = _Masks(
+        *(_filled(polygons, size) for polygons in (outlines, bands, layout.blocks, layout.other_text))
+    )
     if not masks.tightest.any():
         raise ValueError(f"{name} marks nothing within its page")
     return masks
@@ -233,7 +227,7 @@ def _draw(layout: Layout, size: tuple[float, float], name: str) -> _Masks:
 
 def _filled(polygons: list[np.ndarray], size: tuple[float, float]) -> np.ndarray:
     mask = np.zeros((MASK_SIDE, MASK_SIDE), np.uint8)
-    for polygon in filter(len, polygons):  # one by one, or OpenCV would leave their overlaps empty
+    for polygon in polygons:  # one by one, or OpenCV would leave their overlaps empty
         points = polygon * [MASK_SIDE / side for side in size]
         cv2.fillPoly(mask, [points.clip(-1, MASK_SIDE).round().astype(np.int32)], 1)
     return mask
@@ -283,8 +277,3 @@ def _on_the_writing(first: np.ndarray, second: np.ndarray, edges: np.ndarray, na
             f"{name} could describe the scan either before or after the turn that its header asks for"
         )
     return int(np.argmax(amounts))
-
-
-def _widened(mask: np.ndarray) -> np.ndarray:
-    """Widen a mask a little, since outlines often clip ascenders and descenders."""
-    return cv2.dilate(mask, np.ones((9, 9), np.uint8))

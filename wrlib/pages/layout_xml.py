@@ -2,7 +2,7 @@
 
 import functools
 import re
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -18,7 +18,6 @@ NOT_MAIN_TEXT = re.compile(
     "|footnote|endnote|quiremark|catchword|signaturemark|dropcapital|caption|stamp|seal|graphic|decoration"
     "|illustration|digiti[sz]ationartefact|music|interlinear|gloss(zone|line)?$"
 )
-_SIZE = ("WIDTH", "imageWidth"), ("HEIGHT", "imageHeight")
 
 
 class TextLine(NamedTuple):
@@ -30,24 +29,15 @@ class TextLine(NamedTuple):
     has_polygon: bool  # False if the outline is only ALTO's bounding box
 
 
-class Block(NamedTuple):
-    """An ALTO `TextBlock` or a PAGE `TextRegion`. A line outside any of them gets a block without an outline."""
-
-    outline: np.ndarray
-    lines: list[TextLine]
-    is_main: bool
-
-
 class Layout(NamedTuple):
     """One page of a layout file, in the file's own units."""
 
-    blocks: list[Block]
+    lines: list[TextLine]  # in the file's order
+    blocks: list[np.ndarray]  # the outlines of the main text's blocks, which PAGE calls regions
+    other_text: list[np.ndarray]  # the outlines of all other blocks and lines
     size: tuple[float, float] | None  # the page's width and height, which ALTO need not state
     unit: str  # "pixel", "mm10" or "inch1200"
-
-    @property
-    def lines(self) -> list[TextLine]:
-        return [line for block in self.blocks for line in block.lines]
+    image: str  # the file name of the scan for which it was made, if it says
 
 
 def read_layouts(path: Path) -> list[Layout]:
@@ -56,7 +46,7 @@ def read_layouts(path: Path) -> list[Layout]:
         raise ValueError(f"{path.name} is larger than {MAX_BYTES // 10**6} MB")
     try:
         return _read(path, file_stamp(path))
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
+    except (ElementTree.ParseError, ValueError, LookupError, RecursionError) as error:
         raise ValueError(f"{path.name} cannot be read as ALTO or PAGE ({error})") from None
 
 
@@ -65,38 +55,45 @@ def _read(path: Path, stamp: tuple[int, ...]) -> list[Layout]:
     root = ElementTree.parse(path).getroot()
     labels = {tag.get("ID", ""): tag.get("LABEL", "") for tag in root.iterfind(".//{*}Tags/*")}
     unit = (root.findtext(".//{*}MeasurementUnit") or "").strip().lower() or "pixel"
-    return [_layout(page, labels, unit) for page in root.iterfind(".//{*}Page")]
+    image = root.findtext(".//{*}sourceImageInformation/{*}fileName", "").strip()
+    return [_layout(page, labels, unit, image) for page in root.iterfind(".//{*}Page")]
 
 
-def _layout(page: Element, labels: dict[str, str], unit: str) -> Layout:
-    """Collect a page's blocks and lines in the file's order. `labels` are the names of ALTO's tags, by their IDs."""
-    blocks: list[Block] = []
-    waiting: list[tuple[Element, bool, Block | None]] = [(child, True, None) for child in reversed(page)]
-    while waiting:
-        element, is_main, block = waiting.pop()
-        tag = element.tag.rpartition("}")[2]
-        is_main = is_main and not any(map(NOT_MAIN_TEXT.match, _types(tag, element, labels)))
-        if tag in ("TextBlock", "TextRegion"):
-            blocks.append(block := Block(_outline(element), [], is_main))
-        if tag == "TextLine":
-            if block is None:
-                blocks.append(block := Block(_points(""), [], is_main))
-            has_polygon = len(_polygon(element)) > 2
-            block.lines.append(TextLine(_outline(element), _baseline(element), is_main, has_polygon))
-        else:
-            waiting += [(child, is_main, block) for child in reversed(element)]
-    width, height = (float(page.get(alto) or page.get(other) or 0) for alto, other in _SIZE)
+def _layout(page: Element, labels: dict[str, str], unit: str, image: str) -> Layout:
+    """Collect a page's blocks and lines. `labels` are the names of ALTO's tags, by their IDs."""
+    width = float(page.get("WIDTH") or page.get("imageWidth") or 0)
+    height = float(page.get("HEIGHT") or page.get("imageHeight") or 0)
     size = (width, height) if 0 < width < np.inf and 0 < height < np.inf else None
-    return Layout(blocks, size, unit)
+    layout = Layout([], [], [], size, unit, PureWindowsPath(page.get("imageFilename", image)).name)
+
+    def collect(element: Element, is_main: bool) -> None:
+        tag, first = element.tag.rpartition("}")[2], len(layout.lines)
+        is_main = is_main and not _is_other_text(tag, element, labels)
+        if tag == "TextLine":
+            has_polygon = len(_polygon(element)) > 2
+            layout.lines.append(TextLine(_outline(element), _baseline(element), is_main, has_polygon))
+        else:
+            for child in element:
+                collect(child, is_main)
+        if tag in ("TextLine", "TextBlock", "TextRegion") and len(outline := _outline(element)):
+            own = layout.lines[first:]  # a block holds no main text if all of its lines are of other types
+            if not is_main:
+                layout.other_text.append(outline)
+            elif tag != "TextLine" and (not own or any(line.is_main for line in own)):
+                layout.blocks.append(outline)
+
+    for child in page:
+        collect(child, True)
+    return layout
 
 
-def _types(tag: str, element: Element, labels: dict[str, str]) -> list[str]:
-    """Return each type that the element is given, in lower case and with letters only."""
+def _is_other_text(tag: str, element: Element, labels: dict[str, str]) -> bool:
+    """Say whether any of the types that the element is given is not main text."""
     types = [tag, element.get("type", ""), element.get("TYPE", "")]
     types += [labels.get(reference, "") for reference in element.get("TAGREFS", "").split()]
     # Transkribus and eScriptorium write custom="structure {type:marginalia;}".
     types += re.findall(r"structure\s*\{[^}]*?type:([^;}]*)", element.get("custom", ""))
-    return [re.sub("[^a-z]", "", name.lower()) for name in types]
+    return any(NOT_MAIN_TEXT.match(re.sub("[^a-z]", "", name.lower())) for name in types)
 
 
 def _outline(element: Element) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Render a page of a PDF file, for `scans.read_scan`.
 
 A scan in a PDF should come back pixel for pixel, so the page is rendered at the resolution of its pictures.
+Import this module only when a PDF is met, since its libraries are slow to load.
 """
 
 import functools
@@ -14,10 +15,11 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import pikepdf
+import pypdfium2
 from PIL import Image
 
-from wrlib.pages.formats import file_stamp
-from wrlib.pages.pixels import DIM, check_size, image_from_samples
+from wrlib.pages.formats import DIM, check_size, file_stamp, image_from_samples
 
 PDF_DPI = 300  # for a page that is not covered by pictures
 MOST_PIXELS_FOR_DETAIL = 40e6  # the most pixels to which a small, fine picture may enlarge its page
@@ -38,20 +40,16 @@ class _Details(NamedTuple):
 
 
 def count_pdf_pages(path: Path) -> int:
-    import pypdfium2
-
     with _lock, pypdfium2.PdfDocument(path) as document:
         return len(document)
 
 
-def render_pdf_page(path: Path, number: int, most_pixels: int) -> Image.Image:
-    import pypdfium2
-
+def render_pdf_page(path: Path, number: int) -> Image.Image:
     with _lock, _document(path, number) as document, closing(document[number]) as sheet:
         details = _read_details(path, file_stamp(path))
         pictures = list(sheet.get_objects([pypdfium2.raw.FPDF_PAGEOBJ_IMAGE], max_depth=64))
         scale = _scale(sheet, pictures, details, details.units[number] if number < len(details.units) else 1)
-        check_size((side * scale for side in sheet.get_size()), most_pixels)
+        check_size(side * scale for side in sheet.get_size())
         for picture in pictures:
             if picture.get_px_size() in details.sixteen_bits:
                 _keep_grey_levels(picture)
@@ -62,8 +60,6 @@ def render_pdf_page(path: Path, number: int, most_pixels: int) -> Image.Image:
 @contextmanager
 def _document(path: Path, number: int) -> Iterator[Any]:
     """Open the file, and keep it open for its next page, since opening takes longer the more pages it has."""
-    import pypdfium2
-
     key = path, file_stamp(path), os.getpid()  # a forked process must not share the file position
     document, used = _kept.pop(key) if key in _kept else (pypdfium2.PdfDocument(path), 0)
     while _kept:
@@ -86,9 +82,8 @@ def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> f
     and a logo does not count. `unit` is the page's UserUnit.
     """
     area = math.prod(sheet.get_size())
-    placed = sorted(
-        ((*_placement(sheet, picture, details), picture) for picture in pictures), key=lambda p: -p[0]
-    )
+    placed = [(*_placement(sheet, picture, details), picture) for picture in pictures]
+    placed.sort(key=lambda one: -one[0])  # the finest first
     covered = np.cumsum([visible for _, visible, _, _ in placed])
     scan = int(np.searchsorted(covered, area / 4, side="right"))
     scale = placed[scan][0] if scan < len(placed) else PDF_DPI / 72 * unit
@@ -104,8 +99,6 @@ def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> f
 
 def _placement(sheet: Any, picture: Any, details: _Details) -> tuple[float, float, bool]:
     """Return a picture's pixels per PDF unit, the area that it covers, and whether it has a finer mask."""
-    import pypdfium2
-
     matrix, form = picture.get_matrix(), picture.container
     while form is not None:  # each form that holds it has a transform of its own
         matrix, form = matrix.multiply(form.get_matrix()), form.container
@@ -126,8 +119,6 @@ def _placement(sheet: Any, picture: Any, details: _Details) -> tuple[float, floa
 
 @functools.lru_cache(maxsize=16)
 def _read_details(path: Path, stamp: tuple[int, ...]) -> _Details:
-    import pikepdf
-
     details = _Details({}, set(), [])
     try:
         with pikepdf.open(path) as pdf:
@@ -147,8 +138,6 @@ def _read_details(path: Path, stamp: tuple[int, ...]) -> _Details:
 
 def _keep_grey_levels(picture: Any) -> None:
     """Convert a 16-bit picture to 8 bits if it uses just 10 to 14, since PDFium would keep only the high byte."""
-    import pypdfium2
-
     (width, height), content = picture.get_px_size(), picture.get_data(decode_simple=True)
     mode = {2 * width * height: "L", 6 * width * height: "RGB"}.get(len(content))
     if mode and (samples := np.frombuffer(content, ">u2").reshape(height, width, -1)).max() < DIM << 8:

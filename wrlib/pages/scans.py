@@ -3,7 +3,6 @@
 Whatever the file's format, the result is upright and has square 8-bit pixels, with 0 for black and 255 for white.
 """
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,15 +14,12 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError, features
 
 from wrlib.io.files import user_path
-from wrlib.pages.formats import UnreadFormat, readable_format
-from wrlib.pages.pdf import count_pdf_pages, render_pdf_page
-from wrlib.pages.pixels import DIM, Geometry, check_size, eight_bits, flattened, image_from_samples
+from wrlib.pages import formats
+from wrlib.pages.formats import Geometry, UnreadFormat, check_size, flattened, readable_format
 from wrlib.pages.tiff import Directory, read_tiff_page, tiff_pages
 
-MAX_PIXELS = int(float(os.environ.get("WRLIB_MAX_MEGAPIXELS", "250")) * 1e6)
-
 # Pillow's own limit would turn away large scans that are within ours.
-Image.MAX_IMAGE_PIXELS = MAX_PIXELS
+Image.MAX_IMAGE_PIXELS = formats.MAX_PIXELS
 warnings.simplefilter("ignore", Image.DecompressionBombWarning)
 
 
@@ -48,16 +44,17 @@ def read_scan(page: Page | Path, colour: bool = False) -> np.ndarray:
     with _naming_errors(page):
         kind = readable_format(page.path)
         if kind == "PDF":
-            return flattened(render_pdf_page(page.path, page.frame, MAX_PIXELS), colour)
+            from wrlib.pages.pdf import render_pdf_page
+
+            return flattened(render_pdf_page(page.path, page.frame), colour)
         if kind == "TIFF":
             directory = _directory(page)
-            return directory.geometry.with_square_pixels(
-                flattened(read_tiff_page(page.path, directory, MAX_PIXELS), colour)
-            )
+            image = read_tiff_page(page.path, directory)
+            return directory.geometry.with_square_pixels(flattened(image, colour))
         with _opened(page, kind) as image:
-            check_size(image.size, MAX_PIXELS)
+            check_size(image.size)
             geometry = _geometry(image)
-            check_size(geometry.read_size, MAX_PIXELS)
+            check_size(geometry.read_size)
             if getattr(image, "is_animated", False) and image.format not in ("MPO", "HEIF"):
                 warnings.warn(f"{page}: only the first frame of an animation is read", stacklevel=2)
             return geometry.with_square_pixels(flattened(_upright_eight_bits(image, page, geometry), colour))
@@ -77,15 +74,17 @@ def count_frames(path: Path) -> int:
     with _naming_errors(Page(path)):
         kind = readable_format(path)
         if kind == "PDF":
+            from wrlib.pages.pdf import count_pdf_pages
+
             return count_pdf_pages(path)
         if kind == "TIFF":
-            directories = tiff_pages(path, MAX_PIXELS)
+            directories = tiff_pages(path)
             size, frames = directories[0].geometry.read_size, len(directories)
         else:
             with _opened(Page(path), kind) as image:
                 size, frames = image.size, _frames(image)
         if frames == 1:
-            check_size(size, MAX_PIXELS)
+            check_size(size)
         return frames
 
 
@@ -108,7 +107,7 @@ def _naming_errors(page: Page) -> Iterator[None]:
         cause = f"a broken link to {page.path.readlink()}" if page.path.is_symlink() else ""
         raise FileNotFoundError(f"{page}: no such file{cause and f' ({cause})'}") from None
     except Image.DecompressionBombError:
-        limit = f"{MAX_PIXELS / 1e6:g} megapixels"
+        limit = f"{formats.MAX_PIXELS / 1e6:g} megapixels"
         raise ValueError(f"{page}: larger than the limit of {limit} (WRLIB_MAX_MEGAPIXELS)") from None
     except UnidentifiedImageError:
         raise ValueError(f"{page}: cannot be read: damaged, empty or not an image") from None
@@ -119,7 +118,7 @@ def _naming_errors(page: Page) -> Iterator[None]:
 
 
 def _directory(page: Page) -> Directory:
-    directories = tiff_pages(page.path, MAX_PIXELS)
+    directories = tiff_pages(page.path)
     if page.frame >= len(directories):
         raise ValueError(f"it has only {len(directories)} page(s)")
     return directories[page.frame]
@@ -160,17 +159,18 @@ def _geometry(image: Image.Image) -> Geometry:
 
 def _upright_eight_bits(image: Image.Image, page: Page, geometry: Geometry) -> Image.Image:
     if image.mode.startswith(("I", "F")):
-        return geometry.upright(Image.fromarray(eight_bits(np.asarray(image))))
+        return geometry.upright(Image.fromarray(formats.eight_bits(np.asarray(image))))
     # Pillow keeps only the high byte of 16-bit colour, which loses most levels if just 10 to 14 bits are used.
-    if image.format in ("PNG", "JPEG2000", "PPM") and image.mode in ("RGB", "RGBA") and _is_dim(image):
+    may_be_deep = image.format in ("PNG", "JPEG2000", "PPM") and image.mode in ("RGB", "RGBA")
+    if may_be_deep and np.asarray(image.reduce(8))[..., :3].max() < formats.DIM:
         samples = _deep_colours(page.path, image.format)
         if samples is not None and samples.dtype == np.uint16 and samples.ndim == 3:
-            return geometry.upright(image_from_samples(samples, "RGBA"[: samples.shape[2]]))
+            return geometry.upright(formats.image_from_samples(samples, "RGBA"[: samples.shape[2]]))
     ImageOps.exif_transpose(image, in_place=True)
     return image
 
 
-def _deep_colours(path: Path, kind: str) -> np.ndarray | None:
+def _deep_colours(path: Path, kind: str | None) -> np.ndarray | None:
     """Decode a colour image at its full depth, in RGB order."""
     if kind == "JPEG2000":  # conda's OpenCV refuses this format
         from imagecodecs import jpeg2k_decode
@@ -180,7 +180,3 @@ def _deep_colours(path: Path, kind: str) -> np.ndarray | None:
     if samples is not None and samples.ndim == 3:
         samples[..., :3] = samples[..., 2::-1]  # OpenCV's order is BGR
     return samples
-
-
-def _is_dim(image: Image.Image) -> bool:
-    return bool(np.asarray(image.reduce(8))[..., :3].max() < DIM)

@@ -12,8 +12,8 @@ import re
 import struct
 import threading
 import warnings
-from collections.abc import Callable, Sequence
 from contextlib import suppress
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,8 +21,15 @@ import cv2
 import numpy as np
 from PIL import Image, ImageChops
 
-from wrlib.pages.formats import RAW, UnreadFormat, file_stamp
-from wrlib.pages.pixels import Geometry, check_size, flattened, image_from_samples
+from wrlib.pages.formats import (
+    RAW,
+    Geometry,
+    UnreadFormat,
+    check_size,
+    file_stamp,
+    flattened,
+    image_from_samples,
+)
 
 MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # Pillow's, by photometric interpretation
 
@@ -47,16 +54,22 @@ class Directory(NamedTuple):
 LOST = Directory(0, Geometry((0, 0)))  # stands for the pages beyond the point at which a file is damaged
 
 
-def tiff_pages(path: Path, most_pixels: int) -> list[Directory]:
+def tiff_pages(path: Path) -> list[Directory]:
     """Return the directories that are pages. The list is cached, since it is needed to read each of them."""
-    return _pages(path, file_stamp(path), most_pixels)
+    return _pages(path, file_stamp(path))
 
 
-def read_tiff_page(path: Path, directory: Directory, most_pixels: int) -> Image.Image:
+@functools.lru_cache(maxsize=256)
+def _pages(path: Path, stamp: tuple[int, ...]) -> list[Directory]:
+    directories = _directories(path)
+    return _without_smaller_versions(path, [one for one in directories if not one.secondary] or directories)
+
+
+def read_tiff_page(path: Path, directory: Directory) -> Image.Image:
     """Return the directory's picture, upright and with 8 bits a sample."""
     if directory == LOST:
         raise ValueError("the file is damaged or cut short here")
-    check_size(directory.geometry.read_size, most_pixels)
+    check_size(directory.geometry.read_size)
     if directory.deep:
         return directory.geometry.upright(_read_deep(path, directory.offset))
     _libtiff.error = ""
@@ -66,21 +79,6 @@ def read_tiff_page(path: Path, directory: Directory, most_pixels: int) -> Image.
     if _libtiff.error:
         warnings.warn(f"{path}: the picture's data are damaged (libtiff: {_libtiff.error})", stacklevel=2)
     return image
-
-
-@functools.lru_cache(maxsize=256)
-def _pages(path: Path, stamp: tuple[int, ...], most_pixels: int) -> list[Directory]:
-    directories = _directories(path)
-    pages = [page for page in directories if not page.secondary] or directories
-
-    def grey(number: int) -> np.ndarray | None:
-        try:
-            return flattened(read_tiff_page(path, pages[number], most_pixels), colour=False)
-        except Exception:  # it stays a page, so that the error is reported when the page is read
-            return None
-
-    repeated = smaller_versions([page.geometry.size for page in pages], grey)
-    return [page for number, page in enumerate(pages) if number not in repeated]
 
 
 def _directories(path: Path) -> list[Directory]:
@@ -172,47 +170,45 @@ with suppress(AttributeError, OSError):  # on Windows, Pillow does not export it
     ctypes.CDLL(vars(Image.core)["__file__"]).TIFFSetErrorHandler(_note_libtiff_error)
 
 
-def smaller_versions(sizes: Sequence[tuple[int, int]], read: Callable[[int], np.ndarray | None]) -> set[int]:
-    """Return the numbers of the pictures that show the same as a larger one.
+def _without_smaller_versions(path: Path, pages: list[Directory]) -> list[Directory]:
+    """Leave out the pictures that show the same as a larger one.
 
-    `read` gives a picture's grey pixels, or None if it is damaged. It is called only for pictures that have the
-    proportions of another at a different size, and at most once for each.
+    A picture is decoded only if it has the proportions of another at a different size, and at most once.
     """
-    sides = np.array(sizes, float).reshape(-1, 2).clip(min=1)
-    sketches = np.full(
-        (len(sides), 16 * 16), np.nan, np.float32
-    )  # to choose the 8 likeliest originals quickly
+    sides = np.array([page.geometry.size for page in pages], float).clip(min=1)
 
     @functools.cache
-    def preview(number: int) -> np.ndarray | None:
-        grey = read(number)
-        if grey is not None:
-            grey = _square(grey, PREVIEW_SIDE)
-            sketches[number] = _square(grey, 16).ravel()
-        return grey
+    def preview(page: Directory) -> np.ndarray | None:
+        try:
+            return _square(flattened(read_tiff_page(path, page), colour=False), PREVIEW_SIDE)
+        except Exception:  # it stays a page, so that the error is reported when the page is read
+            return None
 
-    found, previewed = set(), np.zeros(len(sides), bool)
-    for size in np.unique(sides, axis=0):
+    @functools.cache
+    def larger_than(size: tuple[int, int]) -> tuple[list[np.ndarray], np.ndarray]:
+        """Return the previews of the larger pictures of these proportions, and a tiny sketch of each."""
         scales = size / sides
-        alike = np.abs(scales[:, 0] - scales[:, 1]) <= (0.02 + 1.5 / size.min()) * scales.max(1)
-        larger = np.flatnonzero(alike & (scales.max(1) <= LARGEST_SCALE))
-        for number in larger[~previewed[larger]]:
-            preview(int(number))
-        previewed[larger] = True
-        for number in np.flatnonzero((sides == size).all(1)).tolist() if larger.size else ():
-            if (small := preview(number)) is not None:
-                nearest = larger[np.abs(sketches[larger] - sketches[number]).sum(1).argsort()[:8]]
-                if any(_show_the_same(small, preview(int(other)), int(size.min())) for other in nearest):
-                    found.add(number)
-    return found
+        alike = np.abs(scales[:, 0] - scales[:, 1]) <= (0.02 + 1.5 / min(size)) * scales.max(1)
+        larger = compress(pages, alike & (scales.max(1) <= LARGEST_SCALE))
+        previews = [grey for grey in map(preview, larger) if grey is not None]
+        return previews, np.array([_square(grey, 16) for grey in previews], np.float32)
+
+    def is_smaller_version(page: Directory) -> bool:
+        previews, sketches = larger_than(page.geometry.size)
+        if not previews or (small := preview(page)) is None:
+            return False
+        likeliest = np.abs(sketches - _square(small, 16)).sum((1, 2)).argsort()[:8]
+        return any(_show_the_same(small, previews[n], min(page.geometry.size)) for n in likeliest)
+
+    return [page for page in pages if page == LOST or not is_smaller_version(page)]
 
 
 def _square(grey: np.ndarray, side: int) -> np.ndarray:
     return cv2.resize(grey, (side, side), interpolation=cv2.INTER_AREA)
 
 
-def _show_the_same(small: np.ndarray, large: np.ndarray | None, small_side: int) -> bool:
-    if large is None or abs(small.mean() - large.mean()) > MOST_TONE_DIFFERENCE:
+def _show_the_same(small: np.ndarray, large: np.ndarray, small_side: int) -> bool:
+    if abs(small.mean() - large.mean()) > MOST_TONE_DIFFERENCE:
         return False
     side = min(PREVIEW_SIDE, small_side // 2)  # halved, so that the resampling method matters little
     if side < 12:  # a picture so small cannot be a page

@@ -17,8 +17,7 @@ from PIL import Image
 from requests.adapters import HTTPAdapter
 
 from wrlib.io.download import BUSY, FAILING, TIMEOUT_SECONDS, USER_AGENT, with_retries
-from wrlib.pages.pixels import check_size
-from wrlib.pages.scans import MAX_PIXELS
+from wrlib.pages.formats import MAX_PIXELS, check_size
 from wrlib.search.iiif.images import Picture, Size
 from wrlib.search.iiif.manifests import (
     address_of,
@@ -236,7 +235,7 @@ class Downloader:
         if len(tiles) > MOST_TILES:
             raise ValueError(f"{self.source}: has more than {MOST_TILES:,} tiles; ask for a smaller --size")
         width, height = (math.ceil(side / factor) for side in self.picture.size)
-        check_size((width, height), MAX_PIXELS)
+        check_size((width, height))
         whole = Image.new("RGB", (width, height))
         for address, corner, size in tiles:
             tile = _decoded(self.client.read(address, MOST_IMAGE_BYTES, IMAGE_TYPES)[0], address)
@@ -278,7 +277,7 @@ def _decoded(content: bytes, address: str) -> Answer:
     """Raise a ValueError unless `content` is a whole image."""
     try:
         with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
-            check_size(image.size, MAX_PIXELS)
+            check_size(image.size)
             size = image.size
             image.draft(None, (1, 1))  # a JPEG is then decoded to its end, but at an eighth of its size
             counts = image.convert("L").histogram()

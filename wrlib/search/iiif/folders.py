@@ -21,9 +21,8 @@ from filelock import FileLock, Timeout
 
 from wrlib.io.files import atomic_write, content_hash, write_text
 from wrlib.io.outputs import check_writable, escaped
-from wrlib.pages.label_tables import FILE_COLUMNS, Table, find_columns, find_table
+from wrlib.pages.label_tables import FILE_COLUMNS, Table, find_columns, find_table, read_text
 from wrlib.pages.labels import find_label_file
-from wrlib.pages.spreadsheets import read_text
 from wrlib.search.iiif.records import Record, Saved, Traits, match_pages, safe_name
 
 RECORD, LOCK, RIGHTS, LABELS = ".wrlib-fetch.json", ".wrlib-fetch.lock", "rights.txt", "labels.csv"
