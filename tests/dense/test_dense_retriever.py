@@ -8,7 +8,7 @@ from PIL import Image
 from wrlib.cli import main
 from wrlib.dense import SHIPPED, load_dense
 from wrlib.dense.finder import load_finder
-from wrlib.dense.tiles import TILE, page_tiles
+from wrlib.dense.retriever import TILE, page_tiles
 from wrlib.dense.training.network_task import finder_fingerprint, starting_retriever
 from wrlib.io.compute import choose_compute
 from wrlib.pages.ink import find_ink

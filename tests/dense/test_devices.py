@@ -13,8 +13,7 @@ from wrlib.dense import DenseRetriever, load_dense
 from wrlib.dense.finder import FinderNetwork
 from wrlib.dense.training import network_task
 from wrlib.dense.training.finder_task import FinderTask
-from wrlib.dense.training.text_lines import marked_store
-from wrlib.dense.training.windows import PreparedPages, training_and_held_out
+from wrlib.dense.training.prepared_pages import PreparedPages, store_marked_pages, training_and_held_out
 from wrlib.io.compute import choose_compute
 from wrlib.pages.collections import list_pages, writers_of
 from wrlib.search.index import open_index
@@ -71,9 +70,11 @@ def test_fine_tuning_runs_on_apples_gpu(scans, tmp_path):
 
 
 def test_the_finder_trains_on_apples_gpu():
-    store = marked_store(load_writer_set("synthetic-scans").train[:2])
+    marked = store_marked_pages(load_writer_set("synthetic-scans").train[:2])
     with apple_gpu():
-        history = train(FinderTask(FinderNetwork(8), store, 2), choose_compute(), steps=2, learning_rate=1e-3)
+        history = train(
+            FinderTask(FinderNetwork(8), marked, 2), choose_compute(), steps=2, learning_rate=1e-3
+        )
     assert np.isfinite(history["loss"]).all()
 
 

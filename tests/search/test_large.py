@@ -11,7 +11,7 @@ from PIL import Image
 
 from tests.apple_gpu import apple_gpu
 from wrlib import compare_pages, group_pages, search_index
-from wrlib.search import codes, encoding, store
+from wrlib.search import adapting, encoding, store
 from wrlib.search import index as index_module
 from wrlib.search.index import open_index
 from wrlib.search.indexing import update_index
@@ -32,7 +32,7 @@ def built(tmp_path_factory, pixels):
 @pytest.fixture
 def folder(built, tmp_path, monkeypatch):
     """A copy of `built` whose index has become a large one, with a shortlist of eight pages."""
-    monkeypatch.setattr(codes, "LEAST_PAGES", 20)
+    monkeypatch.setattr(adapting, "LARGE_PAGES", 20)
     monkeypatch.setattr(index_module, "SHORTLIST", 8)
     monkeypatch.setattr(index_module, "PER_MATCH", 3)
     update(folder := shutil.copytree(built, tmp_path / "copy"))
@@ -104,7 +104,7 @@ def test_an_open_index_notices_another_model(folder):
 
 
 def test_an_index_that_shrinks_is_exact_again(built, folder, monkeypatch):
-    monkeypatch.setattr(codes, "LEAST_PAGES", 33)
+    monkeypatch.setattr(adapting, "LARGE_PAGES", 33)
     update(folder)
     assert open_index(folder / "index").exact and not table(folder / "index", "codes")
     assert table(folder / "index", "adaptation") == table(built / "index", "adaptation")
@@ -112,10 +112,10 @@ def test_an_index_that_shrinks_is_exact_again(built, folder, monkeypatch):
 
 def test_pages_are_shortlisted_by_hamming_distance_without_a_second_openmp_library(folder, monkeypatch):
     monkeypatch.setitem(sys.modules, "faiss", None)  # importing it would now fail
-    monkeypatch.setattr(codes, "BLOCK_ROWS", 3)
+    monkeypatch.setattr(adapting, "CODE_ROWS", 3)
     rows = open_index(folder / "index").embeddings.float().numpy()
     with store.open_database(folder / "index") as database:
-        in_memory = codes.read_codes(database)
+        in_memory = adapting.read_codes(database)
     bits = np.unpackbits(
         [np.frombuffer(row[3], np.uint8) for row in table(folder / "index", "codes")], axis=1
     )
@@ -141,7 +141,7 @@ def test_codes_follow_the_angle(built):
     rows = whitening.mean.numpy() + np.random.default_rng(0).normal(size=(2, 4656)).astype(np.float32)
     rows[1] += rows[0]
     first, second = whitening(rows)
-    differing = np.unpackbits(np.bitwise_xor(*codes.encode(whitening, rows))).mean()
+    differing = np.unpackbits(np.bitwise_xor(*adapting.binary_codes(whitening, rows))).mean()
     assert differing == pytest.approx(np.arccos(first @ second) / np.pi, abs=0.02)
 
 

@@ -12,8 +12,7 @@ from wrlib.io.terminal import say
 
 def index(arguments: argparse.Namespace) -> int:
     with quick_imports():
-        from wrlib.io.outputs import check_output
-        from wrlib.search.destinations import READING, check_export
+        from wrlib.search.destinations import EXPORT, READING, check_destination, inputs_of_update
         from wrlib.search.index import open_index
         from wrlib.search.indexing import update_index
         from wrlib.search.results import export_embeddings
@@ -24,11 +23,11 @@ def index(arguments: argparse.Namespace) -> int:
         from wrlib.io.settings import parse_settings
 
         slurm, device = checked_settings(parse_settings(arguments.slurm)), "cpu"
+    inputs = inputs_of_update(arguments.out, arguments.folder, arguments.labels)
     if arguments.export:
-        check_export(arguments.export, arguments.out, arguments.folder, arguments.labels)
+        check_destination(arguments.export, EXPORT, inputs)
     if arguments.html:
-        check_export(arguments.html, arguments.out, arguments.folder, arguments.labels, READING)
-        check_output(arguments.html, READING, [arguments.export])
+        check_destination(arguments.html, READING, [*inputs, arguments.export])
     update = update_index(
         arguments.folder,
         arguments.out,

@@ -2,7 +2,7 @@
 
 1. `finder.py`: a small network finds the writing on the scan, and measures its size, orientation and polarity.
 2. `writing.py`: the writing is brought upright and to one size, and binarised. The result is a `Writing`.
-3. `tiles.py`: about two dozen tiles are sampled from the ink, at three sizes.
+3. `retriever.py`: about two dozen tiles are sampled from the ink, at three sizes.
 4. `network.py`: the start of a ResNet-18 gives a feature vector for each cell of 8 × 8 pixels. On x86
    processors, `int8.py` runs the same network in 8-bit integers.
 5. `network.py`: the features of the inked cells are pooled in second order into one descriptor.

@@ -75,6 +75,8 @@ class Adaptation:
 
         The result is (queries, matches). It is NaN if the cohort has a `caveat`.
         """
+        if self.cohort.caveat:
+            return np.full((len(queries), len(matches)), np.nan)
         # The links are not used: they draw any two close pages together, and so would confirm themselves.
         return pages * self.cohort.chances(self.by_parts(queries), self.by_parts(matches))
 

@@ -24,19 +24,19 @@ class Levels(NamedTuple):
     step: float
     zero: int = 0
 
-    @classmethod
-    def up_to(cls, largest: float, signed: bool = False) -> "Levels":
-        """Return the levels that cover 0 to `largest`, or if `signed`, −`largest` to `largest`."""
-        largest = max(largest, 1e-6)
-        return cls(largest / 127, 128) if signed else cls(largest / 255)
-
 
 class Int8Convolution:
-    """A quantised copy of `convolution`, whose input has the levels `before` and whose output has `after`."""
+    """A quantised copy of `convolution`, whose input has the levels `before` and whose output has `after`.
 
-    def __init__(self, convolution: nn.Conv2d, before: Levels, after: Levels) -> None:
+    oneDNN processes four channels at once. So the `stem`, a 7 × 7 convolution at stride 2 on one channel, becomes
+    a 4 × 4 convolution, for an image in which each square of 2 × 2 pixels has been turned into four channels.
+    """
+
+    def __init__(self, convolution: nn.Conv2d, before: Levels, after: Levels, stem: bool = False) -> None:
         weight, steps = rounded_weights(convolution.weight.detach().float())
-        weight, *geometry = self._arranged(weight, convolution)
+        geometry = convolution.stride, convolution.padding, convolution.dilation, convolution.groups
+        if stem:
+            weight, geometry = F.pixel_unshuffle(F.pad(weight, (1, 0, 1, 0)), 2), ((1, 1), (0, 0), (1, 1), 1)
         packed = torch.ops.onednn.qconv_prepack(weight, steps, *before, *geometry, None)
         self._inputs = *before, packed, steps, torch.zeros(len(steps), dtype=torch.long)
         self._rest = convolution.bias, *geometry, *after, None
@@ -50,10 +50,6 @@ class Int8Convolution:
         return torch.ops.onednn.qconv2d_pointwise.binary(
             maps, *self._inputs, shortcut, *self._rest, *levels, "sum", 1.0, "relu", [], ""
         )
-
-    def _arranged(self, weight: Tensor, convolution: nn.Conv2d) -> tuple:
-        """Return the weights, stride, padding, dilation and groups with which the kernel is called."""
-        return weight, convolution.stride, convolution.padding, convolution.dilation, convolution.groups
 
 
 def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
@@ -82,21 +78,19 @@ def scribble() -> np.ndarray:
 
 @torch.no_grad()
 def calibrate(network: nn.Module, sample: Tensor) -> tuple[dict[nn.Module, Levels], dict[nn.Module, Levels]]:
-    """Run `network` on `sample`, and return the levels that cover each module's input and its output."""
+    """Return the levels that cover each module's input and its output on `sample`. `network` keeps the hooks."""
     before, after = {}, {}
 
     def levels(maps: Tensor) -> Levels:
-        return Levels.up_to(HEADROOM * float(maps.abs().max()), signed=bool(maps.min() < 0))
+        largest = max(HEADROOM * float(maps.abs().max()), 1e-6)
+        return Levels(largest / 127, 128) if maps.min() < 0 else Levels(largest / 255)
 
-    def record(module: nn.Module, inputs: tuple[Tensor], output: object) -> None:
-        before[module] = levels(inputs[0])
-        if isinstance(output, Tensor):
-            after[module] = levels(output)
+    def record(module: nn.Module, inputs: tuple[Tensor], output: Tensor) -> None:
+        before[module], after[module] = levels(inputs[0]), levels(output)
 
-    hooks = [module.register_forward_hook(record) for module in network.modules()]
+    for module in network.modules():
+        module.register_forward_hook(record)
     network(sample)
-    for hook in hooks:
-        hook.remove()
     return before, after
 
 
@@ -107,31 +101,17 @@ class Int8DenseNetwork:
         exact: Any = folded(network).cpu()
         before, after = calibrate(exact, torch.from_numpy(scribble())[None, None].float())
         blocks = [*exact.layer1, *exact.layer2]
-        self._stem = _Stem(exact.conv1, Levels(1.0), before[blocks[0]])
+        self._stem = Int8Convolution(exact.conv1, Levels(1.0), before[blocks[0]], stem=True)
         self._blocks = [_Block(block, before, after) for block in blocks]
         self._step = after[blocks[-1]].step
 
     def __call__(self, ink: Tensor) -> Tensor:
-        maps = _max_pool(self._stem(ink.to(torch.uint8)))
+        padded = F.pad(ink[:, 0].to(torch.uint8), (4, 2, 4, 2))
+        squares = torch.stack([padded[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], -1)
+        maps = _max_pool(self._stem(squares.permute(0, 3, 1, 2)))
         for block in self._blocks:
             maps = block(maps)
         return maps.permute(0, 2, 3, 1).float().mul_(self._step)
-
-
-class _Stem(Int8Convolution):
-    """The first convolution, 7 × 7 at stride 2 on one channel.
-
-    oneDNN processes four channels at once, so it is computed as a 4 × 4 convolution on an image in which each
-    square of 2 × 2 pixels has become four channels.
-    """
-
-    def __call__(self, maps: Tensor, relu: bool = True) -> Tensor:
-        padded = F.pad(maps[:, 0], (4, 2, 4, 2))
-        squares = torch.stack([padded[:, y::2, x::2] for y in (0, 1) for x in (0, 1)], -1)
-        return super().__call__(squares.permute(0, 3, 1, 2), relu)
-
-    def _arranged(self, weight: Tensor, convolution: nn.Conv2d) -> tuple:
-        return F.pixel_unshuffle(F.pad(weight, (1, 0, 1, 0)), 2), (1, 1), (0, 0), (1, 1), 1
 
 
 class _Block:

@@ -60,20 +60,12 @@ class Cohort:
     @property
     def standing_out(self) -> float:
         """The share of pages whose nearest neighbour is a confident match (under 0.1 expected strangers)."""
-        chances = self._chances(self.rows, self.rows)
+        chances = self.chances(self.rows, self.rows)
         np.fill_diagonal(chances, 1)
         return float(np.mean(len(chances) * chances.min(1) < 0.1))
 
     def chances(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
-        """Return the chance (Q, N) that a stranger is as close as each match, or NaN if there is a `caveat`.
-
-        `queries` (Q, D) and `matches` (N, D) are unit rows.
-        """
-        if self.caveat:
-            return np.full((len(queries), len(matches)), np.nan)
-        return self._chances(queries, matches)
-
-    def _chances(self, queries: np.ndarray, matches: np.ndarray) -> np.ndarray:
+        """Return the chance (Q, N) that a stranger is as close as each match. Both arguments are unit rows."""
         from scipy.special import stdtr
 
         similarities = queries @ matches.T

@@ -1,20 +1,26 @@
-"""Fit the adaptation of an index to its pages, and store it. `wrlib.dense.adaptation` has the method itself.
+"""Fit and store what an index derives from its pages: the adaptation, and each page's length or binary code.
 
-The index keeps its embeddings unadapted, because the adaptation changes as pages come and go. A search adapts
-only the query, and then needs one number for each page: the length of its adapted embedding, which is stored here.
-Pages are identified by their `sample_key`, a hash of the embedding, so renaming a file changes nothing.
+The index keeps its embeddings unadapted, because the adaptation (`wrlib.dense.adaptation`) changes as pages come
+and go. A search adapts only the query, and then needs the length of each page's adapted embedding. Pages are
+identified by their `sample_key`, a hash of the embedding, so renaming a file changes nothing.
+
+A large index stores a code for each page instead, by which a search picks the few pages that it reads from disk.
+A code has one bit for each dimension: the sign of the whitened embedding. The Hamming distance between two codes
+follows the angle between the embeddings (locality-sensitive hashing), closely enough for a shortlist. For that
+purpose the whitening need not follow every change of the adaptation, so adding pages leaves old codes valid.
 """
 
 import hashlib
 import sqlite3
 import zlib
 from contextlib import suppress
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import safetensors.torch
 import torch
-from torch import Tensor
+from tqdm import tqdm
 
 from wrlib.dense import DenseRetriever
 from wrlib.dense.adaptation import (
@@ -26,9 +32,28 @@ from wrlib.dense.adaptation import (
     sample_key,
 )
 from wrlib.io.parallel import parallel_map
-from wrlib.search import codes, store
+from wrlib.retrieval.whitening import Whitening
+from wrlib.search import store
 
 BLOCK_ROWS = 1024  # pages whose lengths are computed at once
+LARGE_PAGES = 50_000  # an index with this many different pages counts as large, and gets codes
+GROWTH = 2  # when the index has grown by this factor, all pages are coded again with the current whitening
+CODE_ROWS = 4096  # pages that are coded, or compared with a query, at once
+
+# `coding` has one row: the whitening, and the number of pages when it was chosen. `codes` has a row for each row of
+# `pages`, and the triggers keep the two in step. A blank page has neither a key nor a code.
+SCHEMA = """
+CREATE TABLE IF NOT EXISTS coding (pages INTEGER, tensors BLOB, checksum INTEGER);
+CREATE TABLE IF NOT EXISTS codes (
+    file BLOB, frame INTEGER, key BLOB, code BLOB, PRIMARY KEY (file, frame)
+) WITHOUT ROWID;
+CREATE TRIGGER IF NOT EXISTS drop_code AFTER DELETE ON pages BEGIN
+    DELETE FROM codes WHERE file = old.file AND frame = old.frame;
+END;
+CREATE TRIGGER IF NOT EXISTS rename_code AFTER UPDATE OF file ON pages WHEN new.file != old.file BEGIN
+    UPDATE codes SET file = new.file WHERE file = old.file AND frame = old.frame;
+END;
+"""
 
 
 def update_adaptation(database: sqlite3.Connection, retriever: DenseRetriever, folder: Path) -> None:
@@ -36,9 +61,9 @@ def update_adaptation(database: sqlite3.Connection, retriever: DenseRetriever, f
 
     Then store each page's adapted length, or in a large index each page's binary code.
     """
-    database.executescript(codes.SCHEMA)
+    database.executescript(SCHEMA)
     rows = _rows_by_key(database)
-    used, is_large = pages_used(rows), len(rows) >= codes.LEAST_PAGES
+    used, is_large = pages_used(rows), len(rows) >= LARGE_PAGES
     parts = _update_parts(database, retriever, folder, {key: rows[key] for key in used[:SAMPLE_PAGES]})
     basis = hashlib.sha256(repr((used, list(parts), len(used) == len(rows))).encode()).hexdigest()
 
@@ -46,7 +71,7 @@ def update_adaptation(database: sqlite3.Connection, retriever: DenseRetriever, f
         (blob,) = database.execute("SELECT embedding FROM pages WHERE rowid = ?", [rows[key]]).fetchone()
         return np.frombuffer(blob, "<f2")
 
-    stored_basis, adaptation, stored_lengths = _read(database)
+    stored_basis, adaptation, stored_lengths = read_adaptation(database)
     if basis != stored_basis:
         adaptation, stored_lengths = fit_adaptation(rows, embedding_of, parts.get), {}
     lengths = {}
@@ -58,26 +83,14 @@ def update_adaptation(database: sqlite3.Connection, retriever: DenseRetriever, f
             lengths |= zip(keys, adaptation.lengths(embeddings.float()).tolist(), strict=True)
     with database:
         if basis != stored_basis or lengths != stored_lengths:
-            _write(database, basis, adaptation, lengths)
-        codes.update_codes(database, adaptation.by_parts if adaptation and is_large else None, len(rows))
-
-
-def read_adaptation(database: sqlite3.Connection) -> Adaptation | None:
-    return _read(database)[1]
-
-
-def read_with_lengths(
-    database: sqlite3.Connection, embeddings: Tensor
-) -> tuple[Adaptation | None, Tensor | None]:
-    """Return the adaptation, if there is one, and the adapted length of each of the index's `embeddings`."""
-    _, adaptation, stored_lengths = _read(database)
-    if not adaptation:
-        return None, None
-    lengths = torch.tensor([stored_lengths.get(sample_key(row), 0.0) for row in embeddings.numpy()])
-    # The pages of an unfinished update have no stored length yet.
-    for rows in (lengths == 0).nonzero()[:, 0].split(BLOCK_ROWS):
-        lengths[rows] = adaptation.lengths(embeddings[rows].float())
-    return adaptation, lengths
+            database.execute("DELETE FROM adaptation")
+            if adaptation:
+                values = np.array(list(lengths.values()), "<f4").tobytes()
+                blobs = _as_blob(adaptation), b"".join(lengths), values
+                database.execute(
+                    "INSERT INTO adaptation VALUES (?, ?, ?, ?, ?)", [basis, *blobs, _checksum(*blobs)]
+                )
+        _update_codes(database, adaptation.by_parts if adaptation and is_large else None, len(rows))
 
 
 def _rows_by_key(database: sqlite3.Connection) -> dict[bytes, int]:
@@ -115,17 +128,7 @@ def _update_parts(
     return {key: np.frombuffer(blobs[key], "<f2").reshape(sizes, 2, -1) for key in sample if key in blobs}
 
 
-def _write(
-    database: sqlite3.Connection, basis: str, adaptation: Adaptation | None, lengths: dict[bytes, float]
-) -> None:
-    database.execute("DELETE FROM adaptation")
-    if adaptation:
-        tensors = safetensors.torch.save({k: v.contiguous() for k, v in adaptation.tensors().items()})
-        row = basis, tensors, b"".join(lengths), np.array(list(lengths.values()), "<f4").tobytes()
-        database.execute("INSERT INTO adaptation VALUES (?, ?, ?, ?, ?)", [*row, _checksum(*row[1:])])
-
-
-def _read(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[bytes, float]]:
+def read_adaptation(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[bytes, float]]:
     """Return the basis (a hash of the pages that were fitted on), the adaptation, and the lengths by key."""
     for basis, tensors, keys, lengths, checksum in database.execute("SELECT * FROM adaptation").fetchall():
         if checksum != _checksum(tensors, keys, lengths):
@@ -135,5 +138,90 @@ def _read(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[by
     return "", None, {}
 
 
+def _as_blob(fitted: Adaptation | Whitening) -> bytes:
+    return safetensors.torch.save({name: tensor.contiguous() for name, tensor in fitted.tensors().items()})
+
+
 def _checksum(*blobs: bytes) -> int:
     return sum(map(zlib.crc32, blobs))
+
+
+def binary_codes(whitening: Whitening, embeddings: np.ndarray) -> np.ndarray:
+    """Turn unadapted embeddings (N, D) into codes, as uint8 (N, ⌈D / 8⌉)."""
+    centred = torch.from_numpy(embeddings).float() - whitening.mean
+    return np.packbits(whitening.rescale(centred).numpy() > 0, axis=1)
+
+
+@dataclass(frozen=True)
+class PageCodes:
+    """The codes of all searchable pages, in memory.
+
+    NumPy compares them about as fast as FAISS would. FAISS is avoided because on macOS its OpenMP library
+    crashes beside PyTorch's.
+    """
+
+    whitening: Whitening
+    places: list[tuple[bytes, int]]  # each page's file and frame, sorted
+    blocks: list[np.ndarray]  # uint64 (words, pages): the codes as columns, which NumPy sums faster than rows
+
+    def ranking(self, embedding: np.ndarray) -> np.ndarray:
+        """Return the rows of all pages, ordered by the Hamming distance of their codes to this embedding's."""
+        query = _as_words(binary_codes(self.whitening, embedding[None]))
+        distances = parallel_map(lambda block: np.bitwise_count(block ^ query).sum(0, np.uint16), self.blocks)
+        return np.argsort(np.concatenate(list(distances)), kind="stable")
+
+
+def has_codes(database: sqlite3.Connection) -> bool:
+    return store.has_table(database, "coding") and bool(database.execute("SELECT 1 FROM coding").fetchall())
+
+
+def read_codes(database: sqlite3.Connection) -> PageCodes:
+    places, blocks = [], []
+    cursor = database.execute("SELECT file, frame, code FROM codes WHERE code NOT NULL ORDER BY file, frame")
+    while rows := cursor.fetchmany(CODE_ROWS):
+        places += [(file, frame) for file, frame, _ in rows]
+        codes = np.frombuffer(b"".join(code for _, _, code in rows), np.uint8)
+        blocks.append(_as_words(codes.reshape(len(rows), -1)))
+    return PageCodes(_read_coding(database)[1], places, blocks)
+
+
+def _as_words(codes: np.ndarray) -> np.ndarray:
+    """Repack codes from uint8 (pages, bytes) to uint64 (words, pages)."""
+    return np.pad(codes, [(0, 0), (0, -codes.shape[1] % 8)]).view(np.uint64).T.copy()
+
+
+def _read_coding(database: sqlite3.Connection) -> tuple[int, Whitening]:
+    """Return the number of pages at the time when the codes' whitening was chosen, and that whitening."""
+    pages, tensors, checksum = database.execute("SELECT * FROM coding").fetchone()
+    if checksum != _checksum(tensors):
+        raise sqlite3.DatabaseError("the whitening of its codes has been overwritten")
+    return pages, Whitening.from_tensors(safetensors.torch.load(tensors))
+
+
+def _update_codes(database: sqlite3.Connection, current: Whitening | None, pages: int) -> None:
+    """Give a code to each page that lacks one, or delete all codes if `current` is None. The caller commits.
+
+    `current` is the whitening of the index's present adaptation, and `pages` its number of different pages.
+    """
+    before, whitening = _read_coding(database) if has_codes(database) else (0, None)
+    if not (current and whitening and pages < GROWTH * before):
+        database.execute("DELETE FROM codes")
+        database.execute("DELETE FROM coding")
+        if not (whitening := current):
+            return
+        tensors = _as_blob(whitening)
+        database.execute("INSERT INTO coding VALUES (?, ?, ?)", [pages, tensors, _checksum(tensors)])
+    new = database.execute("SELECT file, frame FROM pages EXCEPT SELECT file, frame FROM codes").fetchall()
+    for start in tqdm(range(0, len(new), CODE_ROWS), "coding", unit_scale=CODE_ROWS, delay=2):
+        _code_pages(database, whitening, new[start : start + CODE_ROWS])
+
+
+def _code_pages(database: sqlite3.Connection, whitening: Whitening, places: list[tuple[bytes, int]]) -> None:
+    select = "SELECT embedding FROM pages WHERE file = ? AND frame = ?"
+    blobs = {place: blob for place in places if (blob := database.execute(select, place).fetchone()[0])}
+    rows: dict[tuple[bytes, int], tuple] = dict.fromkeys(places, (None, None))
+    if blobs:
+        embeddings = np.stack([np.frombuffer(blob, "<f2") for blob in blobs.values()])
+        coded = zip(map(sample_key, embeddings), map(bytes, binary_codes(whitening, embeddings)), strict=True)
+        rows |= zip(blobs, coded, strict=True)
+    database.executemany("INSERT INTO codes VALUES (?, ?, ?, ?)", [(*at, *row) for at, row in rows.items()])

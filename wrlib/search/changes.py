@@ -14,6 +14,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
+from wrlib.pages.labels import examples
 from wrlib.search import store
 from wrlib.search.store import FileState, read_file_state
 
@@ -44,8 +45,7 @@ class FolderChanges:
 
     def unreachable_note(self) -> str:
         causes = sorted(set(self.unreachable.values()))
-        more = f"; and {len(causes) - 3:,} more" if len(causes) > 3 else ""
-        return f"{self.count(self.unreachable):,} indexed pages cannot be reached ({'; '.join(causes[:3])}{more})"
+        return f"{self.count(self.unreachable):,} indexed pages cannot be reached{examples(causes)}"
 
     @property
     def labels(self) -> Path | None:
@@ -69,7 +69,7 @@ class FolderChanges:
             other = f"It is the index of {self.before.folder}, and {self.folder} lacks most of its files. "
             raise ValueError(
                 f"{index} was left as it is, since {lost:,} of its {pages:,} pages would be dropped or replaced, "
-                f"such as {gone[0]}. {other * is_other}If that is meant, add --prune; for another collection, "
+                f"such as {gone[0]}. {other if is_other else ''}If that is meant, add --prune; for another collection, "
                 "give --out a new name"
             )
 
@@ -112,13 +112,13 @@ def compare_with_folder(database: sqlite3.Connection, folder: Path, files: list[
     new_names_by_hash: dict[str, deque[str]] = defaultdict(deque)
     for name in sorted(present.keys() - same):
         new_names_by_hash[present[name].scan_hash].append(name)
-    obstacle = cache(_obstacle)  # thousands of missing files may share one
+    listing = cache(os.listdir)  # thousands of missing files may share one folder
     for name in sorted(stored.keys() - same):
         if new_names := new_names_by_hash.get(stored[name].scan_hash):
             changes.moved[name] = new_names.popleft()
         elif name in present:
             changes.replaced.append(name)
-        elif cause := errors.get(name) or _why_unreachable(folder, name, stored[name], obstacle):
+        elif cause := errors.get(name) or _why_unreachable(folder, name, stored[name], listing):
             changes.unreachable[name] = cause
         else:
             changes.dropped.append(name)
@@ -136,35 +136,22 @@ def _read_states(changes: FolderChanges, names: list[str]) -> dict[str, str]:
     return errors
 
 
-def _why_unreachable(
-    folder: Path, name: str, state: FileState, obstacle: Callable[[Path], tuple[str, float]]
-) -> str:
-    """Say why a missing file may still exist, or return "" if it was deleted."""
+def _why_unreachable(folder: Path, name: str, state: FileState, listing: Callable[[Path], list[str]]) -> str:
+    """Say why a missing file may still exist, or return "" if it was deleted. `listing` lists a folder."""
     path = folder / name
     place = next(place for place in (path, *path.parents) if os.path.lexists(place))
-    cause, since = obstacle(place)
-    return f"{os.path.relpath(place, folder)} {cause}" if cause and since < state.last_changed else ""
-
-
-def _obstacle(place: Path) -> tuple[str, float]:
-    """Say what could hide a file at or below `place`, the last part of its path that exists, or return "".
-
-    The second value is a time in nanoseconds: the reason holds only for files that were changed after it.
-    """
+    shown = os.path.relpath(place, folder)
     if not os.path.exists(place):
-        return "is a broken link", -1
-    if not place.is_dir():
-        return "" if os.access(place, os.R_OK) else "cannot be read", -1
+        return f"{shown} is a broken link"
+    if not os.access(place, os.R_OK | os.X_OK if place.is_dir() else os.R_OK):
+        return f"{shown} cannot be read"
     try:
-        entries = os.listdir(place)
+        if not place.is_dir() or listing(place):
+            return ""
     except OSError as error:
-        return f"cannot be read: {error.strerror}", -1
-    if not os.access(place, os.X_OK):
-        return "cannot be entered", -1
-    if entries:
-        return "", -1
+        return f"{shown} cannot be read: {error.strerror}"
     if place.is_symlink():
-        return "is a link to an empty folder", -1
+        return f"{shown} is a link to an empty folder"
     # Deleting a file updates its folder's mtime. So an empty folder that is older than the file never held it,
     # and must be the point at which the file's disk is mounted.
-    return "is an empty mount point", place.stat().st_mtime_ns
+    return f"{shown} is an empty mount point" if place.stat().st_mtime_ns < state.last_changed else ""

@@ -35,12 +35,10 @@ def check_destination(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()
         raise ValueError(f"{path} is named like a scan: give {kind.name} another name")
 
 
-def check_export(
-    path: Path, index: Path, folder: Path, labels: Path | None = None, kind: Kind = EXPORT
-) -> None:
-    """Check an output of `wrlib index`, before `folder` has been indexed and while `index` may not exist yet."""
-    inputs = store.protected_files(index, folder, labels)
+def inputs_of_update(index: Path, folder: Path, labels: Path | None) -> list[Path | None]:
+    """List the paths that no output of `wrlib index` may take. `index` need not exist yet."""
+    remembered = None
     if (index / store.DATABASE).is_file():
         with store.open_database(index) as database:
-            inputs += filter(None, [store.read_about(database).labels])
-    check_destination(path, kind, inputs)
+            remembered = store.read_about(database).labels
+    return [*store.protected_files(index, folder, labels), remembered]

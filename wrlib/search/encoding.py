@@ -10,10 +10,9 @@ import shutil
 import sqlite3
 import warnings
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 from uuid import uuid4
 
 from tqdm import tqdm
@@ -32,13 +31,6 @@ LEAST_FILES = 200  # scans for each SLURM job
 MOST_JOBS = 500  # in one job array; by default SLURM allows 1,000
 
 
-class EncodedPage(NamedTuple):
-    ink: int = 0  # pixels
-    embedding: bytes | None = None  # little-endian float16, or None if the page failed
-    note: str = ""  # a remark on how the page was read, or why it failed
-    blank: bool = False
-
-
 def encode_missing(
     database: sqlite3.Connection,
     retriever: DenseRetriever,
@@ -52,42 +44,47 @@ def encode_missing(
     """
     count, left_out = 0, {}
 
-    def missing() -> Iterator[tuple[Page, tuple]]:
+    def missing_pages() -> Iterator[tuple[Page, tuple]]:
+        """Yield each page with the first five cells of its future row."""
         for name in tqdm(_incomplete_files(database, files), desc="indexing", unit="file", delay=2):
+            file = os.fsencode(name)
+            done = dict(database.execute("SELECT frame, frames FROM pages WHERE file = ?", [file]).fetchall())
             try:
-                yield from _missing_pages(database, folder, name, states.get(name))
+                frames = max(done.values(), default=0) or count_frames(folder / name)
+                state = states.get(name) or read_file_state(folder / name)
             except (ValueError, OSError) as error:
                 left_out[name] = _cause(error, folder / name, folder)
+                continue
+            for frame in sorted(set(range(frames)) - done.keys()):
+                yield store.stored_page(folder, file, frame, frames), (file, frame, frames, *state)
 
-    done = parallel_map(
-        lambda task: (task, _encode_page(retriever, task[0], folder)), missing(), MOST_WORKERS
-    )
-    for (page, cells), encoded in done:
-        # A blank page is remembered. Any other failure may be temporary, so the next update tries again.
-        if encoded.embedding or encoded.blank:
-            save_page(database, cells, encoded)
-        if not encoded.embedding:
-            left_out[page.name] = encoded.note
+    def encode(task: tuple[Page, tuple]) -> tuple[Page, tuple | None, str]:
+        """Return the page, its row, and a remark on how it was read or why it was left out."""
+        page, cells = task
+        try:
+            writing = retriever.read(page)
+            embedding = retriever.embed([writing.compared_ink]).astype("<f2").tobytes()
+            return page, (*cells, int(writing.ink.sum()), embedding), writing.note
+        except (ValueError, OSError) as error:
+            # A blank page is remembered. Any other failure may be temporary, so the next update tries again.
+            row = (*cells, 0, None) if isinstance(error, BlankPage) else None
+            return page, row, _cause(error, page, folder)
+
+    for page, row, note in parallel_map(encode, missing_pages(), MOST_WORKERS):
+        if row:
+            save_page(database, row)
+        if not row or row[-1] is None:
+            left_out[page.name] = note
             continue
         count += 1
-        if encoded.note:
-            warnings.warn(f"{page.name}: {encoded.note}", stacklevel=2)
+        if note:
+            warnings.warn(f"{page.name}: {note}", stacklevel=2)
     return count, left_out
 
 
-def save_page(database: sqlite3.Connection, cells: tuple, encoded: EncodedPage) -> None:
+def save_page(database: sqlite3.Connection, row: tuple) -> None:
     with database:
-        insert = "INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)"
-        database.execute(insert, [*cells, encoded.ink, encoded.embedding])
-
-
-def _encode_page(retriever: DenseRetriever, page: Page, folder: Path) -> EncodedPage:
-    try:
-        writing = retriever.read(page)
-        embedding = retriever.embed([writing.compared_ink]).astype("<f2").tobytes()
-        return EncodedPage(int(writing.ink.sum()), embedding, writing.note)
-    except (ValueError, OSError) as error:
-        return EncodedPage(note=_cause(error, page, folder), blank=isinstance(error, BlankPage))
+        database.execute("INSERT INTO pages VALUES (?, ?, ?, ?, ?, '{}', ?, ?)", row)
 
 
 def _cause(error: Exception, subject: Page | Path, folder: Path) -> str:
@@ -102,48 +99,23 @@ def _incomplete_files(database: sqlite3.Connection, files: list[str]) -> list[st
     return [name for name in files if name not in names]
 
 
-def _missing_pages(
-    database: sqlite3.Connection, folder: Path, name: str, state: FileState | None
-) -> list[tuple[Page, tuple]]:
-    """Return each page of this file that the index lacks, with the first five cells of its future row."""
-    file = os.fsencode(name)
-    done = dict(database.execute("SELECT frame, frames FROM pages WHERE file = ?", [file]).fetchall())
-    frames = max(done.values(), default=0) or count_frames(folder / name)
-    state = state or read_file_state(folder / name)
-    return [
-        (store.stored_page(folder, file, frame, frames), (file, frame, frames, *state))
-        for frame in range(frames)
-        if frame not in done
-    ]
-
-
 @dataclass(frozen=True)
-class Shard:
-    """The work of one SLURM job."""
+class ShardJob:
+    """The work of one SLURM job. It is a class because submitit looks for a method `checkpoint`."""
 
     index: Path
-    files: list[str]
     device: str
-    # A requeued job finds its database by this name. It is random so that jobs of two commands never share one.
-    name: str = field(default_factory=lambda: uuid4().hex)
 
-    @property
-    def folder(self) -> Path:
-        return self.index / SHARDS / self.name
-
-
-class EncodeShard:
-    """The function that a SLURM job runs. It is a class because submitit looks for a method `checkpoint`."""
-
-    def __call__(self, shard: Shard) -> tuple[dict[str, str], list[str]]:
-        """Return the reason for each page that was left out, and the warnings that were given."""
-        with store.open_database(shard.folder) as database, warnings.catch_warnings(record=True) as warned:
+    def __call__(self, shard: tuple[Path, list[str]]) -> tuple[dict[str, str], list[str]]:
+        """Given a shard's folder and scans, return the reason for each page that was left out, and any warnings."""
+        place, files = shard
+        with store.open_database(place) as database, warnings.catch_warnings(record=True) as warned:
             encoding, folder, _ = store.read_about(database)
-            retriever = store.load_index_model(shard.index, encoding, compute=choose_compute(shard.device))
-            _, left_out = encode_missing(database, retriever, folder, shard.files, {})
+            retriever = store.load_index_model(self.index, encoding, compute=choose_compute(self.device))
+            _, left_out = encode_missing(database, retriever, folder, files, {})
         return left_out, [str(warning.message) for warning in warned]
 
-    def checkpoint(self, shard: Shard) -> Any:
+    def checkpoint(self, shard: tuple[Path, list[str]]) -> Any:
         """Queue the job again when it is preempted or runs out of time. Its pages are saved already."""
         from wrlib.io.cluster import submitit
 
@@ -159,13 +131,17 @@ def encode_on_slurm(
     missing, count, failures = _incomplete_files(database, files), 0, []
     left_out: dict[str, str] = {}
     size = max(LEAST_FILES, math.ceil(len(missing) / MOST_JOBS))
-    shards = [Shard(index.absolute(), missing[n : n + size], device) for n in range(0, len(missing), size)]
     encoding, folder, _ = store.read_about(database)
-    for shard in shards:
-        store.create_database(shard.folder, encoding, folder)
-    ended = map_on_slurm(EncodeShard(), shards, settings, index / LOGS) if shards else ()
-    for shard, result in tqdm(ended, "indexing", len(shards), unit="job", delay=2):
-        count += _merge_shard(database, shard.folder)
+    shards = []
+    for start in range(0, len(missing), size):
+        place = (
+            index.absolute() / SHARDS / uuid4().hex
+        )  # random, so that jobs of two commands never share one
+        store.create_database(place, encoding, folder)
+        shards.append((place, missing[start : start + size]))
+    ended = map_on_slurm(ShardJob(index.absolute(), device), shards, settings, index / LOGS) if shards else ()
+    for (place, _), result in tqdm(ended, "indexing", len(shards), unit="job", delay=2):
+        count += _merge_shard(database, place)
         if isinstance(result, ChildProcessError):
             failures.append(result)
             continue
@@ -191,9 +167,8 @@ def _merge_shard(database: sqlite3.Connection, shard: Path) -> int:
     Nothing is copied from a shard that is damaged, or was made with another model.
     """
     rows = []
-    with suppress(ValueError, FileNotFoundError), store.open_database(shard) as own:
-        store.check_integrity(own)
-        if store.read_about(own).encoding == store.read_about(database).encoding:
+    if store.is_usable(shard, store.read_about(database).encoding):
+        with store.open_database(shard) as own:
             rows = own.execute("SELECT * FROM pages").fetchall()
     with database:
         insert = "INSERT OR IGNORE INTO pages VALUES (?, ?, ?, ?, ?, ?, ?, ?)"

@@ -20,16 +20,16 @@ import torch
 from torch import Tensor
 
 from wrlib.dense import DenseRetriever
-from wrlib.dense.adaptation import Adaptation
+from wrlib.dense.adaptation import Adaptation, sample_key
 from wrlib.dense.strangers import LEAST_COHORT, TOO_SMALL
 from wrlib.io.compute import choose_compute
 from wrlib.io.files import user_path
 from wrlib.pages.scans import Page
-from wrlib.search import codes, store
-from wrlib.search.adapting import read_adaptation, read_with_lengths
+from wrlib.search import store
+from wrlib.search.adapting import has_codes, read_adaptation, read_codes
 
 CACHED_ROWS = 256  # embeddings multiplied at once: few enough to stay in the processor's cache as float32
-READ_ROWS = 1024  # pages that a large index reads from disk at once
+READ_ROWS = 1024  # pages that are read from disk, or adapted, at once
 # A large index shortlists at least SHORTLIST pages, and PER_MATCH pages for each match that is asked for.
 SHORTLIST, PER_MATCH = 1000, 10
 NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"
@@ -43,6 +43,7 @@ class Index:
 
     folder: Path  # where the scans are
     retriever: DenseRetriever
+    places: list[tuple[bytes, int]]  # each page's file and frame as the database names them, sorted
     pages: Sequence[Page]
     ink: Sequence[int]  # the number of ink pixels on each page
     file_states: Sequence[store.FileState]  # the version of each page's files that was encoded
@@ -83,21 +84,18 @@ class Index:
         ranking = np.argsort(-similarities, kind="stable").tolist()
         return {row: float(similarities[row]) for row in islice(eligible(ranking), top)}
 
-    def place(self, row: int) -> tuple[str, int]:
-        """Return a page's path and frame. Unlike `pages[row]`, this never reads the database."""
-        return str(self.pages[row].path), self.pages[row].frame
-
     def row_of(self, page: Page) -> int | None:
         """Return a page's row, or None if it is not indexed. Its path may be relative, or in a linked folder."""
-        paths = os.path.abspath(page.path), os.path.realpath(page.path.parent) + os.sep + page.path.name
-        return next((row for path in paths if (row := self._row_at(path, page.frame)) is not None), None)
-
-    def _row_at(self, path: str, frame: int) -> int | None:
-        return self._rows.get((path, frame))
-
-    @cached_property
-    def _rows(self) -> dict[tuple[str, int], int]:
-        return {self.place(row): row for row in range(len(self.pages))}
+        for path in (
+            Path(os.path.abspath(page.path)),
+            Path(os.path.realpath(page.path.parent), page.path.name),
+        ):
+            if path.is_relative_to(self.folder):
+                place = os.fsencode(path.relative_to(self.folder).as_posix()), page.frame
+                row = bisect_left(self.places, place)
+                if self.places[row : row + 1] == [place]:
+                    return row
+        return None
 
 
 class LargeIndex(Index):
@@ -112,15 +110,16 @@ class LargeIndex(Index):
 
     def __init__(self, path: Path, database: sqlite3.Connection, retriever: DenseRetriever) -> None:
         self._encoding, self.folder, labels = store.read_about(database)
-        self._path, self._codes = path.absolute(), codes.read_codes(database)
-        if not (adaptation := read_adaptation(database)):
+        self._path, self._codes = path.absolute(), read_codes(database)
+        if not (adaptation := read_adaptation(database)[1]):
             raise sqlite3.DatabaseError("its adaptation is missing")
-        self.retriever, self.adaptation = retriever, adaptation
+        self.retriever, self.adaptation, self.places = retriever, adaptation, self._codes.places
         self.inputs = store.protected_files(path, self.folder, labels)
         self.pages = self._on_demand("file, frame, frames, columns", partial(store.stored_page, self.folder))
         self.ink = self._on_demand("ink", int)
         self.file_states = self._on_demand("stamp, hash", store.FileState)
-        if waiting := codes.count_uncoded(database):
+        (waiting,) = database.execute("SELECT (SELECT count() FROM pages) - count() FROM codes").fetchone()
+        if waiting:
             message = f"{path}: {waiting:,} new pages are not searched until `wrlib index` has ended"
             warnings.warn(message, stacklevel=3)
 
@@ -145,17 +144,6 @@ class LargeIndex(Index):
         similarities = self._similarities(embedding, rows)
         return {rows[n]: float(similarities[n]) for n in np.argsort(-similarities, kind="stable")[:top]}
 
-    def place(self, row: int) -> tuple[str, int]:
-        file, frame = self._codes.places[row]
-        return os.path.join(self.folder, os.fsdecode(file)), frame
-
-    def _row_at(self, path: str, frame: int) -> int | None:
-        if not Path(path).is_relative_to(self.folder):
-            return None
-        place = os.fsencode(Path(path).relative_to(self.folder).as_posix()), frame
-        row = bisect_left(self._codes.places, place)
-        return row if self._codes.places[row : row + 1] == [place] else None
-
     def _similarities(self, embedding: np.ndarray, rows: Sequence[int]) -> np.ndarray:
         query, offset = self.adaptation.probe(embedding)
         similarities: list[float] = []
@@ -165,7 +153,7 @@ class LargeIndex(Index):
         return np.array(similarities, np.float32).clip(-1, 1)
 
     def _on_demand(self, columns: str, convert: Callable) -> Sequence:
-        return _OnDemand(range(len(self._codes.places)), partial(self._read, columns, convert))
+        return _OnDemand(range(len(self.places)), partial(self._read, columns, convert))
 
     def _read(self, columns: str, convert: Callable, rows: Sequence[int]) -> list:
         """Read these columns of the table `pages`, and return `convert(*cells)` for each row."""
@@ -174,7 +162,7 @@ class LargeIndex(Index):
             database.execute("BEGIN")  # lock the file once, and not for each row
             if store.read_about(database).encoding != self._encoding:
                 raise ValueError(f"{self._path} has changed its model since it was opened: open it again")
-            found = [database.execute(select, self._codes.places[row]).fetchone() for row in rows]
+            found = [database.execute(select, self.places[row]).fetchone() for row in rows]
         if None in found:
             raise ValueError(f"{self._path} has lost pages since it was opened: open it again")
         return [convert(*cells) for cells in found]
@@ -209,7 +197,7 @@ def open_index(index: Path | str, model: Path | str | None = None, *, device: st
     index, model, compute = user_path(index), user_path(model) if model else None, choose_compute(device)
     with store.open_database(index) as database:
         database.execute("BEGIN")  # see one state of the model and the pages, even during an update
-        if not (is_large := codes.has_codes(database)):
+        if not (is_large := has_codes(database)):
             store.check_integrity(database)
         retriever = store.load_index_model(index, store.read_about(database).encoding, model, compute)
         opened = (LargeIndex if is_large else _read_into_memory)(index, database, retriever)
@@ -225,15 +213,22 @@ def _read_into_memory(path: Path, database: sqlite3.Connection, retriever: Dense
     count, size = database.execute("SELECT count(), max(length(embedding)) FROM pages WHERE ink").fetchone()
     if not count:
         raise ValueError(f"{path} holds no pages: run `wrlib index` again, and see what it leaves out")
-    pages, inks, states, embeddings = [], [], [], np.empty((count, size // 2), np.float16)
+    places, pages, inks, states = [], [], [], []
+    embeddings = np.empty((count, size // 2), np.float16)
     rows = database.execute("SELECT * FROM pages WHERE ink ORDER BY file, frame")
     for row, (file, frame, frames, stamp, digest, columns, ink, embedding) in enumerate(rows):
+        places.append((file, frame))
         pages.append(store.stored_page(folder, file, frame, frames, columns))
         inks.append(ink)
         states.append(store.FileState(stamp, digest))
         embeddings[row] = np.frombuffer(embedding, "<f2")
     inputs = store.protected_files(path, folder, labels)
-    index = Index(folder, retriever, pages, inks, states, inputs, torch.from_numpy(embeddings))
+    index = Index(folder, retriever, places, pages, inks, states, inputs, torch.from_numpy(embeddings))
     if retriever.adapts:
-        index.adaptation, index.lengths = read_with_lengths(database, index.embeddings)
+        _, index.adaptation, stored = read_adaptation(database)
+    if index.adaptation:
+        index.lengths = torch.tensor([stored.get(sample_key(embedding), 0.0) for embedding in embeddings])
+        # The pages of an unfinished update have no stored length yet.
+        for new in (index.lengths == 0).nonzero()[:, 0].split(READ_ROWS):
+            index.lengths[new] = index.adaptation.lengths(index.embeddings[new].float())
     return index

@@ -14,7 +14,7 @@ import sqlite3
 import warnings
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -211,7 +211,7 @@ def _upgrade(index: Path, model: Path | None, wanted: store.Encoding, request: _
     with store.open_database(index) as old:
         store.check_integrity(old)
         _check_upgrade(old, index, request)
-    if staging.exists() and not _can_resume(staging, wanted):
+    if staging.exists() and not store.is_usable(staging, wanted):
         shutil.rmtree(staging)
     if not staging.exists():
         store.create(staging, request.folder, model, request.compute)
@@ -244,14 +244,6 @@ def _check_upgrade(old: sqlite3.Connection, index: Path, request: _Request) -> F
     return changes
 
 
-def _can_resume(staging: Path, wanted: store.Encoding) -> bool:
-    """Whether an interrupted upgrade left an undamaged database that was made with the wanted model."""
-    with suppress(ValueError, FileNotFoundError), store.open_database(staging) as database:
-        store.check_integrity(database)
-        return store.read_about(database).encoding == wanted
-    return False
-
-
 def _copy_labels(old: sqlite3.Connection, new: sqlite3.Connection, changes: FolderChanges) -> None:
     """Carry the stored labels over, so that they survive even if the label file cannot be read just now."""
     gone = {*changes.dropped, *changes.replaced}
@@ -265,10 +257,10 @@ def _copy_labels(old: sqlite3.Connection, new: sqlite3.Connection, changes: Fold
 
 def _finish_upgrade(index: Path) -> None:
     """If an upgrade has replaced the database, move its model into place too, and delete its subfolder."""
-    staging = index / store.UPGRADE_FOLDER
+    staged = index / store.UPGRADE_FOLDER / MODEL_FILE
     with store.open_database(index) as database:
-        if store.is_half_upgraded(index, store.read_about(database).encoding):
+        if staged.exists() and store.is_usable(staged.parent, store.read_about(database).encoding):
             database.execute("BEGIN EXCLUSIVE")  # wait for searches that are loading the model
-            (staging / MODEL_FILE).replace(index / MODEL_FILE)
-    if staging.exists() and not (staging / MODEL_FILE).exists():
-        shutil.rmtree(staging)
+            staged.replace(index / MODEL_FILE)
+    if staged.parent.exists() and not staged.exists():
+        shutil.rmtree(staged.parent)

@@ -193,7 +193,8 @@ def eligible_rows(
     own_pages = {(real(page.path), page.frame) for page in query}
     own_folders = {real(page.path.parent) for page in query if other_folders}
     for row in rows:
-        path, frame = index.place(row)
+        file, frame = index.places[row]  # unlike `index.pages`, this never reads the database
+        path = os.path.join(index.folder, os.fsdecode(file))
         folder, name = os.path.split(path)
         target = real(path) if os.path.islink(path) else os.path.join(real(folder), name)
         if real(folder) not in own_folders and (target, frame) not in own_pages:

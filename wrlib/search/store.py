@@ -10,7 +10,7 @@ import os
 import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -30,7 +30,7 @@ DATABASE, LOCK_FILE = "index.sqlite", ".lock"
 UPGRADE_FOLDER = ".upgrade"  # the subfolder in which an upgrade builds the new index
 
 # Paths are stored as bytes, because not every file name is valid text. A blank page has `ink` 0 and no
-# embedding. `adapting.py` fills the tables `parts` and `adaptation`, which format 1 lacks, and `codes.py` adds two.
+# embedding. `adapting.py` fills the tables `parts` and `adaptation`, which format 1 lacks, and adds two more.
 SCHEMA = """
 CREATE TABLE about (format_version INTEGER, model TEXT, folder BLOB, labels BLOB, preparation TEXT);
 CREATE TABLE pages (
@@ -177,12 +177,22 @@ def check_integrity(database: sqlite3.Connection) -> None:
             raise sqlite3.DatabaseError("an embedding has been overwritten")
 
 
+def is_usable(work: Path, encoding: Encoding) -> bool:
+    """Whether the folder of a SLURM job or an unfinished upgrade holds an undamaged database with this encoding."""
+    with suppress(ValueError, FileNotFoundError), open_database(work) as database:
+        if read_about(database).encoding == encoding:
+            check_integrity(database)
+            return True
+    return False
+
+
 def load_index_model(
     index: Path, encoding: Encoding, model: Path | None = None, compute: Compute | None = None
 ) -> DenseRetriever:
     """Load `model`, by default the index's own copy. Raise unless it is the model that `encoding` names."""
-    own_copy = index / UPGRADE_FOLDER if is_half_upgraded(index, encoding) else index
-    retriever = load_dense(model or own_copy, compute)
+    retriever, staged = load_dense(model or index, compute), index / UPGRADE_FOLDER / MODEL_FILE
+    if not model and retriever.fingerprint != encoding.model and staged.exists():
+        retriever = load_dense(staged, compute)  # an upgrade has replaced the database, but not yet the model
     advice = "encode the scans again with `wrlib index --upgrade`, or into a new folder"
     if retriever.fingerprint != encoding.model:
         raise ValueError(
@@ -195,17 +205,6 @@ def load_index_model(
             f"prepares them as {retriever.preparation!r}, and the two cannot be compared: {advice}"
         )
     return retriever
-
-
-def is_half_upgraded(index: Path, encoding: Encoding) -> bool:
-    """Whether an upgrade has replaced the database, whose `encoding` is given, but not yet the model file."""
-    if not all((index / UPGRADE_FOLDER / name).exists() for name in (MODEL_FILE, DATABASE)):
-        return False
-    try:
-        with open_database(index / UPGRADE_FOLDER) as new:
-            return read_about(new).encoding == encoding
-    except (ValueError, OSError):  # a broken upgrade must not stop a search
-        return False
 
 
 def protected_files(index: Path, folder: Path, labels: Path | None) -> list[Path]:

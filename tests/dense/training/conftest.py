@@ -2,8 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from wrlib.dense.training.page_store import PageStore
-from wrlib.dense.training.windows import Windows, training_arrays
+from wrlib.dense.training.prepared_pages import Windows, store_pages, training_arrays
 from wrlib.dense.writing import STROKE
 from wrlib.pages.scans import Page
 
@@ -16,8 +15,7 @@ def windows_of(tmp_path):
         pages = {Page(tmp_path / f"{number}.png"): ink for number, ink in enumerate(inks)}
         for page, ink in pages.items():
             Image.fromarray(~ink).save(page.path)
-        return Windows(
-            PageStore([*pages], "ink", lambda page: training_arrays(pages[page] * np.uint8(STROKE)))
-        )
+        stored = store_pages([*pages], "ink", lambda page: training_arrays(pages[page] * np.uint8(STROKE)))
+        return Windows([*stored.values()])
 
     return windows_of

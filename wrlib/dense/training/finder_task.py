@@ -1,10 +1,12 @@
 """Train the finder on windows of scans whose text lines are marked.
 
 The training scans are upright Latin manuscripts with few pictures. So the windows are augmented heavily: they
-are resized, turned, inverted, mirrored, binarised, partly erased, and covered with drawings or show-through.
+are resized, turned, inverted, mirrored, binarised, partly erased, and covered with synthetic drawings, stamps
+or show-through.
 """
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import cv2
@@ -14,14 +16,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from wrlib.dense.finder import FinderNetwork, local_contrast
-from wrlib.dense.training.clutter import draw_pattern, draw_shapes, draw_stamp
-from wrlib.dense.training.page_store import PageStore
-from wrlib.dense.training.text_lines import MAP_STEP
+from wrlib.dense.training.prepared_pages import MAP_STEP, StoredPage, read_array
 from wrlib.dense.writing import SCRIPT_SIZE
 from wrlib.losses import Terms
 
 SIDE = 192  # of a window, in pixels
 SCRIPT_SIZES = 3, 9, 45  # pixels: the least, the commonest and the largest size of script in a window
+ANGLES = np.linspace(0, 2 * np.pi, 120)  # of the points on the outline of a drawn shape
 
 
 class Window(NamedTuple):
@@ -31,39 +32,29 @@ class Window(NamedTuple):
     negative: bool  # whether it was inverted
 
 
-class FinderBatch(NamedTuple):
-    contrast: Tensor  # (N, 1, side, side)
-    sizes: Tensor  # (N, side / 8, side / 8): the script's size in pixels, or 0 off the writing
-    turns: Tensor  # (N,)
-    negative: Tensor  # (N,)
-
-
 class FinderTask(nn.Module):
-    """Trains on a `marked_store`. The losses on size, orientation and polarity count only cells with writing."""
+    """Trains on `store_marked_pages`. The losses on size, orientation and polarity count only cells with writing."""
 
-    def __init__(self, network: FinderNetwork, store: PageStore, batch_size: int) -> None:
+    def __init__(self, network: FinderNetwork, pages: Sequence[StoredPage], batch_size: int) -> None:
         super().__init__()
-        self.network, self.store, self.batch_size = network, store, batch_size
+        self.network, self.pages, self.batch_size = network, pages, batch_size
 
-    def batch(self, step: int, rng: np.random.Generator) -> FinderBatch:
-        windows = [random_window(self.store, rng) for _ in range(self.batch_size)]
-        parts = (
-            [local_contrast(window.grey)[None] for window in windows],
-            [window.sizes[1::2, 1::2] for window in windows],
-            [window.turns for window in windows],
-            [window.negative for window in windows],
-        )
+    def batch(self, step: int, rng: np.random.Generator) -> tuple[Tensor, ...]:
+        """Return the windows' `local_contrast`, the script's size in each cell, their turns and their polarity."""
+        windows = [random_window(self.pages, rng) for _ in range(self.batch_size)]
+        rows = [(local_contrast(grey)[None], sizes[1::2, 1::2], *labels) for grey, sizes, *labels in windows]
         device = self.network.heads.weight.device
-        return FinderBatch(*(torch.from_numpy(np.array(part)).to(device) for part in parts))
+        return tuple(torch.from_numpy(np.array(part)).to(device) for part in zip(*rows, strict=True))
 
-    def forward(self, batch: FinderBatch) -> Terms:
-        maps, written = self.network(batch.contrast), batch.sizes > 0
+    def forward(self, batch: tuple[Tensor, ...]) -> Terms:
+        contrast, sizes, *labels = batch
+        maps, written = self.network(contrast), sizes > 0
 
         def where_written(losses: Tensor) -> Tensor:
             return (losses * written).sum() / written.sum().clamp(min=1)
 
-        turns, negative = (label[:, None, None].expand_as(written) for label in (batch.turns, batch.negative))
-        log_sizes = batch.sizes.clamp(min=1).log()
+        turns, negative = (label[:, None, None].expand_as(written) for label in labels)
+        log_sizes = sizes.clamp(min=1).log()
         terms = {
             "writing": F.binary_cross_entropy_with_logits(maps.writing, written.float()),
             "size": where_written(F.smooth_l1_loss(maps.log_size, log_sizes, reduction="none", beta=0.1)),
@@ -76,10 +67,10 @@ class FinderTask(nn.Module):
         return {"loss": loss, **terms}
 
 
-def random_window(store: PageStore, rng: np.random.Generator) -> Window:
-    """Cut a random window from a `marked_store`, and augment it."""
+def random_window(pages: Sequence[StoredPage], rng: np.random.Generator) -> Window:
+    """Cut a random window from one of these marked pages, and augment it."""
     scale = math.exp(rng.triangular(*np.log(SCRIPT_SIZES))) / SCRIPT_SIZE
-    grey, sizes = _cut(store, scale, rng, on_writing=rng.random() < 0.6)
+    grey, sizes = _cut(pages, scale, rng, on_writing=rng.random() < 0.6)
     paper = float(np.quantile(grey[::4, ::4], 0.8))
     # Mirroring imitates scripts that run from right to left. Mirrored writing is never made faint below, since
     # it would then look just like show-through.
@@ -98,7 +89,7 @@ def random_window(store: PageStore, rng: np.random.Generator) -> Window:
             rng.uniform(0 if mirrored else -1, 0.4)
         )
         if rng.random() < (0.2 if sizes.mean() > 2 else 0.5):
-            grey *= _show_through(_cut(store, scale, rng, on_writing=True)[0], scale, rng)
+            grey *= _show_through(_cut(pages, scale, rng, on_writing=True)[0], scale, rng)
         grey = _blurred_and_noisy(grey, rng)
     turns, negative = int(rng.choice(4, p=[0.55, 0.15, 0.15, 0.15])), rng.random() < 0.12
     pixels = (255 - grey if negative else grey).clip(0, 255).astype(np.uint8)
@@ -106,11 +97,10 @@ def random_window(store: PageStore, rng: np.random.Generator) -> Window:
 
 
 def _cut(
-    store: PageStore, scale: float, rng: np.random.Generator, on_writing: bool
+    pages: Sequence[StoredPage], scale: float, rng: np.random.Generator, on_writing: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a grey window of a random page, resized by `scale` and a little distorted, and its map of sizes."""
-    page = int(rng.integers(len(store)))
-    grey, sizes = store.read(page), store.read(page, 1)
+    grey, sizes = map(read_array, pages[rng.integers(len(pages))])
     centre = _centre(grey, sizes, rng, on_writing)
     reach = int(0.75 * SIDE / scale)
     top, left = (np.maximum(centre - reach, 0) // MAP_STEP * MAP_STEP).tolist()
@@ -180,3 +170,78 @@ def _blurred_and_noisy(grey: np.ndarray, rng: np.random.Generator) -> np.ndarray
     if rng.random() < 0.3:
         grey = cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.4, 0.9))
     return grey + np.float32(rng.uniform(0, 2) ** 2) * rng.standard_normal(grey.shape, np.float32)
+
+
+# Each `draw_` function paints on a float32 grey window, given the tone of its paper, and returns the mask of what
+# it covers.
+
+
+def draw_shapes(grey: np.ndarray, paper: float, rng: np.random.Generator) -> np.ndarray:
+    """Draw a few large shapes on stems, outlined and perhaps coloured."""
+    covered, centre = np.zeros(grey.shape, np.uint8), rng.uniform(0, len(grey), 2)
+    pen = paper * rng.uniform(0.1, 0.7)
+    for _ in range(rng.integers(1, 12)):
+        outline = centre + rng.normal(0, 40, 2) + _outline(rng) @ rng.normal(0, rng.uniform(6, 22), (2, 2))
+        _paint(grey, covered, outline, paper * rng.choice([1, *rng.uniform(0.2, 0.9, 2)]), pen)
+        cv2.polylines(
+            grey, [np.array([outline[0], centre], np.int32)], False, (pen,), int(rng.integers(1, 3))
+        )
+    return _mottled(grey, covered, rng)
+
+
+def draw_pattern(grey: np.ndarray, paper: float, rng: np.random.Generator) -> np.ndarray:
+    """Draw one small shape many times, like leaves, berries or stars, and erase any writing between them."""
+    covered, centre = np.zeros(grey.shape, np.uint8), rng.uniform(0, len(grey), 2)
+    radius, spread = rng.uniform(2.5, 14), rng.uniform(15, 60, 2)
+    shape = radius * _outline(rng) * (1, rng.uniform(0.3, 1))
+    count = int(np.clip(spread.prod() / radius**2 * rng.uniform(0.3, 1), 3, 60))
+    places = centre + rng.uniform(-1, 1, (count, 2)) * spread
+    ground = cv2.fillConvexPoly(np.zeros_like(covered), cv2.convexHull(places.astype(np.int32)), (1,)) > 0
+    grey[ground] = paper
+    fill = paper * rng.choice([1, *rng.uniform(0.2, 0.9, 2)])
+    pen, turning = paper * rng.uniform(0.1, 0.7), rng.uniform(0, 2)
+    for place, angle in zip(places, rng.normal(0, turning, len(places)), strict=True):
+        turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
+        _paint(grey, covered, place + shape @ turn * rng.uniform(0.8, 1.2), fill, min(pen, fill))
+    return _mottled(grey, covered, rng) | ground
+
+
+def draw_stamp(grey: np.ndarray, paper: float, rng: np.random.Generator) -> np.ndarray:
+    """Draw two rings around an emblem, with capitals between them."""
+    radius, stamp = int(rng.integers(16, 60)), np.zeros(grey.shape, np.uint8)
+    x, y = rng.integers(len(grey), size=2).tolist()
+    for ring in (radius, int(0.65 * radius)):
+        cv2.circle(stamp, (x, y), ring, (255,), int(rng.integers(1, 3)), cv2.LINE_AA)
+    for angle in ANGLES[::6]:
+        place = (
+            int(x + radius * (0.82 * np.cos(angle) - 0.08)),
+            int(y + radius * (0.82 * np.sin(angle) + 0.08)),
+        )
+        cv2.putText(stamp, chr(rng.integers(65, 91)), place, cv2.FONT_HERSHEY_SIMPLEX, radius / 110, (255,))
+    emblem = [((x, y) + _outline(rng) @ rng.normal(0, radius / 5, (2, 2))).astype(np.int32) for _ in range(4)]
+    cv2.polylines(stamp, emblem, True, (255,), 1, cv2.LINE_AA)
+    covered = cv2.circle(np.zeros_like(stamp), (x, y), radius + 2, (1,), cv2.FILLED)
+    grey[covered > 0] = paper
+    grey *= 1 - stamp * np.float32(rng.uniform(0.3, 0.9) / 255)
+    return _mottled(grey, covered, rng)
+
+
+def _outline(rng: np.random.Generator) -> np.ndarray:
+    """Return the points (120, 2) of a unit circle with random lobes and teeth."""
+    lobes = rng.uniform(0, 0.6) * np.cos(rng.integers(2, 9) * ANGLES)
+    teeth = rng.uniform(0, 0.25) * np.cos(rng.integers(2, 20) * ANGLES + rng.uniform(0, 6))
+    return np.column_stack([np.cos(ANGLES), np.sin(ANGLES)]) * (1 + lobes + teeth)[:, None]
+
+
+def _paint(grey: np.ndarray, covered: np.ndarray, outline: np.ndarray, fill: float, pen: float) -> None:
+    points = [outline.round().astype(np.int32)]
+    cv2.polylines(cv2.fillPoly(grey, points, (fill,)), points, True, (pen,))
+    cv2.fillPoly(covered, points, (1,))
+
+
+def _mottled(grey: np.ndarray, covered: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Soften what was drawn and make it as uneven as paint. Return the mask of the pixels that changed."""
+    mask = cv2.dilate(covered, np.ones((3, 3), np.uint8)) > 0
+    mottle = cv2.resize(rng.standard_normal((48, 48), np.float32), grey.shape, interpolation=cv2.INTER_CUBIC)
+    grey[mask] = (cv2.GaussianBlur(grey, (0, 0), rng.uniform(0.4, 0.9)) + rng.uniform(0, 14) * mottle)[mask]
+    return mask

@@ -17,7 +17,7 @@ from wrlib.dense import SHIPPED, DenseRetriever, load_dense
 from wrlib.dense.finder import Finder, load_finder
 from wrlib.dense.network import DenseNetwork, descriptors, inked_cells, pooled_sums
 from wrlib.dense.strangers import Strangers, tabulate_strangers
-from wrlib.dense.training.windows import Windows
+from wrlib.dense.training.prepared_pages import Windows
 from wrlib.io.compute import Compute
 from wrlib.io.files import user_path
 from wrlib.io.model_files import is_own_model

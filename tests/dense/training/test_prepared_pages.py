@@ -3,8 +3,7 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from wrlib.dense.training.page_store import PageStore
-from wrlib.dense.training.windows import training_arrays
+from wrlib.dense.training.prepared_pages import read_array, store_pages, training_arrays
 from wrlib.dense.writing import STROKE
 from wrlib.pages.collections import list_pages
 from wrlib.pages.ink import read_ink
@@ -38,6 +37,7 @@ def test_a_store_names_and_leaves_out_bad_pages_and_prepares_the_others_once(tmp
     (tmp_path / "broken.png").write_bytes(b"no picture")
     pages = list_pages(tmp_path, keep_unreadable=True)
     with pytest.warns(UserWarning, match=r"left out .*(blank|broken)\.png: ") as caught:
-        store = PageStore(pages, "test", prepare)
-    assert (len(caught), [page.name for page in store.pages]) == (2, ["good.png"])
-    assert np.array_equal(PageStore(store.pages, "test", None).read(0), store.read(0))
+        stored = store_pages(pages, "test", prepare)
+    assert (len(caught), [page.name for page in stored]) == (2, ["good.png"])
+    ((page, files),) = store_pages([*stored], "test", None).items()
+    assert np.array_equal(read_array(files[0]), prepare(page)[0])
