@@ -100,7 +100,7 @@ def _cut(
     pages: Sequence[StoredPage], scale: float, rng: np.random.Generator, on_writing: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a grey window of a random page, resized by `scale` and a little distorted, and its map of sizes."""
-    grey, sizes = map(read_array, pages[rng.integers(len(pages))])
+    grey, sizes = map(read_array, pages[int(rng.integers(len(pages)))])
     centre = _centre(grey, sizes, rng, on_writing)
     reach = int(0.75 * SIDE / scale)
     top, left = (np.maximum(centre - reach, 0) // MAP_STEP * MAP_STEP).tolist()
