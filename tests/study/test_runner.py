@@ -126,7 +126,7 @@ def test_a_finished_run_is_shared_and_never_computed_again(undisturbed):
         result.read_text()
     ).keys()
     report = (undisturbed.folder / "runs/other/report.html").read_text()
-    (link,) = re.findall(r'(?:href|src)="([^"]+)"', report)
+    (link,) = re.findall(r'(?:href|src)="(?!data:)([^"]+)"', report)
     page = (undisturbed.folder / "runs/other" / link).read_text()
     assert page.startswith("<!doctype html>") and 'run.finish("synthetic")' in html.unescape(page)
 

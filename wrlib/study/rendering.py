@@ -101,7 +101,7 @@ class ReportBody:
         elif html:
             self.blocks.append(html)
         elif "image/png" in data:
-            image = Markup('<img alt="Plot: {}" src="data:image/png;base64,{}">')
+            image = Markup('<div class="scrolls"><img alt="Plot: {}" src="data:image/png;base64,{}"></div>')
             self.blocks.append(image.format(title, "".join(data["image/png"]).strip()))
             if pdf := "".join(data.get("application/pdf", "")):
                 self.blocks.append(self._add_files(title, {"pdf": base64.b64decode(pdf)}))
