@@ -252,7 +252,7 @@ def _splits_in(folder: Path) -> dict[str, PageClasses]:
 def _classes_from_file(folder: Path, path: Path, columns: Sequence[str]) -> PageClasses:
     """Read the classes from a label file. Rows without an image and images without a class cause a warning."""
     pages, labels = list_pages(folder), read_labels(path, columns)
-    rows = match_rows(pages, list(labels), path)
+    rows = match_rows(pages, list(labels), path, folders=True)
     labelled = {page: _class_name(labels[row].value) for page, row in rows.items() if labels[row].value}
     for names, what in (
         (sorted(labels.keys() - set(rows.values())), "rows name no image"),
