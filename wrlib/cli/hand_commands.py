@@ -8,22 +8,21 @@ from wrlib.io.terminal import say
 
 def group(arguments: argparse.Namespace) -> None:
     from wrlib.search.destinations import GROUPS, check_destination
-    from wrlib.search.hands import tables
-    from wrlib.search.hands.grouping import group_pages
+    from wrlib.search.hands.grouping import HANDS, group_pages, write_table
     from wrlib.search.index import open_index
     from wrlib.search.viewing.group_page import write_groups
 
     index = open_index(arguments.index, device=arguments.device)
     if arguments.csv:
-        check_destination(arguments.csv, tables.HANDS, [*index.inputs, arguments.labels])
+        check_destination(arguments.csv, HANDS, [*index.inputs, arguments.labels])
     if arguments.html:
         check_destination(arguments.html, GROUPS, [*index.inputs, arguments.labels, arguments.csv])
     grouping = group_pages(index, arguments.in_order, arguments.labels)
     if grouping.decisions.summary:
         say(grouping.decisions.summary)
-    print(tables.as_text(grouping))
+    print(grouping)
     if arguments.csv:
-        tables.write_table(arguments.csv, grouping)
+        write_table(arguments.csv, grouping)
     if arguments.html:
         write_groups(arguments.html, grouping)
 

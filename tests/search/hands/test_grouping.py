@@ -12,8 +12,9 @@ from wrlib import compare_pages, group_pages, open_index, update_index
 from wrlib.datasets.synthetic.sets import BOOK_FOLIOS, BOOK_HANDS, BOOK_MARGIN, CHANGE_AT_LINE
 from wrlib.dense.line_pitch import LINE_PITCH
 from wrlib.pages.label_tables import read_labels
-from wrlib.search.hands import clustering, tables
+from wrlib.search.hands import clustering
 from wrlib.search.hands import grouping as grouping_module
+from wrlib.search.hands.grouping import HANDS, write_table
 from wrlib.search.viewing import reading_page
 from wrlib.search.viewing.group_page import write_groups
 from wrlib.search.viewing.match_page import write_comparison
@@ -38,7 +39,7 @@ def hands(opened, tmp_path):
 
 def test_a_hand_returns_and_a_change_within_a_page_gets_its_line(opened, tmp_path):
     grouping = group_pages(opened, in_order=True)
-    tables.write_table(tmp_path / "hands.csv", grouping)
+    write_table(tmp_path / "hands.csv", grouping)
     table = pd.read_csv(tmp_path / "hands.csv")
     assert list(table)[:2] == ["file", "hand"] and table["file"].tolist() == [f"{f}.png" for f in BOOK_FOLIOS]
     assert table["hand"].tolist() == [f"hand {'ABC'.index(hand) + 1}" for hand in BOOK_HANDS]
@@ -70,7 +71,7 @@ def test_the_indexs_own_writers_are_not_read_or_passed_on(opened):
         opened, pages=[replace(p, writer="one", columns={"Scribe": "one"}) for p in opened.pages]
     )
     grouping = group_pages(misled)
-    assert grouping.hands == group_pages(opened).hands and "Scribe" not in tables.table(grouping)
+    assert grouping.hands == group_pages(opened).hands and "Scribe" not in grouping.table()
 
 
 def test_a_name_spreads_over_its_group_and_one_name_joins_two(hands):
@@ -96,7 +97,7 @@ def test_decisions_that_cannot_be_followed_say_why(hands):
 
 def test_a_hand_under_not_with_is_written_by_its_name_and_its_pages_are_still_read(opened, tmp_path):
     def regroup(labels):
-        tables.write_table(tmp_path / "hands.csv", group_pages(opened, labels=labels))
+        write_table(tmp_path / "hands.csv", group_pages(opened, labels=labels))
         return pd.read_csv(tmp_path / "hands.csv", index_col="file", keep_default_na=False)
 
     named = "file,hand,not_with\n1r.png,Anna,\n1v.png,Anna,\n2r.png,Anna,\n"
@@ -124,7 +125,7 @@ def test_a_tilde_is_the_home_folder(book, opened, wrlib, tmp_path, monkeypatch):
     assert wrlib("group", "~/index", "--labels=~/mine.csv", "--csv=~/1.csv") == 0
     assert wrlib("compare", "~/scans/1r.png", "~/scans/2r.png", "--index=~/index", "--html=~/1.html") == 0
     grouping = group_pages(opened, labels="~/mine.csv")
-    tables.write_table("~/2.csv", grouping)
+    write_table("~/2.csv", grouping)
     write_groups("~/2.html", grouping)
     write_comparison("~/3.html", compare_pages("~/scans/1r.png", "~/scans/2r.png"))
     reading_page.write_reading("~/4.html", opened)
@@ -149,7 +150,7 @@ def test_a_corrected_table_and_other_files_are_not_written_over(book, wrlib, tmp
     noted, shorter = written.replace("checksum", "checksum,notes"), written[: written.rindex("8v.png")]
     for edited in (noted, shorter, written.replace(",,\n", ",7,\n", 1)):
         table.write_text(edited)
-        assert not tables.HANDS.recognises(table)
+        assert not HANDS.recognises(table)
     table.write_text(corrected := written.replace("hand 1", "Anna", 1))
     for flags in (("--csv", table), ("--html", table), ("--labels", table, "--csv", table)):
         assert wrlib("group", book, *flags) != 0 and "hands.csv" in capsys.readouterr().err

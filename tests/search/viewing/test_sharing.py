@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from wrlib.pages.scans import Page
-from wrlib.search.viewing.sharing import link, shared_columns, shared_queries
+from wrlib.search.viewing.embedded import link, shared_columns, shared_queries
 
 
 @pytest.mark.parametrize("out", ["elsewhere", "private-user", "."])

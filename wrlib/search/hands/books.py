@@ -7,12 +7,14 @@ that writes only a few lines elsewhere in the book is not found.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter1d, label
+from scipy.signal import find_peaks
 from tqdm import tqdm
 
 from wrlib.dense import DenseRetriever
@@ -23,7 +25,6 @@ from wrlib.pages.collections import natural_key
 from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE
 from wrlib.search.index import Index
-from wrlib.search.segmentation import find_lines
 
 CHANGE_COST = 0.04  # affinity that a change of hand between neighbouring pages must gain
 LINE_REACH = 1.5 * SCRIPT_SIZE  # pixels; ink further than this from the middle of every line is ignored
@@ -36,6 +37,13 @@ STRANGER = 0.65  # similarity of an unknown hand's lines to a known hand, as a f
 LEAST_GAIN = 0.1
 LEAST_GAIN_UNKNOWN = 1.0  # if the new hand has no page of its own
 
+# For finding lines:
+STRIP = 96  # pixels; lines are taken to be level within a vertical strip of this width
+MOST_STEP = 10  # pixels by which lines may rise or fall from one strip to the next
+GUTTER = 0.15  # columns are parted where the ink falls below this fraction of its typical density
+MAIN_COLUMN = 0.4  # a column narrower than this fraction of the widest is taken for a marginal note
+LEAST_PEAK = 0.25  # a peak with less than this fraction of a typical line's ink is a gloss or ascenders
+
 
 class HandChange(NamedTuple):
     """A place in a book where one hand gives way to another."""
@@ -45,6 +53,18 @@ class HandChange(NamedTuple):
     row: int  # the index's row of the page on which the new hand begins
     line: int = 1  # the new hand's first line on that page, counted from 1
     box: Rectangle | None = None  # that line on the scan; None if the change is at the top of the page
+
+
+class Line(NamedTuple):
+    """A line of text, which may slope or bend."""
+
+    left: int
+    middles: np.ndarray  # (width,): the y of the line's middle, for each x from `left` on
+
+    @property
+    def box(self) -> Rectangle:
+        top = max(0, int(self.middles.min()) - SCRIPT_SIZE)
+        return self.left, top, len(self.middles), int(self.middles.max()) + SCRIPT_SIZE - top
 
 
 class LineEmbeddings(NamedTuple):
@@ -60,14 +80,6 @@ class ChangeLine(NamedTuple):
 
     gain: float  # the squared error that this change saves over no change
     line: int  # the new hand's first line, counted from 0
-
-
-class _Boundary(NamedTuple):
-    """A change of hand whose page and line are still to be found."""
-
-    hands: tuple[str, str]  # before and after
-    suspects: list[int]  # rows of the pages on which the change may lie
-    references: list[int]  # for each known hand, the row of a page that it wrote, nearby if possible
 
 
 def find_books(pages: Sequence[Page]) -> list[list[int]]:
@@ -94,16 +106,49 @@ def smoothest_hands(fits: np.ndarray, fixed: dict[int, int]) -> np.ndarray:
     for place, own in enumerate(fits):
         leaders.append(int(totals.argmax()))
         stays[place] = totals >= totals.max() - CHANGE_COST
-        gains = (
-            np.where(np.arange(len(totals)) == fixed[place], 0, -np.inf)
-            if place in fixed
-            else np.append(own, 0)
-        )
+        gains = np.append(own, 0)
+        if place in fixed:
+            gains = np.where(np.arange(len(totals)) == fixed[place], 0, -np.inf)
         totals = np.maximum(totals, totals.max() - CHANGE_COST) + gains
     path = [int(totals.argmax())]
     for place in range(len(fits) - 1, 0, -1):
         path.append(path[-1] if stays[place, path[-1]] else leaders[place])
     return np.array([ALONE if state == fits.shape[1] else state for state in reversed(path)])
+
+
+def find_lines(ink: np.ndarray) -> list[Line]:
+    """Return the lines of the main text in a page's upright ink: columns from left to right, each downwards."""
+    across = gaussian_filter1d(ink.sum(0, float), SCRIPT_SIZE / 2)
+    runs, count = label(across > GUTTER * np.average(across, weights=across))
+    columns = [np.flatnonzero(runs == number + 1) for number in range(count)]
+    main = [column for column in columns if len(column) >= MAIN_COLUMN * max(map(len, columns))]
+    return [
+        Line(int(column[0]), middles)
+        for column in main
+        for middles in _line_middles(ink[:, column[0] : column[-1] + 1])
+    ]
+
+
+def _line_middles(ink: np.ndarray) -> list[np.ndarray]:
+    """Return the middle of each line in one column, as a y for every x.
+
+    The projection profiles of vertical strips are shifted until they match, which removes slope and bend.
+    The peaks of their sum are the lines.
+    """
+    strips = np.array_split(ink, max(1, ink.shape[1] // STRIP), axis=1)
+    room = MOST_STEP * len(strips)
+    profiles = [gaussian_filter1d(np.pad(strip.sum(1, float), room), SCRIPT_SIZE / 4) for strip in strips]
+    total, drops = profiles[0], [0]
+    for profile in profiles[1:]:
+        tried = range(drops[-1] - MOST_STEP, drops[-1] + MOST_STEP + 1)
+        drops.append(max(tried, key=lambda drop: total @ np.roll(profile, -drop)))
+        total = total + np.roll(profile, -drops[-1])
+    peaks, found = find_peaks(total, distance=1.5 * SCRIPT_SIZE, prominence=0)
+    prominences = found["prominences"]
+    lines = peaks[prominences > LEAST_PEAK * np.average(prominences, weights=prominences)]
+    strip_middles = (np.arange(len(drops)) + 0.5) * ink.shape[1] / len(drops)
+    bend = np.interp(np.arange(ink.shape[1]), strip_middles, drops)
+    return [peak - room + bend for peak in lines]
 
 
 def embed_lines(retriever: DenseRetriever, page: Page) -> LineEmbeddings:
@@ -132,12 +177,46 @@ def find_changes_of_hand(
     A page without a hand ("") is not a change in itself. But it may be shared by the hands before and after
     it, so it is searched for the line where they change.
     """
-    pages_of: dict[str, list[int]] = {}
+    pages_of = defaultdict(list)
     for row, hand in enumerate(hands):
-        pages_of.setdefault(hand, []).append(row)
-    boundaries = [boundary for book in books for boundary in _boundaries(book, hands, pages_of)]
-    found = parallel_map(lambda boundary: _locate(index, boundary, pages_of), boundaries)
-    return [change for change in tqdm(found, "changes of hand", len(boundaries), delay=2) if change]
+        pages_of[hand].append(row)
+
+    def reference(book: Sequence[int], place: int, step: int) -> int:
+        """Return another page by the hand at `place`, preferably its neighbour in the direction `step`."""
+        own, near = book[place], [book[place + step]] if 0 <= place + step < len(book) else []
+        rows = (row for row in (*near, *pages_of[hands[own]]) if hands[row] == hands[own] and row != own)
+        return next(rows, own)
+
+    def locate(suspects: list[int], references: list[int]) -> HandChange | None:
+        """Search the pages `suspects` for the change between the one or two hands that wrote the `references`."""
+        before, after = hands[references[0]], hands[references[1]] if references[1:] else ""
+        at_top = HandChange(before, after, suspects[-1]) if after else None  # the answer if no line fits
+        try:
+            lines = {row: embed_lines(index.retriever, index.pages[row]) for row in {*suspects, *references}}
+        except (ValueError, OSError) as error:
+            warnings.warn(f"{error}. No line is given for a change of hand there", stacklevel=2)
+            return at_top
+        written = (pages_of[hands[row]] for row in references)
+        centres = [centre_of(index, [row for row in rows if row not in suspects] or rows) for rows in written]
+        known = [lines[row] for row in references]
+        fits = [(fit, row) for row in suspects if (fit := find_change_line(lines[row], centres, known))]
+        if not fits:
+            return at_top
+        (_, line), row = max(fits)
+        return HandChange(before, after, row, line + 1, lines[row].boxes[line])
+
+    searches = []
+    for book in books:
+        places = [place for place, row in enumerate(book) if hands[row]]
+        for last, first in pairwise(places):
+            if hands[book[last]] != hands[book[first]]:
+                suspects = [book[place] for place in sorted({last, last + 1, first - 1, first})]
+                searches.append((suspects, [reference(book, last, -1), reference(book, first, 1)]))
+        for last in places[-1:]:  # another hand often adds a colophon or a note after the text
+            suspects = list(dict.fromkeys([*book[last : last + 2], book[-1]]))
+            searches.append((suspects, [reference(book, last, -1)]))
+    found = parallel_map(lambda search: locate(*search), searches)
+    return [change for change in tqdm(found, "changes of hand", len(searches), delay=2) if change]
 
 
 def find_change_line(
@@ -172,56 +251,3 @@ def centre_of(index: Index, rows: Sequence[int]) -> np.ndarray:
 def _weights(lines: LineEmbeddings) -> np.ndarray:
     """Weight down the lines that are shorter than the median, since their embeddings are noisier."""
     return np.minimum(lines.cells / max(1, np.median(lines.cells)), 1) ** 2
-
-
-def _boundaries(
-    book: Sequence[int], hands: Sequence[str], pages_of: Mapping[str, list[int]]
-) -> Iterator[_Boundary]:
-    """Yield a boundary wherever the hand differs from one page to the next, and one for the book's end."""
-
-    def reference(place: int, step: int) -> int:
-        """Return another page by the hand at `place`, preferably its neighbour in the direction `step`."""
-        own = hands[book[place]]
-        near = [book[place + step]] if 0 <= place + step < len(book) else []
-        rows = (row for row in (*near, *pages_of[own]) if hands[row] == own and row != book[place])
-        return next(rows, book[place])
-
-    places = [place for place, row in enumerate(book) if hands[row]]
-    for last, first in pairwise(places):
-        if hands[book[last]] != hands[book[first]]:
-            suspects = [book[place] for place in sorted({last, last + 1, first - 1, first})]
-            yield _Boundary(
-                (hands[book[last]], hands[book[first]]), suspects, [reference(last, -1), reference(first, 1)]
-            )
-    for last in places[-1:]:  # another hand often adds a colophon or a note after the text
-        yield _Boundary(
-            (hands[book[last]], ""),
-            list(dict.fromkeys([*book[last : last + 2], book[-1]])),
-            [reference(last, -1)],
-        )
-
-
-def _locate(index: Index, boundary: _Boundary, pages_of: Mapping[str, list[int]]) -> HandChange | None:
-    """Find the line of a change. If no line fits, a known hand begins at the top of its first page."""
-    (before, after), suspects, references = boundary
-    at_top = HandChange(before, after, suspects[-1]) if after else None
-    try:
-        lines = {row: embed_lines(index.retriever, index.pages[row]) for row in {*suspects, *references}}
-    except (ValueError, OSError) as error:
-        warnings.warn(f"{error}. No line is given for a change of hand there", stacklevel=2)
-        return at_top
-    others = (
-        [row for row in pages_of[hand] if row not in suspects] or pages_of[hand]
-        for hand in (before, after)
-        if hand
-    )
-    centres = [centre_of(index, rows) for rows in others]
-    candidates = [
-        (found, row)
-        for row in suspects
-        if (found := find_change_line(lines[row], centres, [lines[r] for r in references]))
-    ]
-    if not candidates:
-        return at_top
-    (_, line), row = max(candidates)
-    return HandChange(before, after, row, line + 1, lines[row].boxes[line])

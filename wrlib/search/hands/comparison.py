@@ -87,12 +87,9 @@ def compare_pages(
     if len(regions) > 2:
         raise ValueError(f"give a region for the first image and one for the second, not {len(regions)}")
     retriever = index.retriever if index else load_dense(compute=choose_compute(device))
-    sides = zip(
-        [query_pages(image, index.folder if index else None) for image in (first, second)],
-        [*regions, None, None],
-        strict=False,
-    )
-    one, other = (encode_query(retriever, pages, region, index) for pages, region in sides)
+    pages = [query_pages(image, index.folder if index else None) for image in (first, second)]
+    regions = [*regions, None, None]
+    one, other = (encode_query(retriever, pages[side], regions[side], index) for side in (0, 1))
     pair = np.stack([one.embedding, other.embedding])
     adapted = index.adaptation(pair) if index and index.adaptation else pair
     similarity = float(np.clip(adapted[0] @ adapted[1], -1, 1))
@@ -123,8 +120,7 @@ def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Fin
     # verdict also needs a similarity that is typical of one hand.
     if retriever.adapts and plain < ONE_HAND and chance < 0.02:
         strength = "weak" if plain < UNLIKE else "possible"
-        first = f"{RELATED} {_how_often(chance, among)}"
-        return _Finding(chance, [first, HELD_OUT], strength)
+        return _Finding(chance, [f"{RELATED} {_how_often(chance, among)}", HELD_OUT], strength)
     return _how_unusual(chance, among, HELD_OUT)
 
 
@@ -140,13 +136,8 @@ def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _
     )
     if index.caveat and rows:
         share = sum(closer) / 2 / len(rows)
-        place = (
-            "among the closest pairs"
-            if share <= CLOSE
-            else "a fairly close pair"
-            if share < FAR
-            else "no close pair"
-        )
+        place = "a fairly close pair" if share < FAR else "no close pair"
+        place = "among the closest pairs" if share <= CLOSE else place
         first = (
             f"In this index they are {place}: more alike than {1 - share:.0%} of the pairs that either makes "
             "with its other pages."

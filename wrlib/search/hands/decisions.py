@@ -65,7 +65,7 @@ def read_decisions(path: Path, pages: Sequence[Page]) -> Decisions:
         [replace(page, writer="", columns={}) for page in pages], path, False, summaries.append
     )
     names = {row: page.writer for row, page in enumerate(labelled) if page.writer}
-    refused = {row: _not_with(page) for row, page in enumerate(labelled) if _not_with(page)}
+    refused = {row: listed for row, page in enumerate(labelled) if (listed := _not_with(page))}
     if summaries[0].writer_column is None and not refused:
         read_labels(path)  # raises an error that explains which column is missing
     entries = _look_up({name for listed in refused.values() for name in listed}, pages, names, path)
@@ -111,32 +111,28 @@ def _look_up(
     entries = {}
     for name, own in rows.items():
         if own:
-            entries[name] = NotWith(_joint_name([pages[row] for row in own]), np.array(own), False)
+            joint = SEPARATOR.join(pages[row].name for row in own)
+            if (
+                len(own) > 1 and len({pages[row].path for row in own}) == 1
+            ):  # a whole file goes by its own name
+                joint = pages[own[0]].name.rpartition("#")[0]
+            entries[name] = NotWith(joint, np.array(own), False)
         else:
             hand = (outside[name].value if name in outside else name).casefold()
             own = [row for row in names if names[row].casefold() == hand]
             entries[name] = NotWith(names[own[0]] if own else name, np.array(own, int), True)
     if unknown := sorted(name for name in wanted if not len(entries[name].rows)):
-        warnings.warn(
-            f"{path}: {NOT_WITH} names no page or hand of the index{examples(unknown)}", stacklevel=4
-        )
+        cause = f"{NOT_WITH} names no page or hand of the index{examples(unknown)}"
+        warnings.warn(f"{path}: {cause}", stacklevel=4)
     return entries
-
-
-def _joint_name(pages: Sequence[Page]) -> str:
-    """Name the pages that one entry matched. Several pages of one file are named by that file."""
-    if len(pages) > 1 and len({page.path for page in pages}) == 1:
-        return pages[0].name.rpartition("#")[0]
-    return SEPARATOR.join(page.name for page in pages)
 
 
 def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Decisions) -> np.ndarray:
     """Apply the decisions to the automatic `groups`, and return each page's hand."""
     # Each name gets a number above those of the groups.
     named = np.full(len(groups), ALONE)
-    named[list(decisions.names)] = (
-        len(groups) + np.unique(list(decisions.names.values()), return_inverse=True)[1]
-    )
+    _, numbers = np.unique(list(decisions.names.values()), return_inverse=True)
+    named[list(decisions.names)] = len(groups) + numbers
     # Rejected pages leave their groups, and names spread over the pages that remain.
     has_left = np.zeros(len(groups), bool)
     has_left[[row for row, others in decisions.apart() if groups[row] in groups[others]]] = True

@@ -2,19 +2,30 @@
 
 This joins the steps of the other modules: `clustering` makes the groups, `books` uses the order of the pages,
 and `decisions` applies the user's corrections.
+
+The result can be written as a table, which users correct in place and give back as a label file. So its first row
+holds a checksum of all other cells, and a table whose checksum no longer matches is never overwritten.
 """
 
+import csv
+import io
 import warnings
+import zlib
 from collections import Counter
 from dataclasses import dataclass
 from itertools import count, groupby
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from wrlib.io.files import user_path
+from wrlib.io.outputs import Kind, csv_text, starts_with, write_csv
+from wrlib.io.terminal import join_lines
 from wrlib.pages.collections import natural_key
-from wrlib.pages.label_tables import writer_key
+from wrlib.pages.label_tables import WRITER_COLUMNS, find_columns, writer_key
+from wrlib.pages.labels import counted, examples
+from wrlib.search.destinations import check_destination
 from wrlib.search.hands.books import HandChange, find_books, find_changes_of_hand, smoothest_hands
 from wrlib.search.hands.clustering import (
     ALONE,
@@ -24,10 +35,20 @@ from wrlib.search.hands.clustering import (
     hand_fits,
     renumbered,
 )
-from wrlib.search.hands.decisions import Decisions, follow_decisions, keep_apart, read_decisions
+from wrlib.search.hands.decisions import (
+    NOT_WITH,
+    SEPARATOR,
+    Decisions,
+    follow_decisions,
+    keep_apart,
+    read_decisions,
+)
 from wrlib.search.index import Index
+from wrlib.search.viewing.embedded import shared_columns
 
 DOUBTFUL = 0.03  # the user is asked to check pages whose certainty is lower
+COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "checksum"]
+MOST_LISTED = 40  # hands that the text lists; the table has all
 
 
 @dataclass(frozen=True)
@@ -64,6 +85,48 @@ class Grouping:
     def is_doubtful(self, row: int) -> bool:
         return self.certainties[row] < DOUBTFUL and row not in self.decisions.names
 
+    @property
+    def summary(self) -> str:
+        hands, alone = counted(len(self.members), "hand"), counted(self.hands.count(""), "page")
+        return f"{counted(len(self.hands), 'page')}: {hands}, and {alone} left alone"
+
+    def __str__(self) -> str:
+        """List each hand with a few of its pages, then the pages left alone and the changes of hand."""
+        names, members = [page.name for page in self.index.pages], list(self.members.items())
+
+        def listed(title: str, rows: list[int]) -> str:
+            return f"  {title}: {counted(len(rows), 'page')}{examples([names[row] for row in rows])}"
+
+        lines = [self.summary, *(listed(hand, rows) for hand, rows in members[:MOST_LISTED])]
+        if len(members) > MOST_LISTED:
+            lines.append(f"  and {len(members) - MOST_LISTED:,} more, which --csv lists")
+        if alone := [row for row in self.order if not self.hands[row]]:
+            lines.append(listed("alone", alone))
+        if self.books:
+            lines.append(f"{counted(len(self.changes), 'change')} of hand")
+        for before, after, row, line, box in self.changes:
+            where = f"at line {line}" if box else "at the top of the page"
+            lines.append(f"  {names[row]}: {before} gives way to {after or 'another hand'} {where}")
+        return join_lines(lines)
+
+    def table(self) -> pd.DataFrame:
+        """Return a row for each page, with `COLUMNS` followed by the columns of the index's catalogue.
+
+        The catalogue's writer columns are left out, since they would compete with `hand` when the table is read back.
+        """
+        lines, rows = {change.row: change.line for change in self.changes}, []
+        for row in self.order:
+            page, certainty = self.index.pages[row], round(self.certainties[row], 3)
+            apart = SEPARATOR.join(entry.name for entry in self.decisions.not_with.get(row, []))
+            own = page.name, self.hands[row], apart, certainty, self.rivals[row], lines.get(row), ""
+            labels = {
+                f"label {name}" if find_columns([name], COLUMNS) else name: value
+                for name, value in shared_columns(page).items()
+                if not find_columns([name], WRITER_COLUMNS)
+            }
+            rows.append(dict(zip(COLUMNS, own, strict=True)) | labels)
+        return pd.DataFrame(rows)
+
 
 def group_pages(index: Index, in_order: bool = False, labels: Path | str | None = None) -> Grouping:
     """Sort an index into hands, without being told how many there are.
@@ -94,15 +157,12 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | str | None 
         hands = renumbered(keep_apart(followed, decisions), is_named)
     order = [row for book in ordered for row in book]
     order = order or sorted(range(len(hands)), key=lambda row: natural_key(index.pages[row].name))
-    names = _names(
-        hands[order].tolist(), {hands[row]: name for row, name in decisions.names.items()}, in_order
-    )
+    given = {hands[row]: name for row, name in decisions.names.items()}
+    names = _names(hands[order].tolist(), given, in_order)
     certainties, rivals = _certainties(hand_fits(matrix, hands), hands)
-    named = [names[hand] for hand in hands]
+    named, next_best = [names[hand] for hand in hands], [names[hand] for hand in rivals]
     changes = find_changes_of_hand(index, ordered, named)
-    return Grouping(
-        index, named, certainties, [names[hand] for hand in rivals], decisions, order, ordered, changes
-    )
+    return Grouping(index, named, certainties, next_best, decisions, order, ordered, changes)
 
 
 def _smoothed(
@@ -143,3 +203,31 @@ def _certainties(fits: np.ndarray, hands: np.ndarray) -> tuple[list[float], list
         has_partner = hand != ALONE and sizes[hand] > 1
         certainties.append(float(own[hand] - max(0, others.max())) if has_partner else np.nan)
     return certainties, rivals
+
+
+def write_table(path: Path, grouping: Grouping) -> None:
+    """Write the grouping's table as CSV. Raise if `path` holds anything but an earlier, unedited table."""
+    path = user_path(path)
+    check_destination(path, HANDS, grouping.inputs)
+    rows = grouping.table()
+    as_saved = csv_text(rows).encode(errors="backslashreplace").decode()
+    rows.loc[0, "checksum"] = _checksums(as_saved)[1]
+    write_csv(path, rows)
+
+
+def _is_uncorrected(path: Path) -> bool:
+    """Return whether a file is a table that `write_table` wrote and nobody has edited since."""
+    if not starts_with(",".join(COLUMNS) + "[,\n]")(path):
+        return False
+    stated, actual = _checksums(path.read_bytes().decode(errors="replace"))
+    return stated == actual
+
+
+def _checksums(text: str) -> tuple[str, str]:
+    """Return the checksum that is written in a table, and the one computed from its other cells."""
+    rows, column = list(csv.reader(io.StringIO(text, newline=""))), COLUMNS.index("checksum")
+    stated = rows[1].pop(column) if rows[1:] and rows[1][column:] else ""
+    return stated, f"crc{zlib.crc32(ascii(rows).encode()):08x}"
+
+
+HANDS = Kind("an uncorrected table of hands", _is_uncorrected)

@@ -2,16 +2,23 @@
 
 The previews share a fixed number of bytes, so that a page stays small enough to mail. When the user zooms in
 further than a preview allows, the page's script tries to load the scan itself.
+
+The pages are made to be passed on, and a path gives away the user's name and how their disk is organised. So they
+name a scan only by its path within the indexed folder, or by its file name if it is not in an index.
 """
 
 import base64
 import hashlib
 import io
 import math
-from collections.abc import Iterable, Mapping, Sequence
+import os
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
+from pathlib import Path, PureWindowsPath
+from typing import Any, TypeVar
+from urllib.parse import quote
 
 import numpy as np
 from PIL import Image
@@ -21,7 +28,7 @@ from wrlib.dense.writing import Rectangle
 from wrlib.io.outputs import is_web_address
 from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page, read_scan, resize
-from wrlib.search.viewing.sharing import link, own_path, shared_columns, without_folders
+from wrlib.search.index import Index
 
 MOST_PREVIEWS = 1000  # on one HTML page
 PREVIEW_BYTES = 12_000_000  # shared by all previews on a page
@@ -30,19 +37,13 @@ BYTES_PER_PIXEL = 0.08  # typical of a manuscript in WebP
 MOST_SIDE = 4000  # pixels on the longer side of any embedded image
 WORD_HEIGHT = 90  # pixels; larger images of words are scaled down to this
 IN_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".avif", ".gif", ".bmp")  # formats that browsers display
+ABSOLUTE_PATH = re.compile(r"(/|~\w*/|\\\\|[a-z]:[\\/]|file:/).*[\\/].+", re.IGNORECASE)
 # The colours of hands: Okabe and Ito's, which stay distinct with colour blindness, and three darker ones.
-COLOURS = (
-    "#0072b2",
-    "#e69f00",
-    "#009e73",
-    "#cc79a7",
-    "#56b4e9",
-    "#d55e00",
-    "#f0e442",
-    "#332288",
-    "#882255",
-    "#666633",
-)
+OKABE_ITO = "#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442"
+COLOURS = *OKABE_ITO, "#332288", "#882255", "#666633"
+
+Item = TypeVar("Item")
+Done = TypeVar("Done")
 
 
 @dataclass(frozen=True)
@@ -67,8 +68,8 @@ class Preview:
     @property
     def file(self) -> dict[str, str | int] | None:
         """How the page's script finds the scan in a folder that the user chooses; None if browsers cannot show it."""
-        is_shown = self.page.path.suffix.lower() in IN_BROWSERS
-        return {"path": own_path(self.page), "size": self.file_bytes} if is_shown else None
+        path = "/".join(self.page.path.parts[-1 - self.page.name.count("/") :])
+        return {"path": path, "size": self.file_bytes} if path.lower().endswith(IN_BROWSERS) else None
 
     @property
     def sources(self) -> list[str]:
@@ -88,15 +89,19 @@ def read_previews(
         try:
             scan, file_bytes = read_scan(page, colour=True), page.path.stat().st_size
         except (ValueError, OSError) as error:
-            return Preview(
-                number, page, problem=without_folders(str(error).removeprefix(f"{page}: "), [page])
-            )
+            cause = str(error).removeprefix(f"{page}: ")
+            return Preview(number, page, problem=without_folders(cause, [page]))
         word_images = {box: _word_image(scan, box) for box in words.get(page, ())}
         (height, width), (image, detail) = scan.shape[:2], _shrunk(scan, most_bytes)
         href = link(page, folder)
         return Preview(number, page, href, width, height, image, detail, word_images, file_bytes=file_bytes)
 
-    return list(tqdm(parallel_map(read, range(len(pages))), "previews", len(pages), delay=2))
+    return with_progress("previews", read, range(len(pages)))
+
+
+def with_progress(title: str, work: Callable[[Item], Done], items: Collection[Item]) -> list[Done]:
+    """Do the `work` for each item in parallel, and show a progress bar if it takes long."""
+    return list(tqdm(parallel_map(work, items), title, len(items), delay=2))
 
 
 def bytes_for_each(previews: int) -> int:
@@ -155,3 +160,53 @@ def decision_data(
     # never applied to a page with other content.
     digest = hashlib.sha256(ascii((*map(str, origins), content)).encode()).hexdigest()
     return content | {"key": f"wrlib-{digest[:24]}", "colours": COLOURS}
+
+
+def shared_queries(queries: Iterable[Page], index: Index | None) -> dict[Page, Page]:
+    """Map each page of a query, whose name is the path that the user typed, to the page that is shown for it.
+
+    A page of the index gets the name and the catalogue's columns that it has there. Any other gets its file
+    name, with a number if an earlier query has the same.
+    """
+    shown: dict[Page, Page] = {}
+    outside: dict[tuple[Path, int], Page] = {}
+    uses: Counter[str] = Counter()
+    for page in queries:
+        if index and (row := index.row_of(page)) is not None:
+            shown[page] = index.pages[row]
+            continue
+        place, name = (Path(os.path.abspath(page.path)), page.frame), Path(page.name or str(page)).name
+        if place not in outside:
+            uses[name] += 1
+            outside[place] = Page(*place, name if uses[name] == 1 else f"{name} ({uses[name]})")
+        shown[page] = outside[place]
+    return shown
+
+
+def shared_columns(page: Page) -> dict[str, str]:
+    """Return a page's columns from the catalogue. A cell that is an absolute path keeps only its file name."""
+    return {
+        heading: PureWindowsPath(cell).name if ABSOLUTE_PATH.fullmatch(cell) else cell
+        for heading, cell in page.columns.items()
+    }
+
+
+def without_folders(message: str, pages: Iterable[Page]) -> str:
+    """Remove the folders of these scans from the paths in a message, such as an error about a layout file."""
+    paths = (spell(page.path) for page in pages for spell in (str, os.path.abspath, os.path.realpath))
+    folders = {str(folder) + os.sep for path in paths for folder in Path(path).parents if folder.name}
+    for folder in sorted(folders, key=len, reverse=True):
+        # An OSError shows a path as Python code, in which backslashes are doubled.
+        message = message.replace(folder, "").replace(repr(folder)[1:-1], "")
+    return message
+
+
+def link(page: Page, folder: Path) -> str:
+    """Return a relative link from `folder` to a scan, or "" if it would name folders outside the collection."""
+    try:
+        relative = Path(os.path.relpath(page.path.absolute(), os.path.realpath(folder)))
+    except ValueError:  # the scan is on another drive
+        return ""
+    if len(relative.parts) - relative.parts.count("..") > 1 + page.name.count("/"):
+        return ""
+    return quote(os.fsencode(relative.as_posix())) + (f"#page={page.frame + 1}" if page.frame else "")

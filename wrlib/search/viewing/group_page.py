@@ -3,23 +3,19 @@
 It shows each book as a strip of coloured folios, and each hand with its typical words and its pages.
 """
 
+import math
 from collections import defaultdict
 from contextlib import suppress
 from itertools import zip_longest
 from pathlib import Path
 
-import numpy as np
-from tqdm import tqdm
-
 from wrlib.dense.writing import Rectangle
 from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
-from wrlib.io.parallel import parallel_map
 from wrlib.search.destinations import GROUPS, check_destination
-from wrlib.search.hands import tables
 from wrlib.search.hands.books import centre_of
 from wrlib.search.hands.grouping import Grouping
-from wrlib.search.viewing.embedded import COLOURS, MOST_PREVIEWS, decision_data, read_previews
+from wrlib.search.viewing.embedded import MOST_PREVIEWS, decision_data, read_previews, with_progress
 from wrlib.search.viewing.words import describe_words, typical_words
 
 TYPICAL_WORDS = 6  # shown for each hand
@@ -34,14 +30,11 @@ def write_groups(path: Path, grouping: Grouping) -> None:
     check_destination(path, GROUPS, grouping.inputs)
     shown = _shown(grouping)
     # Pages that are not shown get a number too if the user decided on them, so the next download includes them.
-    listed = (entry for entries in decisions.not_with.values() for entry in entries if not entry.is_hand)
-    decided = [
-        *decisions.names,
-        *decisions.not_with,
-        *(row for entry in listed for row in entry.rows.tolist()),
-    ]
+    decided = [*decisions.names, *decisions.not_with]
+    for entries in decisions.not_with.values():
+        decided += [row for entry in entries if not entry.is_hand for row in entry.rows.tolist()]
     number = {row: place for place, row in enumerate(dict.fromkeys([*shown, *decided]))}
-    sizes, is_shown = {hand: len(rows) for hand, rows in grouping.members.items()}, set(shown)
+    is_shown = set(shown)
     members = {hand: [row for row in rows if row in is_shown] for hand, rows in grouping.members.items()}
     words = _typical_words(grouping, {hand: rows for hand, rows in members.items() if rows})
     boxes: dict[int, list[tuple[int | str, Rectangle]]] = defaultdict(list)
@@ -49,8 +42,9 @@ def write_groups(path: Path, grouping: Grouping) -> None:
         boxes[row].append((label, box))
     cut = {pages[row]: [box for _, box in own] for row, own in boxes.items()}
     previews = read_previews([pages[row] for row in shown], cut, path.parent)
-    for change in (change for change in grouping.changes if change.box):
-        boxes[change.row].append((f"line {change.line}", change.box))  # type: ignore[arg-type]
+    for change in grouping.changes:
+        if change.box:
+            boxes[change.row].append((f"line {change.line}", change.box))
     hand_number = {hand: place for place, hand in enumerate(members)}
     apart: dict[int, list[int | dict[str, int]]] = defaultdict(list)
     for row, entries in decisions.not_with.items():
@@ -71,17 +65,13 @@ def write_groups(path: Path, grouping: Grouping) -> None:
         path,
         "viewer/groups.html",
         grouping=grouping,
-        summary=tables.summary(grouping),
         members=members,
-        sizes=sizes,
         hand_number=hand_number,
-        alone=[row for row in shown if not grouping.hands[row]],
         words=words,
         boxes=boxes,
         previews=previews,
         preview_of=dict(zip(shown, previews, strict=True)),
         changes={change.row: change for change in grouping.changes},
-        colours=COLOURS,
         decisions=kept,
     )
 
@@ -111,10 +101,8 @@ def _typical_words(
         for row in rows[:pages]:
             with suppress(ValueError, OSError):  # the scan's preview will state the problem
                 words = describe_words(index.retriever, index.retriever.read(index.pages[row]), WORDS_TRIED)
-                count = int(np.ceil(TYPICAL_WORDS / len(rows[:pages])))
+                count = math.ceil(TYPICAL_WORDS / len(rows[:pages]))
                 found += [(row, box) for box in typical_words(index.retriever, words, centre, count)]
         return found
 
-    return dict(
-        zip(members, tqdm(parallel_map(read, members.values()), "words", len(members), delay=2), strict=True)
-    )
+    return dict(zip(members, with_progress("words", read, members.values()), strict=True))

@@ -2,18 +2,15 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
 import numpy as np
-from tqdm import tqdm
 
 from wrlib.dense import DenseRetriever
 from wrlib.dense.writing import Rectangle
 from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
-from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page
 from wrlib.search.copies import CHANGED, MISSING
 from wrlib.search.destinations import COMPARISON, check_destination
@@ -21,11 +18,18 @@ from wrlib.search.hands.clustering import FURTHER, UNLIKE
 from wrlib.search.hands.comparison import REMINDER, PageComparison
 from wrlib.search.index import Index
 from wrlib.search.queries import Answer, Match, Query
-from wrlib.search.viewing.embedded import Preview, decision_data, read_previews
-from wrlib.search.viewing.sharing import shared_queries, without_folders
-from wrlib.search.viewing.words import WordShapes, describe_words, shapes_of, similar_words, words_for_each
+from wrlib.search.viewing.embedded import (
+    Preview,
+    decision_data,
+    read_previews,
+    shared_queries,
+    with_progress,
+    without_folders,
+)
+from wrlib.search.viewing.words import LEAST_WORDS, WordShapes, describe_words, shapes_of, similar_words
 
 MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
+ALL_WORDS, MOST_WORDS = 5000, 200  # the words among which they are sought: on all scans together, and on one
 STRONG, WEAK = 0.1, 1  # a match is strong below, and weak from, this many expected strangers
 
 
@@ -48,13 +52,6 @@ class Pair(NamedTuple):
         return [(number, words[side]) for number, words in enumerate(self.words, 1)]
 
 
-class QueryHeading(NamedTuple):
-    """A query's name and warnings, without the user's folders."""
-
-    name: str
-    cautions: list[str]
-
-
 def strengths(index: Index, answer: Answer) -> list[str]:
     """Return how far to trust each match: "strong", "possible", "weak", or "" where the index cannot say.
 
@@ -68,10 +65,8 @@ def strengths(index: Index, answer: Answer) -> list[str]:
             return ""
         if not np.isnan(match.strangers):
             return "strong" if match.strangers < STRONG else "possible" if match.strangers < WEAK else "weak"
-        plain = (
-            index.embeddings_of([cast(int, index.row_of(match.page))])[0].float().numpy()
-            @ answer.query.embedding
-        )
+        embedding = index.embeddings_of([cast(int, index.row_of(match.page))])[0]
+        plain = embedding.float().numpy() @ answer.query.embedding
         return "weak" if plain < UNLIKE or 1 - match.similarity > FURTHER * (1 - best) else ""
 
     return list(map(strength, answer.matches))
@@ -127,6 +122,7 @@ def write_comparison(path: Path, comparison: PageComparison, index: Index | None
     hand = f"hand of {one.page.path.name}"
     is_whole = not one.region and not other.region and len(previews) == 2
     files = [_name_in_decisions(preview.page, index) for preview in previews]
+    decisions = decision_data([one.page.path, other.page.path], files, [(hand, [0])], grouped=False)
     write_html(
         path,
         "viewer/comparison.html",
@@ -136,15 +132,14 @@ def write_comparison(path: Path, comparison: PageComparison, index: Index | None
         pair=pair,
         previews=previews,
         hand=hand,
-        decisions=decision_data([one.page.path, other.page.path], files, [(hand, [0])], False)
-        if is_whole
-        else None,
+        decisions=decisions if is_whole else None,
     )
 
 
-def _heading(query: Query, shown: Mapping[Page, Page]) -> QueryHeading:
+def _heading(query: Query, shown: Mapping[Page, Page]) -> dict[str, Any]:
+    """Return a query's name and warnings, without the user's folders."""
     name = " + ".join(shown[page].name for page in query.pages)
-    return QueryHeading(name, [without_folders(caution, query.pages) for caution in query.cautions])
+    return {"name": name, "cautions": [without_folders(caution, query.pages) for caution in query.cautions]}
 
 
 def _excerpt_of(retriever: DenseRetriever, query: Query, shown: Mapping[Page, Page]) -> Excerpt:
@@ -159,17 +154,15 @@ def _read_pairs(
 ) -> tuple[list[Pair], list[Preview]]:
     """Return the pairs with `count` similar words each, and their previews. Pairs that share a scan share the work."""
     distinct = list(dict.fromkeys(excerpt for pair in excerpts for excerpt in pair))
+    most = min(max(LEAST_WORDS, ALL_WORDS // max(1, len(distinct))), MOST_WORDS)
 
     def read(excerpt: Excerpt) -> WordShapes | None:
-        with suppress(ValueError, OSError):  # the scan's preview will state the problem
-            return shapes_of(
-                describe_words(retriever, retriever.read(*excerpt), words_for_each(len(distinct)))
-            )
-        return None
+        try:
+            return shapes_of(describe_words(retriever, retriever.read(*excerpt), most))
+        except (ValueError, OSError):  # the scan's preview will state the problem
+            return None
 
-    shapes = dict(
-        zip(distinct, tqdm(parallel_map(read, distinct), "words", len(distinct), delay=2), strict=True)
-    )
+    shapes = dict(zip(distinct, with_progress("words", read, distinct), strict=True))
     found = []
     words: dict[Page, set[Rectangle]] = defaultdict(set)
     for pair in excerpts:

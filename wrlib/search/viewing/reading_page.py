@@ -11,7 +11,6 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 import numpy as np
-from tqdm import tqdm
 
 from wrlib.dense.writing import Rectangle, Writing
 from wrlib.io.files import user_path
@@ -25,8 +24,14 @@ from wrlib.search.destinations import READING, check_destination
 from wrlib.search.hands.clustering import check_page_count, similarities
 from wrlib.search.index import Index
 from wrlib.search.queries import ENOUGH_CELLS, count_cells, query_pages
-from wrlib.search.viewing.embedded import MOST_PREVIEWS, bytes_for_each, data_url, read_previews
-from wrlib.search.viewing.sharing import without_folders
+from wrlib.search.viewing.embedded import (
+    MOST_PREVIEWS,
+    bytes_for_each,
+    data_url,
+    read_previews,
+    with_progress,
+    without_folders,
+)
 
 # The reasons to check a scan, the most serious first.
 DOUBTS = "not read", "blank", "little writing", "turned", "odd size", "copy", "note"
@@ -54,30 +59,25 @@ class Reading:
         return min(map(DOUBTS.index, self.doubts), default=len(DOUBTS))
 
 
-def survey_index(index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
-    """Return a reading for each page, and for each scan that `update_index` has `left_out`, the doubtful first."""
+def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
+    """Write one HTML file with a reading of each page, and of each scan that `update_index` has `left_out`.
+
+    Return the readings, the doubtful first. The file replaces only an earlier such page.
+    """
+    path, left_out = user_path(path), left_out or {}
+    check_destination(path, READING, index.inputs)
     check_page_count(len(index.pages), "the page of what was read")
-    is_pictured = len(index.pages) + len(left_out or ()) <= MOST_PREVIEWS
-    most_bytes = bytes_for_each(len(index.pages)) * is_pictured
-    read = parallel_map(lambda page: _read(index, page, most_bytes), index.pages)
-    readings = list(tqdm(read, "reading again", len(index.pages), delay=2))
+    shows_all = len(index.pages) + len(left_out) <= MOST_PREVIEWS
+    most_bytes = bytes_for_each(len(index.pages)) if shows_all else 0
+    readings = with_progress("reading again", lambda page: _read(index, page, most_bytes), index.pages)
     _compare_with_folder(readings)
     _mark_copies(index, readings)
-    readings += [_left_out(index, name, cause) for name, cause in (left_out or {}).items()]
-    for reading in readings:
-        reading.doubts = {
-            doubt: without_folders(why, [reading.page]) for doubt, why in reading.doubts.items()
-        }
-    return sorted(readings, key=lambda one: (one.gravest, natural_key(one.page.name)))
-
-
-def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
-    """Write the readings of `survey_index` as one HTML file, and return them. It replaces only an earlier such page."""
-    path = user_path(path)
-    check_destination(path, READING, index.inputs)
-    readings = survey_index(index, left_out)
+    readings += [_left_out(index, name, cause) for name, cause in left_out.items()]
+    for one in readings:
+        one.doubts = {doubt: without_folders(why, [one.page]) for doubt, why in one.doubts.items()}
+    readings.sort(key=lambda one: (one.gravest, natural_key(one.page.name)))
     shown = _of_every_kind(readings)
-    if len(readings) > MOST_PREVIEWS:  # the survey then made no overlays, since most would not be shown
+    if not shows_all:  # no overlays were made, since it was not yet known which would be needed
         again = parallel_map(lambda one: _read(index, one.page, bytes_for_each(MOST_PREVIEWS)), shown)
         for reading, pictured in zip(shown, again, strict=True):
             reading.overlay = pictured.overlay
@@ -102,10 +102,8 @@ def _read(index: Index, page: Page, most_bytes: int) -> Reading:
     try:
         writing = index.retriever.read(page)
     except (ValueError, OSError) as error:
-        return Reading(
-            page,
-            {"blank" if isinstance(error, BlankPage) else "not read": str(error).removeprefix(f"{page}: ")},
-        )
+        doubt = "blank" if isinstance(error, BlankPage) else "not read"
+        return Reading(page, {doubt: str(error).removeprefix(f"{page}: ")})
     reading = Reading(page, {}, count_cells(writing.ink), writing.placement.script_size)
     if writing.note:
         reading.doubts["turned" if writing.placement.turns or writing.both_ways else "note"] = writing.note
@@ -141,20 +139,17 @@ def _compare_with_folder(readings: Sequence[Reading]) -> None:
     for reading in (reading for reading in readings if reading.cells):
         folders.setdefault(reading.page.path.parent, []).append(reading)
     for own in folders.values():
-        cells, size = np.median([(reading.cells, reading.script_size) for reading in own], axis=0)
-        for reading in own:
-            if reading.cells < ENOUGH_CELLS:
-                reading.doubts["little writing"] = "less than about ten words"
-            elif reading.cells < LITTLE * cells:
-                reading.doubts["little writing"] = (
-                    f"{reading.cells / cells:.0%} of what is usual in its folder"
-                )
-            if reading.script_size < LEAST_SIZE:
-                reading.doubts["odd size"] = f"its letters are only {reading.script_size:.0f} pixels high"
-            elif not 1 / ODD_SIZE < reading.script_size / size < ODD_SIZE:
-                reading.doubts["odd size"] = (
-                    f"its script is {reading.script_size / size:.1f} times the size usual in its folder"
-                )
+        usual_cells, usual_size = np.median([(one.cells, one.script_size) for one in own], axis=0)
+        for one in own:
+            amount, size = one.cells / usual_cells, one.script_size / usual_size
+            if one.cells < ENOUGH_CELLS:
+                one.doubts["little writing"] = "less than about ten words"
+            elif amount < LITTLE:
+                one.doubts["little writing"] = f"{amount:.0%} of what is usual in its folder"
+            if one.script_size < LEAST_SIZE:
+                one.doubts["odd size"] = f"its letters are only {one.script_size:.0f} pixels high"
+            elif not 1 / ODD_SIZE < size < ODD_SIZE:
+                one.doubts["odd size"] = f"its script is {size:.1f} times the size usual in its folder"
 
 
 def _mark_copies(index: Index, readings: Sequence[Reading]) -> None:
@@ -163,13 +158,11 @@ def _mark_copies(index: Index, readings: Sequence[Reading]) -> None:
     small = lru_cache(maxsize=64)(lambda row: thumbnail(index.pages[row]))
 
     def is_copy(pair: tuple[int, ...]) -> bool:
-        return not any("not read" in readings[row].doubts for row in pair) and is_same_picture(
-            *map(small, pair)
-        )
+        are_read = not any("not read" in readings[row].doubts for row in pair)
+        return are_read and is_same_picture(*map(small, pair))
 
-    pairs = sorted(
-        {tuple(sorted((row, int(rows[row])))) for row in range(len(rows)) if closest[row] > LIKELY_COPY}
-    )
+    likely = (closest > LIKELY_COPY).nonzero().flatten().tolist()
+    pairs = sorted({tuple(sorted((row, int(rows[row])))) for row in likely})
     for pair, found in zip(pairs, parallel_map(is_copy, pairs), strict=True):
         for row, other in (pair, pair[::-1]) if found else ():
             readings[row].doubts["copy"] = f"the same picture as {index.pages[other].name}"

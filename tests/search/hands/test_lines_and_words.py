@@ -1,7 +1,8 @@
 import numpy as np
 
 from wrlib.dense.writing import SCRIPT_SIZE
-from wrlib.search.segmentation import find_lines, find_words
+from wrlib.search.hands.books import find_lines
+from wrlib.search.viewing.words import find_words
 
 SIZE = int(SCRIPT_SIZE)
 
