@@ -17,10 +17,9 @@ from wrlib.dense import DenseRetriever, load_dense
 from wrlib.dense.writing import Rectangle
 from wrlib.io.compute import choose_compute
 from wrlib.io.terminal import join_lines
-from wrlib.search.copies import shows_query
 from wrlib.search.hands.clustering import ONE_HAND, UNLIKE
 from wrlib.search.index import Index
-from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages
+from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages, shows_query
 
 RAREST = 500  # chances below one in this many are too small to estimate, and are not given as numbers
 VERDICTS = {  # a chance gets the wording and the strength of the first limit that it is below

@@ -12,12 +12,11 @@ from wrlib.dense.writing import Rectangle
 from wrlib.io.files import user_path
 from wrlib.io.outputs import write_html
 from wrlib.pages.scans import Page
-from wrlib.search.copies import CHANGED, MISSING
 from wrlib.search.destinations import COMPARISON, check_destination
 from wrlib.search.hands.clustering import FURTHER, UNLIKE
 from wrlib.search.hands.comparison import REMINDER, PageComparison
 from wrlib.search.index import Index
-from wrlib.search.queries import Answer, Match, Query
+from wrlib.search.queries import CHANGED, MISSING, Answer, Match, Query
 from wrlib.search.viewing.embedded import (
     Preview,
     decision_data,

@@ -19,11 +19,10 @@ from wrlib.io.parallel import parallel_map
 from wrlib.pages.collections import natural_key
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
-from wrlib.search.copies import is_same_picture, thumbnail
 from wrlib.search.destinations import READING, check_destination
 from wrlib.search.hands.clustering import check_page_count, similarities
 from wrlib.search.index import Index
-from wrlib.search.queries import ENOUGH_CELLS, count_cells, query_pages
+from wrlib.search.queries import ENOUGH_CELLS, count_cells, is_same_picture, query_pages, thumbnail
 from wrlib.search.viewing.embedded import (
     MOST_PREVIEWS,
     bytes_for_each,
