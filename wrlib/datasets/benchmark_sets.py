@@ -76,9 +76,7 @@ def _read(name: str) -> list[Page]:
         return read_collection(folder, keep_unreadable=True)
     labels = data_root() / "benchmark" / name / (STRICT_LABELS if name == "autographs" else "labels.csv")
     if not labels.is_file():
-        advice = (
-            f"run `wrlib fetch {name}`" if name in LONGEST_SIDES else "docs/data.md says where to get it"
-        )
+        advice = f"run `wrlib fetch {name}`" if name in LONGEST_SIDES else "docs/data.md says where to get it"
         raise DataMissing(f"the set {name} is not in the folder of data sets: {advice}, or set WRLIB_DATA")
     # Only the shipped list of `eutyches-mixed` says at which line the hand changes.
     listed = BENCHMARK_LISTS / f"{name}.csv" if name == "eutyches-mixed" else labels

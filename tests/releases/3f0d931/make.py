@@ -15,17 +15,17 @@ from wrlib.data.collections import read_collection
 from wrlib.data.patches import PatchBank
 from wrlib.data.synthetic import Style, random_text, render_page
 from wrlib.data.writing import read_writing
+from wrlib.models.dense import DenseNetwork
+from wrlib.models.netvlad import NetVLAD
+from wrlib.retrieval.dense import DenseRetriever, load_dense
+from wrlib.retrieval.patch_embedding import PatchRetriever
 from wrlib.training.checkpoints import MODEL_FILE
 from wrlib.training.compute import choose_compute
 from wrlib.training.prediction import save_network
 
 from wrlib.models.classifiers import Classifier
-from wrlib.models.dense import DenseNetwork
-from wrlib.models.netvlad import NetVLAD
 from wrlib.models.patch_model import PatchModel
-from wrlib.retrieval.dense import DenseRetriever, load_dense
 from wrlib.retrieval.evaluate import embed_pages, evaluate_folder
-from wrlib.retrieval.patch_embedding import PatchRetriever
 from wrlib.retrieval.whitening import fit_pca_whitening
 from wrlib.search import find_matches, open_index, query_pages, read_query, update_index
 from wrlib.study.grids import identify_runs, plan_runs
