@@ -46,6 +46,7 @@ def test_every_table_and_figure_is_embedded_as_files_to_cite(tmp_path, write_not
     anchors = re.findall(r'href="#([^"]+)"', report)
     assert len(set(anchors)) == 4 and anchors == re.findall(r'<h[23] id="([^"]+)"', report)
     assert pd.read_csv(tmp_path / "claims.csv")["difference"].tolist() == [-1.5]
+    assert build_report(tmp_path)[1] == 0  # the files that it wrote are recognised, and replaced
 
 
 def test_a_summary_without_runs_leaves_a_note(tmp_path, write_notebook):

@@ -21,6 +21,7 @@ from wrlib.study.private_paths import hide_paths
 from wrlib.study.rendering import MARKDOWN, ReportBody, download_link, run_page
 from wrlib.study.results import Study, open_study
 
+CLAIM_COLUMNS = ("paper", "claim", "verdict", "difference", "low", "high", "caveat")  # any others follow
 LISTED_SCORES = {"top1": "Top-1", "map": "mAP", "accuracy": "accuracy", "mean_iu": "mean IU"}
 
 
@@ -39,7 +40,9 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
     write_csv(study.folder / TABLE_FILE, results.table(study.results))
     body, failed = _summarise(study.folder.resolve(), summaries, workers)
     if body.claims:
-        write_csv(study.folder / CLAIMS_FILE, pd.DataFrame(body.claims))
+        # A saved notebook sorts the keys of each row, so the order of the columns is restored here.
+        columns = list(dict.fromkeys([*CLAIM_COLUMNS, *(key for row in body.claims for key in row)]))
+        write_csv(study.folder / CLAIMS_FILE, pd.DataFrame(body.claims, columns=columns))
     elif not failed:
         (study.folder / CLAIMS_FILE).unlink(missing_ok=True)
     written = replace_files(study.folder, chain(body.files.items(), _run_pages(study)))
