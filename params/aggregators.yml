@@ -11,6 +11,17 @@ grids:  # Leave out what belongs to other data.
   unlabelled: null
   characters: null
   characters_small: null
+  scripts: null
+  dates: null
+  scripts_small: null
+  dates_small: null
+  writers: null
+  writers_small: null
+  characters_densenet: null
+  characters_inception: null
+  layout: null
+  layout_fewer: null
+  layout_small: null
   retriever: null
   ablations: null
   sift: null

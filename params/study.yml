@@ -1,7 +1,7 @@
 title: Learned aggregators and pre-training, put to the test
 about: >
   Two papers on historical handwriting, repeated at a laptop's budget and on other data than theirs. In the collection
-  `hands`, a manuscript stands in for a writer.
+  `hands`, a manuscript stands in for a writer, and the families of script are model-labelled.
 include: benchmark
 
 shared: {data: writers}
@@ -71,7 +71,8 @@ grids:
   train_writers: {like: main, loss: infonce, train_writers: 100, seed: 0}
   writer_or_text: {like: main, loss: infonce, crossed: 12, seed: 0}
 
-  # Studer et al. (2019). Every run tries two learning rates, and validation chooses.
+  # Studer et al. (2019). Both arms train until validation stops improving, and `epochs` is only a limit.
+  # The ResNets try two learning rates on characters. Elsewhere the budget allows one, which both arms share.
   characters:
     notebook: classification
     data: kmnist-test
@@ -84,5 +85,56 @@ grids:
     learning_rates: [0.001, 0.004]
     seed: [0, 1, 2]
   characters_small: {like: characters, network: cnn3, weights: scratch}
+
+  scripts:
+    notebook: classification
+    data: hands-script
+    folds: 3
+    network: [resnet18, densenet121]
+    weights: [scratch, imagenet]
+    side: 64
+    batch_size: 32
+    epoch_images: 1600
+    epochs: 40
+    patience: 3
+    learning_rates: [0.001]
+    seed: [0, 1, 2]
+  dates: {like: scripts, data: hands-century}
+  scripts_small: {like: scripts, network: cnn3, weights: scratch, side: 32, epoch_images: 6400}
+  dates_small: {like: scripts_small, data: hands-century}
+
+  writers:
+    notebook: crop_retrieval
+    data: hands-grey
+    network: [resnet18, densenet121]
+    weights: [scratch, imagenet]
+    side: 64
+    batch_size: 16
+    epoch_triplets: 1600
+    epochs: 40
+    patience: 3
+    learning_rates: [0.001]
+    seed: [0, 1, 2]
+  writers_small: {like: writers, network: cnn3, weights: scratch, side: 32, epoch_triplets: 6400}
+
+  characters_densenet: {like: characters, network: densenet121, learning_rates: [0.001]}
+  characters_inception: {like: characters_densenet, network: inception_v3, side: 75, batch_size: 32, epoch_images: 3200}
+
+  layout:
+    notebook: segmentation
+    data: [hisdb-cs18, hisdb-cs863]
+    network: deeplabv3
+    weights: [scratch, imagenet]
+    scale: 0.25
+    boundary: foreground
+    batch_size: 8
+    epoch_crops: 800
+    epochs: 40
+    patience: 3
+    learning_rates: [0.002]
+    seed: [0, 1, 2]
+  layout_fewer: {like: layout, data: hisdb-cs18, labelled_share: 0.2}
+  # The small network calls everything background for hundreds of steps, so it gets longer epochs and a lower rate.
+  layout_small: {like: layout, network: cnn5, weights: scratch, batch_size: 16, epoch_crops: 4800, learning_rates: [0.0005]}
 
 summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]
