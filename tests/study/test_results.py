@@ -37,3 +37,9 @@ def test_merged_summaries_are_renamed_unless_the_user_has_her_own(own_folder):
     assert open_study(own_folder).plan["summaries"] == current
     (own_folder / "summary_causes.ipynb").touch()
     assert open_study(own_folder).plan["summaries"] == [*current, "summary_causes"]
+
+
+def test_a_setting_that_all_runs_of_a_loss_share_is_its_tuning():
+    given = [{"loss": "vicreg", "loss.weights": [25, 25, 10], "seed": seed} for seed in (0, 1)]
+    study = Study(Path(), {}, [Result("", "", [], own, {}, {}) for own in [*given, {"loss": "triplet"}]], {})
+    assert [run.parameters["loss"] for run in study.labelled().results] == ["vicreg", "vicreg", "triplet"]

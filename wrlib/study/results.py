@@ -94,10 +94,21 @@ class Study:
         """Return the study with settings and encoders written into the methods' names: `triplet (margin 0.5)`.
 
         Summaries group runs by these names, so such runs are never averaged with the plain method's.
+        A setting of a loss that all of that loss's runs share is the study's tuning of it, and is left out of its name.
         """
-        return replace(
-            self, results=[replace(run, parameters=_labelled(run.parameters)) for run in self.results]
-        )
+        by_loss = grouped([run for run in self.results if "loss" in run.parameters], "loss")
+
+        def is_tuning(run: Result, name: str) -> bool:
+            others = by_loss.get((run.parameters.get("loss"),), []) if name.startswith("loss.") else []
+            return bool(others) and all(
+                other.parameters.get(name) == run.parameters[name] for other in others
+            )
+
+        def relabelled(run: Result) -> Result:
+            kept = {name: value for name, value in run.parameters.items() if not is_tuning(run, name)}
+            return replace(run, parameters=_labelled(kept))
+
+        return replace(self, results=list(map(relabelled, self.results)))
 
     def plans(self, *notebooks: str) -> bool:
         """Whether the study asks for a run of any of these notebooks, finished or not."""
