@@ -5,7 +5,7 @@ about: >
   set `writers`.
 include: study
 
-grids:  # Leave out what belongs to other data.
+grids:  # Drop the included grids that are tied to other data sets.
   rates: null
   vicreg_settings: null
   unlabelled: null

@@ -1,6 +1,6 @@
 title: The retriever on collections that nobody prepared for it
 about: >
-  The shipped retriever is compared with RootSIFT-VLAD, and with itself without each of two parts. It has one model and
+  The shipped retriever is compared with RootSIFT-VLAD, and with two ablations of itself. It has one model and
   one setting for all sets, while SIFT gets its best size on each. The five sets of whole pages guided the design, so they
   are development sets, but no weights were trained on them. The test split of `hands` guided nothing; there a manuscript
   stands in for a hand. *Fragments* are pieces of its test crops, of about two short lines, which query each other.

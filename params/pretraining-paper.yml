@@ -1,7 +1,7 @@
 title: ImageNet pre-training for historical documents, at the paper's size
 about: >
-  The protocol of Studer et al. (2019) on the official data sets. Where the authors searched the optimiser's settings
-  by the test score, on CLaMM and writers, each deep network here tries three learning rates and validation chooses.
+  The protocol of Studer et al. (2019) on the official data sets. On CLaMM and on writers, the authors tuned the
+  optimiser by the test score. Here each deep network tries three learning rates instead, and validation chooses.
 
 shared:
   optimiser: sgd

@@ -21,7 +21,7 @@ grids:
     whitening: 256
     seed: [0, 1, 2]
 
-  # The settings are chosen in short runs that see validation writers alone. The winners stand under `rules`.
+  # The settings are chosen in short runs that see validation writers alone.
   rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
   vicreg_settings:  # Each case sees the same number of patches a step.
     like: rates
@@ -53,7 +53,7 @@ grids:
   untrained: {notebook: untrained, aggregator: [mean, netvlad, transformer], width: 16, test_patches: 2000, whitening: 256}
   retrievers: {notebook: retriever, method: [dense, chance, size-and-density]}
 
-  # Is it the small budget? The five cells that carry the main findings, with more of one thing.
+  # These grids repeat the five main comparisons with more steps, patches or width, to see if the budget matters.
   longer:
     like: main
     cases: [{aggregator: mean, loss: infonce}, {aggregator: [netvlad, transformer], loss: [infonce, vicreg]}]

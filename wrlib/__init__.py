@@ -60,5 +60,5 @@ if not TYPE_CHECKING:  # so that a type checker still reports a misspelt name
         return sorted([*_MODULE_OF, "__version__"])
 
 
-# Read when PyTorch is imported: the CPU then computes what Apple's GPU cannot.
+# This lets the CPU run the operations that Apple's GPU lacks. It must be set before PyTorch is imported.
 os.environ.setdefault("PYTORCH_ENABLE_MPS_FALLBACK", "1")

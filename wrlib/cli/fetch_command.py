@@ -8,7 +8,10 @@ from wrlib.cli.flags import NewCommand, path
 
 
 def fetch(arguments: argparse.Namespace) -> int:
-    """Return 1 if a page is missing. A plain word that names no file is taken for a data set."""
+    """Download a manifest or a data set, and return 1 if a page is missing.
+
+    A plain word is taken for a data set, unless a file has that name.
+    """
     from wrlib.datasets.fetch import FETCHERS, fetch
 
     name = arguments.name

@@ -108,7 +108,7 @@ def _cut(row: Row, scan: np.ndarray, folder: Path) -> None:
 
 
 def _binarise(grey: np.ndarray) -> np.ndarray:
-    """Return True for paper. The data set is defined by Otsu's threshold, so it must not follow `find_ink`."""
+    """Return True for paper. This avoids `find_ink`, since a change there must not alter the data set."""
     return cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)[1] > 0
 
 

@@ -24,7 +24,7 @@ Folders = dict[tuple[str, str], Path]  # the folder for each kind of file and sp
 
 
 def fetch_hisdb(root: Path) -> Path:
-    """No checksums are published, so a download is verified only by the CRCs inside the zip archive."""
+    """Download and unpack what is missing. No checksums are published, so only the zip archives' CRCs are checked."""
     home = root / "hisdb"
     for archive, url in ((PUBLIC, f"{URL}/{PUBLIC}"), (PRIVATE, f"{URL}/private-test/{PRIVATE}")):
         if not all(_has_splits(home, manuscript, SPLITS[archive]) for manuscript in MANUSCRIPTS):

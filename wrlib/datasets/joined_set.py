@@ -16,7 +16,7 @@ from wrlib.pages.scans import Page, read_scan, resize
 
 TITLE = "writers (real pages of hands, iam, arabic and khatt)"
 COLLECTION = "wrlib_collection"  # The column of a page that names its collection.
-# The forms of IAM and KHATT are shrunk, so that a patch holds about as much of a word as in the other two.
+# The forms of IAM and KHATT are shrunk, so that a patch holds about as much of a word as in the other sets.
 SCALES = {"arabic": 1, "hands": 1, "iam": 0.5, "khatt": 0.5}
 SOURCES = {
     "hands": "run `wrlib fetch hands`",

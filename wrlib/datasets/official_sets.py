@@ -96,7 +96,7 @@ def clamm_label_file(folder: Path) -> Path:
 
 
 def _fetch_from_zenodo(record: int, archives: Iterable[Archive], home: Path) -> None:
-    """Download those archives of a Zenodo record that the user has neither packed nor unpacked."""
+    """Download those archives of a Zenodo record of which the user has no copy, whether zipped or unpacked."""
     missing = [archive.name for archive in archives if not find_copy(home, archive.name, archive.folder)]
     if not missing:
         return

@@ -33,7 +33,7 @@ class NamedSet(Generic[Content]):
 
     title: str
     read: Callable[[], Content]
-    fingerprint: str = ""  # set for synthetic data only; that of other data is a hash of its content
+    fingerprint: str = ""  # only synthetic sets have one here; other sets are hashed by their content
 
 
 def data_root() -> Path:

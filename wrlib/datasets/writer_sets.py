@@ -71,9 +71,7 @@ def writer_set_fingerprint(name: str) -> str:
     """Hash a set's pages and writers, for the identity of a run. Moving the set does not change the hash."""
     if name in (*SYNTHETIC_SETS, "synthetic-scans"):
         return synthetic_fingerprint(name)
-    if (
-        name == "writers"
-    ):  # the bytes of its shrunk copies may differ between machines, so the originals count
+    if name == "writers":  # hash the originals, since the shrunk copies may differ between machines
         return collections_fingerprint(joined_set.original_pages())
     return collections_fingerprint([pages for pair in _read(name)[1].values() for pages in pair])
 

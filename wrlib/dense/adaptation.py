@@ -20,7 +20,7 @@ from wrlib.io.model_files import prefixed, under
 from wrlib.retrieval.whitening import Whitening, fit_within_writer_whitening, principal_directions
 
 LEAST_PAGES = 20  # a smaller collection is not adapted
-SAMPLE_PAGES = 400  # the size of the sample whose parts are used, and which becomes the cohort
+SAMPLE_PAGES = 400  # pages in the sample, which gives the first WCCN its parts and also serves as the cohort
 KEY_VALUES = 64  # the number of leading values of an embedding that `sample_key` hashes
 SUBTRACTED = 0.85  # this share of the mean is subtracted. All of it would erase a hand that wrote most pages.
 PARTS_RANK, PARTS_RIDGE = 512, 1.0  # the number of directions that the first WCCN shrinks, and its ridge
@@ -77,7 +77,7 @@ class Adaptation:
         """
         if self.cohort.caveat:
             return np.full((len(queries), len(matches)), np.nan)
-        # The links are not used: they draw any two close pages together, and so would confirm themselves.
+        # The second WCCN is left out. It pulls any two close pages together, so every match would look unusual.
         return pages * self.cohort.chances(self.by_parts(queries), self.by_parts(matches))
 
     def tensors(self) -> dict[str, Tensor]:

@@ -78,7 +78,7 @@ def scribble() -> np.ndarray:
 
 @torch.no_grad()
 def calibrate(network: nn.Module, sample: Tensor) -> tuple[dict[nn.Module, Levels], dict[nn.Module, Levels]]:
-    """Return the levels that cover each module's input and its output on `sample`. `network` keeps the hooks."""
+    """Return the quantisation of each module's input and output on `sample`. This leaves hooks on `network`."""
     before, after = {}, {}
 
     def levels(maps: Tensor) -> Levels:

@@ -33,14 +33,12 @@ from wrlib.retrieval.retriever import Retriever, Transform
 
 LINE_PITCH = 48  # pixels from line to line, once a page is resized
 SIZE_TOLERANCE = 1.14  # a page within this factor of that size is not resized, which would only blur it
-UNMEASURED_SIDE = (
-    2000  # pixels: a larger scan without measurable lines is shrunk to this, as if it had 40 lines
-)
+UNMEASURED_SIDE = 2000  # pixels: a scan without measurable lines is shrunk to this, as if it had 40 lines
 
 MAP_PIXELS = 1_200_000  # the pitch is measured on a map of edges that has at most this size
 STRIP = 80  # pixels of that map: a strip this narrow shows even a sloping line as one peak
 SMALLEST_PITCH = 6  # pixels of that map
-LEAST_LINES = 3.4  # on a page whose pitch can be measured
+LEAST_LINES = 3.4  # a page needs this many lines for its pitch to be measured
 LEAST_RHYTHM = 1.5  # the autocorrelation's peak must exceed this / sqrt(lines × strips)
 
 CELL = 6  # pixels: text areas are found on a grid of this size

@@ -66,13 +66,13 @@ class DenseRetriever(Retriever):
     finder: Finder
     second_order: bool = True  # whether cells are pooled by their outer products, or else by their mean
     passes: int = 1  # the most passes of test-time augmentation
-    most_tiles: int = 24  # for one page; 24 tiles are 0.8 megapixels
+    most_tiles: int = 24  # the limit for one page; 24 tiles are 0.8 megapixels
     cell_whitening: Whitening | None = None  # PCA whitening of each cell's features
     whitening: Whitening | None = None  # whitening of the pooled descriptor
     strangers: Strangers | None = None  # measured on writers that were held out from training
     _recent_parts: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
-    preparation = "finder"  # names how `read` prepares a page. An index stores it, and never mixes two ways.
+    preparation = "finder"  # names how `read` prepares a page. All pages of an index must share it.
     adapts = True  # whether pages have parts, so that an `Adaptation` can be fitted to a collection
     thread_safe = True
     _lock = threading.Lock()

@@ -17,7 +17,8 @@ from torch.nn.functional import normalize
 LEAST_COHORT = 30  # pages
 # Normalised scores of strangers are taken to follow Student's t distribution, which has this ninth decile.
 DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104
-MOST_LIKENESS, LEAST_STANDING_OUT = 0.79, 0.6  # a cohort that fails both limits is taken for one hand
+# A cohort is taken to be by one hand if its `likeness` is above the first and its `standing_out` below the second.
+MOST_LIKENESS, LEAST_STANDING_OUT = 0.79, 0.6
 OWN_HAND = 12  # standard deviations above the median: a cohort page this close is taken for the same hand
 TOO_SMALL = (
     f"the index has fewer than {LEAST_COHORT} different pages, too few to say how close other hands come"
@@ -126,7 +127,7 @@ class Strangers:
 
 
 def tabulate_strangers(samples: Sequence[tuple[float, np.ndarray]]) -> Strangers:
-    """Each sample is a typical number of ink pixels, and similarities between different writers at that amount."""
+    """Build the table from pairs of an amount of ink, in pixels, and the similarities of strangers at that amount."""
     ordered = sorted(samples, key=lambda sample: sample[0])
     levels = [np.quantile(similarities, 1 - CHANCES) for _, similarities in ordered]
     return Strangers(np.array([ink for ink, _ in ordered], float), np.array(levels))

@@ -14,7 +14,7 @@ from wrlib.pages.layout_files import find_layout_file, marked_text
 from wrlib.pages.scans import Page, read_scan
 
 SCRIPT_SIZE = 18  # pixels: the height of a line's body, about its x-height, once a page is resized
-MOST_PIXELS = 30_000_000  # in a resized page: about 130 lines of 100 words
+MOST_PIXELS = 30_000_000  # the limit for a resized page, enough for about 130 lines of 100 words
 LEAST_INK = 100  # pixels: a page with less ink is blank
 
 STROKE = 128  # the ink strength in the middle of a typical stroke
@@ -64,11 +64,11 @@ class Writing:
     note: str = ""  # what the user should know, such as why a layout file was not used
     both_ways: bool = False  # whether the writing may be upside down
     size_is_guessed: bool = False  # whether the size of the script could not be measured
-    strength: np.ndarray | None = None  # the `ink_strength` that was binarised, on which training works
+    strength: np.ndarray | None = None  # the `ink_strength` before binarisation, which training uses
 
     @property
     def compared_ink(self) -> np.ndarray:
-        """The ink to embed. If it may be upside down, this holds it both ways up, so that it matches either way."""
+        """The ink to embed. Writing that may be upside down is included both ways up, so that either way matches."""
         return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
 
 

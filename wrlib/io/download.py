@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = 30
 ATTEMPTS = 3  # a download is given up after this many broken connections in a row that bring no new bytes
 BUSY = (429, 503)  # the HTTP statuses with which a server asks for a pause
 FAILING = (502, 504)  # the statuses with which a gateway says that the server behind it has failed
-MOST_PAUSES = dict.fromkeys(BUSY, 6) | dict.fromkeys(FAILING, 3)  # for one request, by status
+MOST_PAUSES = dict.fromkeys(BUSY, 6) | dict.fromkeys(FAILING, 3)  # the limit for one request
 LONGEST_PAUSE_SECONDS = 120  # a download is given up if the server asks for a longer pause
 
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ def with_retries(
 ) -> Result:
     """Call `request`, and repeat it after a broken connection, or after a pause if the server is busy or failing.
 
-    `received` returns the number of bytes saved so far. A try that raises this number does not count as a failure.
+    `received` returns the number of bytes saved so far. A try that increases this number does not count as a failure.
     The final error is an OSError that ends with `advice`, and has the error of the last try as its cause.
     """
     import requests

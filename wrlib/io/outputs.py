@@ -14,7 +14,7 @@ if TYPE_CHECKING:  # pandas and Jinja are slow to import, and a search needs nei
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")  # a spreadsheet runs a cell that starts with one of these
 HEAD_BYTES = 65_536  # how much of an existing file is read to recognise it
-# Pages from earlier releases have no generator tag. They are known by these titles and by their first CSS rule.
+# HTML files from earlier releases have no generator tag. These titles and their first CSS rule identify them.
 UNTAGGED_TITLES = {
     "matches": "Similar hands in",
     "comparison": "Two leaves compared",

@@ -10,7 +10,7 @@ M_TRIM_THRESHOLD, M_TOP_PAD, M_MMAP_THRESHOLD = -1, -2, -3  # from malloc.h
 
 
 def keep_freed_memory() -> None:
-    """Make glibc keep freed memory. By default it returns it, and each batch then pays for page faults again."""
+    """Make glibc keep freed memory. Otherwise it goes back to the system, and each batch pays for new page faults."""
     if platform.libc_ver()[0] == "glibc":
         for setting, megabytes in ((M_MMAP_THRESHOLD, 32), (M_TRIM_THRESHOLD, 256), (M_TOP_PAD, 64)):
             ctypes.CDLL(None).mallopt(setting, megabytes << 20)

@@ -22,7 +22,7 @@ class _Printable(str):
     """Text that is already escaped. Any newline in it is an intended line end."""
 
     def __str__(self) -> str:
-        return self  # so that the type survives `print`, and being the message of an exception
+        return self  # `print` and exceptions call `str`, which would otherwise drop this type
 
 
 def printable(message: object) -> str:

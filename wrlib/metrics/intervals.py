@@ -17,7 +17,7 @@ from typing import NamedTuple
 import numpy as np
 
 LEVEL = 0.05  # the significance level of the t-test, whose intervals therefore cover 95%
-RESAMPLES = 4000  # of the bootstrap
+RESAMPLES = 4000  # the number of bootstrap samples
 
 
 def writer_interval(sums: np.ndarray, queries: np.ndarray) -> tuple[float, float]:

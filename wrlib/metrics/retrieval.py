@@ -172,7 +172,7 @@ def _writer_numbers(labels: list) -> np.ndarray:
 
 
 class ScoreDifference(NamedTuple):
-    """A difference of scores, its 95% interval, and the two-sided p value, which is below 0.05 if that excludes 0."""
+    """A difference of scores, with its 95% interval and its two-sided p value."""
 
     difference: float
     low: float

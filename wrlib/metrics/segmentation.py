@@ -41,7 +41,7 @@ def class_iu(truth: np.ndarray, prediction: np.ndarray) -> np.ndarray:
 
 
 def background_floor(truth: np.ndarray) -> float:
-    """Return the mean IU of calling every pixel background, which the rule for boundaries lifts to about 0.55."""
+    """Return the mean IU of calling every pixel background. It is about 0.55, as boundary pixels count as right."""
     return mean_iu(truth, np.broadcast_to(np.array([0, 0, 1], np.uint8), truth.shape))
 
 

@@ -15,7 +15,7 @@ from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 
 HEADS = 4  # attention heads in each layer of the Transformer
-ROOT_ITERATIONS = 12  # of the Newton–Schulz iteration in `matrix_root`
+ROOT_ITERATIONS = 12  # the number of Newton–Schulz steps in `matrix_root`
 
 
 class Mean(nn.Module):

@@ -72,7 +72,7 @@ class PatchEncoder(nn.Module):
             sizes = (size for size in range(min(GROUP_SIZE, count // 2), 15, -1) if count % size == 0)
             maps = self._stem(patches, next(sizes, 1))
         else:
-            # Half the size ensures two groups or more. In fp32, PyTorch would give a single one to a slow kernel.
+            # Half of GROUP_SIZE gives at least two groups. In fp32, PyTorch picks a slow kernel for a single group.
             maps = self._stem(F.pad(patches, (0, 0, 0, 0, 0, -count % GROUP_SIZE)), GROUP_SIZE // 2)
         maps = self.layer4(self.layer3(self.layer2(self.layer1(maps))))
         return self.project(maps.flatten(1))[:count]
@@ -207,7 +207,7 @@ class _Convolution(nn.Module):
             maps, stride = maps[:, :, ::stride, ::stride], 1
         if maps.ndim == 5:
             maps = F.conv3d(maps, self.weight[..., None], None, (stride, stride, 1), (padding, padding, 0))
-            # Groups must end at 2 × 2 pixels: there, oneDNN's 3-D gradient in bf16 reads uninitialised memory.
+            # Ungroup the maps at 2 × 2 pixels, where oneDNN's 3-D gradient in bf16 reads uninitialised memory.
             return maps if maps.shape[2] > 2 else maps.permute(0, 4, 2, 3, 1).flatten(0, 1).movedim(-1, 1)
         if self.side > 2:
             return F.conv2d(maps, self.weight, None, stride, padding)

@@ -75,8 +75,8 @@ class PatchModel(nn.Module):
     def encode(self, patches: Tensor, mask: Tensor) -> Tensor:
         """Return the features (B, P, D) of the patches (N, 32, 32), which fill the N true places of `mask` (B, P).
 
-        Pages with fewer than P patches are padded only after the encoder, whose batch normalisation padding would
-        skew.
+        Pages with fewer than P patches are padded only after the encoder, since padding would skew its batch
+        normalisation.
         """
         features = self.encoder(patches.float()).float()
         if len(features) == mask.numel():

@@ -22,7 +22,7 @@ from wrlib.pages.scans import Page, count_frames
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir", "$RECYCLE.BIN", "System Volume Information", "lost+found")
 SPLITS = ("train", "validation", "test")
 FOLDER_NAMES, FILE_NAMES = "folder names", "file names"  # values of `Page.writer_source`
-# Names under which data sets keep their splits, their tasks and the forms of their images.
+# Data sets give such names to folders of splits, tasks or kinds of image, so they do not name writers.
 NOT_A_WRITER = re.compile(
     r"(.*[\W_\d])?(train(ing)?|test(ing)?|val|valid(ation)?|dev|eval(uation)?|gallery|quer(y|ies)|task|split|fold"
     r"|pages|lines|words|images|colou?r|gr[ae]y(scale)?|binar(y|i[sz]ed))(set|data|images)?([\W_\d].*)?",
@@ -112,7 +112,7 @@ def broken_links(folder: Path) -> list[str]:
 def writers_of(pages: Sequence[Page]) -> list[str]:
     """Return each page's writer, as a label for training or scoring.
 
-    A page whose writer is unknown gets a label of its own, so that it is a match of no other page in `pages`.
+    A page whose writer is unknown gets a label of its own, so that it matches no other page.
     """
     return [page.writer or f"? {number} {page.name}" for number, page in enumerate(pages)]
 
@@ -131,7 +131,7 @@ def describe_writers(pages: Sequence[Page]) -> str:
 def check_writer_names(pages: Sequence[Page], folder: Path) -> None:
     """Raise if the folder or file names that were taken for writers plainly name splits or tasks.
 
-    One such name among many may be a person's, such as Val or Gray, so it takes half of the names.
+    A single such name may be a person's, such as Val or Gray, so this raises only if at least half are such names.
     """
     for source in (FOLDER_NAMES, FILE_NAMES):
         names = sorted({page.writer for page in pages if page.writer and page.writer_source == source})
@@ -160,11 +160,11 @@ def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple
     """Hold out `share` of the writers, and return the other pages and the held-out pages.
 
     The choice depends only on the writers' names, and each `fold` holds out other writers. Only writers with
-    several pages give queries, so they are split separately, and each side gets at least two of them if it can.
+    several pages give queries, so they are split separately. Each side gets at least two of them, if there are four.
     """
     if not 0 <= share < 1:
         raise ValueError(f"the share of writers to hold out must be at least 0 and below 1, not {share}")
-    writers = {page: page.writer or f"? {page.name}" for page in pages}  # an unknown writer has one page
+    writers = {page: page.writer or f"? {page.name}" for page in pages}  # unknown writers stay apart
     counts = Counter(writers[page] for page in pages)
     order = sorted(counts, key=lambda writer: hashlib.sha256(os.fsencode(writer)).digest())
     several, single = [w for w in order if counts[w] > 1], [w for w in order if counts[w] == 1]

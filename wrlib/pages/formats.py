@@ -98,7 +98,7 @@ def _signature(path: Path) -> str | None:
 
 
 class Geometry(NamedTuple):
-    """How a picture is stored. Pairs are (across, down), before it is turned upright."""
+    """How a picture is stored in its file. Each pair is (across, down), before the picture is turned upright."""
 
     size: tuple[int, int]
     orientation: int = 1  # as in EXIF; from 5 to 8, width and height change places

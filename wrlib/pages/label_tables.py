@@ -32,14 +32,14 @@ FILE_COLUMNS = (
     *("file", "file name", "path", "file path", "image", "image name", "scan", "page", "name", "fichier"),
     *("datei", "dateiname", "archivo", "image path", "image file", "image id", "folder", "directory"),
 )
-# An author may have composed the text and not written the page, so these count only without the others.
+# An author may have composed the text and not written the page, so these headings are used only if no other fits.
 LAST_RESORTS = ("author", "label")
 WRITER_COLUMNS = (
     *("writer", "writer id", "hand", "scribe", "writer name", "scribe name", "hand id", "scribe id"),
     *("copyist", "copiste", "scripteur", "schreiber", "kopist", "copista", "scriba", "escribano"),
     *LAST_RESORTS,
 )
-# Competitions head their writers so, as in FILENAME,ID. But catalogues number their rows or documents under the
+# Competitions list writers under these headings, as in FILENAME,ID. But catalogues number rows or documents under the
 # same headings, so `read_label_file` takes these only where nothing else names the writers.
 ID_COLUMNS = ("id", "wid", "identity", "class", "class id", "author id", "person")
 # What people write for a writer whom they cannot name, in lower case and without punctuation and spaces.
@@ -50,7 +50,7 @@ PLACEHOLDER = re.compile(
     "(hands?|scribes?|writers?|authors?)?"
 )
 HEADER_WITHIN = 50  # rows: a title and notes may stand above the header
-SEPARATORS = ",;\t| "  # the space only in a file of two columns
+SEPARATORS = ",;\t| "  # a space counts as a separator only in a file of two columns
 DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
 
 Rows = list[tuple[int, list[str]]]  # for each row that is not empty, its first line's number and its cells
@@ -61,7 +61,7 @@ csv.field_size_limit(MAX_BYTES)  # a cell that lists pages can exceed the defaul
 
 class Table(NamedTuple):
     header: list[str]  # made up if the file has none
-    rows: Rows  # those below the header
+    rows: Rows  # the rows below the header
     header_line: int = 1  # counted from 1, and 0 if the file has no header
     separator: str = ","  # "" in a workbook
 
@@ -98,9 +98,9 @@ def read_labels(
 def read_label_file(
     path: Path, column_names: Sequence[str], required: bool, pages: Sequence[Page] = ()
 ) -> LabelFile:
-    """Return the rows as `read_labels` does, together with the choices made, which the user should be told.
+    """Return the rows as `read_labels` does, and also the column that was chosen and the names that were respelt.
 
-    `pages` are those that the file is meant for. They help to tell a header from a first row.
+    `pages` are the pages that the file describes. They help to tell a header from a first row.
     """
     table, of_writers = find_table(path, column_names, pages), column_names == WRITER_COLUMNS
     file_column = find_columns(table.header, FILE_COLUMNS)[0]
@@ -262,7 +262,7 @@ def _as_typed(cell: Any) -> str:
     if fixed := re.fullmatch(r"(0+)(?:\.(0+))?(%?)", cell.number_format):
         width, decimals = len(fixed[0].rstrip("%")), len(fixed[2] or "")
         padded = f"{value * (100 if fixed[3] else 1):0{width}.{decimals}f}"
-        if fixed[3] or float(padded) == value:  # a format that rounds would make two values one
+        if fixed[3] or float(padded) == value:  # rounding could merge two distinct labels
             return padded + fixed[3]
     return str(value) if isinstance(value, int) else f"{value:.15g}"
 

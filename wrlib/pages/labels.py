@@ -1,4 +1,4 @@
-"""Match the rows of a label file to a collection's pages, give the pages their labels, and report what is left."""
+"""Match the rows of a label file to a collection's pages, give the pages their labels, and report mismatches."""
 
 import os
 import posixpath
@@ -88,7 +88,7 @@ def apply_labels(
     """Return the pages with the writers and other columns that a label file gives them.
 
     A page keeps its writer if the file names none for it, but loses it to a placeholder such as "unknown". With
-    `writers_required`, the summary lists the pages that keep theirs, and two columns of writers that disagree are
+    `writers_required`, the summary lists the pages without a writer in the file, and conflicting writer columns are
     an error. `report`, such as `print`, is called with the `LabelSummary`. Without `report`, there is a warning
     if the summary has something to check. `beside` are the pages of other splits that share the file, so that
     their rows are not reported as unused.
@@ -139,7 +139,7 @@ def apply_labels(
 def match_rows(pages: list[Page], names: list[str], path: Path, folders: bool = False) -> dict[Page, str]:
     """Return the row that names each page. `names` is the column of file names in the label file at `path`.
 
-    A row may give any end of the page's path, with or without the suffix, and the fullest such row is taken. With
+    A row may give any trailing part of the page's path, with or without the suffix, and the longest one wins. With
     `folders`, a page without a row of its own takes that of the nearest folder around it, up to the collection's.
     Other pages are left out. Raise if a row is ambiguous, or if no row names a page.
     """
@@ -153,19 +153,19 @@ class _Target(NamedTuple):
     frame: int | None = None  # None for a folder
 
     def forms(self, name: str) -> list[str]:
-        """List the ways to write a `name` that ends in the target's own, fullest first: b.png#1, b.png, b."""
+        """List the ways to write `name`, which is a path to this target, longest first: b.png#1, b.png, b."""
         name = _folded(name)
         if self.frame is None:
             return [name]
         return [f"{name}#{self.frame + 1}", name, posixpath.splitext(name)[0]]
 
     def ends(self) -> list[str]:
-        """List every end of its path, fullest first."""
+        """List every trailing part of the target's path, longest first."""
         forms = [form.split("/") for form in self.forms(str(self.path))]
         return ["/".join(parts[start:]) for start in range(len(forms[0])) for parts in forms]
 
     def numbers(self) -> list[str]:
-        """List its number with other leading zeros, since a spreadsheet makes 999 of the 0999 in 0999.jpg."""
+        """List a numeric name with every count of leading zeros, since a spreadsheet turns 0999 into 999."""
         stem = self.forms(self.path.name)[-1]
         return [stem.lstrip("0").zfill(width) for width in range(1, 13)] if stem.isdecimal() else []
 
@@ -184,7 +184,7 @@ def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tu
         return target.path.relative_to(folder).as_posix()
 
     def assign(spellings: Callable[[_Target], list[str]]) -> None:
-        """Give each page, and then each folder, that lacks a row the free row with the first of its `spellings`."""
+        """Give each unmatched page, and then each folder, the unused row that fits its earliest spelling."""
         for targets in kinds:
             free, used = defaultdict(list), set(found.values())
             for name in (name for name in names if name not in used):
@@ -241,7 +241,7 @@ def _former_folder(
     same_name = [one for one in prefixes if _folded(posixpath.basename(one)) == _folded(folder.name)]
     if len(leading_here) == 1:
         return leading_here[0], ""
-    # A used row that has a folder gives the collection's true path, so a namesake is another collection.
+    # If a matched row already gives the collection's path, a folder of the same name is another collection.
     if len(same_name) == 1 and not any("/" in _folded(name) for name in used):
         return same_name[0], ""
     shared = [one for one in prefixes if all(_folded(name).startswith(f"{_folded(one)}/") for name in names)]

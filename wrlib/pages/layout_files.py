@@ -1,8 +1,8 @@
 """Find a scan's ALTO or PAGE file, and turn it into a mask of the main text.
 
 The retriever then embeds only the writing within the mask, and so leaves out marginalia by other hands. A file
-must never make a page worse than none, so it is checked against the scan's strokes. Poor outlines are made up for
-by baselines and blocks, and a file that does not fit its scan is set aside with a note.
+must never give a worse result than no file, so it is checked against the scan's strokes. Baselines and blocks fill
+in for poor outlines, and a file that does not fit its scan is set aside with a note.
 """
 
 import filecmp
@@ -24,7 +24,7 @@ PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout an
 OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
 CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
 BAND = 0.65  # how far a line's band reaches to each side of its baseline, in line spacings
-BANDS_BELOW = 0.85  # the bands are added if the outlines hold less than this share of the strokes in both
+BANDS_BELOW = 0.85  # bands are added if the outlines hold a smaller share of the strokes in outlines or bands
 BLOCKS_BELOW = 0.6  # likewise for the blocks, which may also hold decoration that the lines rightly leave out
 WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
 LEAST_DENSITY = 0.7  # the main text must have this many times as many strokes per area as the unmarked parts
@@ -34,22 +34,22 @@ UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
 
 
 class _Masks(NamedTuple):
-    """A layout drawn over its upright scan. The first three are ever looser masks of the main text."""
+    """A layout drawn over its upright scan. The first three fields mask the main text, from tight to loose."""
 
-    outlines: np.ndarray  # those of its lines
-    bands: np.ndarray  # a band along each of its lines
+    outlines: np.ndarray  # the outlines of the main text's lines
+    bands: np.ndarray  # a band along each of those lines
     blocks: np.ndarray
     other_text: np.ndarray
 
     @property
     def tightest(self) -> np.ndarray:
-        """The first of those three that is not empty."""
+        """The first of `outlines`, `bands` and `blocks` that is not empty."""
         return next((mask for mask in self[:2] if mask.any()), self.blocks)
 
 
 def find_layout_files(scan: Path) -> list[Path]:
     """Return the XML files with the scan's name, beside it and in the subfolders that Transkribus exports to."""
-    # An update asks this for every scan of a library, and pathlib would take most of its time.
+    # An index update calls this for every scan, so it avoids pathlib, which would take most of the time.
     folder, stem = os.path.join(os.path.dirname(scan), ""), scan.stem
     names = [stem + suffix for suffix in (".xml", ".XML", ".alto.xml", ".page.xml")]
     subfolders = [f"{folder}{name}/" for name in ("alto", "page") if os.access(folder + name, os.F_OK)]
@@ -148,7 +148,7 @@ def _main_text(masks: _Masks, edges: np.ndarray, name: str) -> np.ndarray:
 
 
 def _check_place(mask: np.ndarray, unmarked: np.ndarray, strokes: np.ndarray, name: str) -> None:
-    """Raise if the mask misses the writing or cuts a scrap out of it, as that of another scan or scale would."""
+    """Raise if the mask misses the writing or covers only a scrap, as happens if it was made for another scan."""
     inside, outside = strokes[mask > 0], strokes[unmarked]
     if outside.size < 0.2 * mask.size:  # too little is left to compare with
         return

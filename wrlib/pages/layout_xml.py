@@ -21,7 +21,7 @@ NOT_MAIN_TEXT = re.compile(
 
 
 class TextLine(NamedTuple):
-    """Points are arrays (N, 2) of x and y. They are empty where the file gives none."""
+    """One line of text. Its outline and baseline are arrays (N, 2) of x and y, empty if the file gives none."""
 
     outline: np.ndarray
     baseline: np.ndarray

@@ -34,9 +34,9 @@ from wrlib.pages.formats import (
 MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # Pillow's, by photometric interpretation
 
 # An unmarked picture is a smaller version of another if it has the same proportions and passes these tests.
-LARGEST_SCALE = 0.9  # the ratio of their sides
-MOST_TONE_DIFFERENCE = 16  # between their means, in grey levels
-LEAST_CORRELATION = 0.45  # of their fine detail, which two leaves of one manuscript do not share
+LARGEST_SCALE = 0.9  # the highest ratio of their sides
+MOST_TONE_DIFFERENCE = 16  # the largest difference between their mean grey levels
+LEAST_CORRELATION = 0.45  # their fine detail must correlate this well, which that of two leaves does not
 PREVIEW_SIDE = 192  # pixels: the size at which they are compared
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs odd tags, without the file's name
@@ -162,7 +162,7 @@ _libtiff = threading.local()  # `error` is libtiff's last complaint in this thre
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_char_p, ctypes.c_void_p)
 def _note_libtiff_error(_decoder: bytes | None, template: bytes, _arguments: int) -> None:
-    """Pillow returns a picture after some errors, such as a fax's bad lines, so only libtiff can tell of them."""
+    """Record libtiff's error. Pillow hides some errors, such as a fax's bad lines, and still returns a picture."""
     _libtiff.error = re.sub(r"%[\d.]*l*\w", "_", template.decode(errors="replace"))
 
 

@@ -95,7 +95,7 @@ def _read_pages(folder: Path, queries: Path | None, labels: Path | None) -> tupl
     gallery = read_collection(folder, labels, keep_unreadable=True, report=say)
     if not queries:
         return gallery, []
-    if folder.resolve() in (inner := queries.resolve()).parents:  # then the gallery must leave them out
+    if folder.resolve() in (inner := queries.resolve()).parents:  # the queries are a gallery subfolder
         gallery = [page for page in gallery if not page.path.parent.resolve().is_relative_to(inner)]
         labels = labels or find_label_file(folder)
     own_labels = find_label_file(queries) if queries.is_dir() else None

@@ -28,10 +28,9 @@ POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000  # descriptors on which k-means is fitted
 RIDGE = 1.0  # the regularisation of generalised max pooling
 PCA_DIMENSIONS = 32  # descriptors are reduced to this size before they are clustered into pseudo-labels
-MAX_DISTANCE_RATIO = (
-    0.9  # to the nearest and the next centre; a patch with a higher ratio gets no pseudo-label
-)
-MAX_ROUNDS = 50  # of the active set method, for one exemplar SVM
+# A patch gets no pseudo-label if its distances to the nearest and the second nearest centre have a higher ratio.
+MAX_DISTANCE_RATIO = 0.9
+MAX_ROUNDS = 50  # the most iterations of the active set method for one exemplar SVM
 
 
 class SiftVlad(Retriever):

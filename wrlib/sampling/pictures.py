@@ -15,7 +15,7 @@ TEST_CROPS = 10  # a test picture's output is the mean over this many crops
 
 
 class Pictures:
-    """Serve pages, or grey images (N, H, W), as RGB squares of `side` pixels: crops, or with `whole` resized pictures.
+    """Serve pages or grey images (N, H, W) as RGB squares of `side` pixels. They are cropped, or resized if `whole`.
 
     Files are decoded when they are first needed, and kept in memory up to `MEMORY_BYTES`.
     """

@@ -10,7 +10,7 @@ class Views:
 
     A *view* is a set of patches that stands for a page, and a positive pair is two views with the same label. The
     samplers `page`, `writer` and `mixed` return pages (pairs, 2, 2) and labels (pairs,). For each of a pair's two
-    views they name two pages, which each give half of its patches. These two differ only in `mixed`.
+    views they name two pages, which each give half of its patches. Except in `mixed`, both are the same page.
     """
 
     def __init__(self, writers: Sequence[str]) -> None:

@@ -5,7 +5,7 @@
     store.py         the index on disk
     index.py         the index opened for searching, and the ranking of its pages
     queries.py       `wrlib search`: from scans to their matches, and how far to trust these
-    results.py       the matches as text, CSV or HTML; destinations.py guards the files that they replace
+    results.py       the matches as text, CSV or HTML; destinations.py keeps them from overwriting other files
     hands/           `wrlib group` and `wrlib compare`
     viewing/         the HTML pages
 

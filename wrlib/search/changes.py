@@ -37,7 +37,7 @@ class FolderChanges:
     moved: dict[str, str] = field(default_factory=dict)  # from the old name to the new
     dropped: list[str] = field(default_factory=list)  # deleted files
     replaced: list[str] = field(default_factory=list)  # names that now belong to another scan
-    unreachable: dict[str, str] = field(default_factory=dict)  # missing files that may still exist, and why
+    unreachable: dict[str, str] = field(default_factory=dict)  # missing but perhaps not deleted, and why
 
     def count(self, files: Iterable[str]) -> int:
         """Count the searchable pages of these indexed files."""

@@ -36,7 +36,7 @@ def check_destination(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()
 
 
 def inputs_of_update(index: Path, folder: Path, labels: Path | None) -> list[Path | None]:
-    """List the paths that no output of `wrlib index` may take. `index` need not exist yet."""
+    """List the paths that no output of `wrlib index` may overwrite. `index` need not exist yet."""
     remembered = None
     if (index / store.DATABASE).is_file():
         with store.open_database(index) as database:

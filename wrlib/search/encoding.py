@@ -27,8 +27,8 @@ from wrlib.search.store import FileState, read_file_state
 
 MOST_WORKERS = 16  # threads: decoding and binarising a scan take a core, even when a GPU runs the networks
 SHARDS, LOGS = ".shards", "slurm"  # subfolders of the index
-LEAST_FILES = 200  # scans for each SLURM job
-MOST_JOBS = 500  # in one job array; by default SLURM allows 1,000
+LEAST_FILES = 200  # a SLURM job gets this many scans, or more if there would be too many jobs
+MOST_JOBS = 500  # the limit for one job array; by default SLURM allows 1,000
 
 
 def encode_missing(
@@ -134,9 +134,8 @@ def encode_on_slurm(
     encoding, folder, _ = store.read_about(database)
     shards = []
     for start in range(0, len(missing), size):
-        place = (
-            index.absolute() / SHARDS / uuid4().hex
-        )  # random, so that jobs of two commands never share one
+        # The name is random, so that the jobs of two commands never share a shard.
+        place = index.absolute() / SHARDS / uuid4().hex
         store.create_database(place, encoding, folder)
         shards.append((place, missing[start : start + size]))
     ended = map_on_slurm(ShardJob(index.absolute(), device), shards, settings, index / LOGS) if shards else ()

@@ -59,7 +59,7 @@ class Index:
     @property
     def caveat(self) -> str:
         """Why this index cannot estimate `Match.strangers` from its own pages, or "" if there is no obstacle."""
-        if not self.retriever.adapts:  # such a model brings its own estimate
+        if not self.retriever.adapts:  # a model that does not adapt uses its own table of strangers
             return ""
         if self.adaptation:
             return self.adaptation.cohort.caveat

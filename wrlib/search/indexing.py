@@ -92,7 +92,7 @@ def update_index(
     check_device_name(str(device))
     files, compute = list_files(folder), choose_compute(device if slurm is None else "cpu")
     request = _Request(folder.resolve(), files, prune, compute, device, slurm)
-    if ".." in index.parts:  # "new/../scans" does not exist while "new" does not, and would pass as free
+    if ".." in index.parts:  # without this, "new/../scans" would seem unused as long as "new" is missing
         index = index.resolve()
     if labels:
         read_labels(labels, required=False)  # refuse a bad label file before the work starts
@@ -172,7 +172,7 @@ def _update_labels(database: sqlite3.Connection, given: Path | None) -> LabelSum
     _, folder, remembered = store.read_about(database)
     if given:
         return _store_labels(database, folder, given, remember=given.resolve())
-    # A file that is missing together with its folder may be on a disk that is not mounted, and is not forgotten.
+    # Forget a missing file only if its folder is still there. Otherwise it may be on a disk that is not mounted.
     if remembered and not os.path.lexists(remembered) and os.access(remembered.parent, os.X_OK):
         warnings.warn(f"{remembered} has been deleted, so the index no longer has its labels", stacklevel=3)
         remembered = None
@@ -206,7 +206,7 @@ def _store_labels(
 
 
 def _upgrade(index: Path, model: Path | None, wanted: store.Encoding, request: _Request) -> Update:
-    """Embed every page again with `model`, whose encoding is `wanted`, and then replace the index."""
+    """Embed every page again with `model`, and then replace the index. `wanted` is that model's `Encoding`."""
     staging = index / store.UPGRADE_FOLDER
     with store.open_database(index) as old:
         store.check_integrity(old)

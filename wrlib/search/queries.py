@@ -41,7 +41,7 @@ MISSING = "its scan is missing or cannot be read; if it has moved, index the fol
 SIDE, BLOCKS = 192, 6  # a thumbnail has SIDE × SIDE pixels, and is compared in BLOCKS × BLOCKS squares
 LEAST_CORRELATION = 0.4  # on real scans, copies mostly exceed 0.9, and different pages reach 0.2
 FAINT = 0.05  # a square with less than this share of the most detailed square's contrast is blank paper
-ORIGINALS = 3  # copies rank high, so stop comparing thumbnails once this many matches have been no copies
+ORIGINALS = 3  # copies rank high, so stop comparing thumbnails after this many matches that are not copies
 
 
 @dataclass(frozen=True)

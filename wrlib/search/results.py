@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 COLUMNS = ["query", "rank", "match", "similarity", "expected_strangers", "warning"]
-MOST_PICTURED = 1000  # matches on one HTML page, which then has about 70 MB
+MOST_PICTURED = 1000  # the most matches on one HTML page, which then takes about 70 MB
 BLOCK_ROWS = 256  # embeddings that an export adapts at once
 
 
@@ -68,14 +68,14 @@ def check_outputs(
 
 
 def write_table(path: Path | str, answers: Sequence[Answer]) -> None:
-    """Write the matches as CSV. The only file that it replaces is an earlier such table."""
+    """Write the matches as CSV. Raise if `path` holds anything but an earlier table of matches."""
     path = user_path(path)
     check_destination(path, TABLE, {file for answer in answers for file in answer.query.inputs})
     write_csv(path, table(answers))
 
 
 def write_page(path: Path | str, index: Index, answers: Sequence[Answer]) -> None:
-    """Write the matches with their pictures as one HTML file. It replaces only an earlier such page."""
+    """Write the matches with their pictures as one HTML file. Raise if `path` holds another kind of file."""
     path = user_path(path)
     check_destination(path, PAGE, {*index.inputs, *(file for a in answers for file in a.query.inputs)})
     check_count(path, sum(len(answer.matches) for answer in answers))

@@ -43,7 +43,7 @@ CREATE TABLE adaptation (basis TEXT, tensors BLOB, keys BLOB, lengths BLOB, chec
 
 
 class Encoding(NamedTuple):
-    """How the embeddings of an index were made. Embeddings can be compared only if this is equal."""
+    """How the embeddings of an index were made. Only embeddings with equal encodings can be compared."""
 
     format_version: int
     model: str  # the model's fingerprint
@@ -208,7 +208,7 @@ def load_index_model(
 
 
 def protected_files(index: Path, folder: Path, labels: Path | None) -> list[Path]:
-    """List the paths that no output may take: the index's own files, and any label file that it would read."""
+    """List the paths that no output may overwrite: the index's own files, and any label file that it would read."""
     names = "", DATABASE, f"{DATABASE}-journal", MODEL_FILE, LOCK_FILE
     own = [place.absolute() / name for place in (index, index / UPGRADE_FOLDER) for name in names]
     return own + [folder / name for name in LABEL_FILES] + ([labels] if labels else [])

@@ -132,7 +132,7 @@ class Guard:
             ran_at[number] = times[-1]
 
     def _cells(self) -> tuple[list[Cell], str]:
-        """Return the saved cells between the one that makes the run and the one that finishes it, and the latter."""
+        """Return the saved cells between `Run(...)` and `run.finish(...)`, and the source of the finishing cell."""
         cells = code_cells(self._notebook.path) if self._notebook.path.exists() else []
         first = next((n for n, cell in enumerate(cells) if re.search(r"\bRun\(", cell.source)), len(cells))
         last = next((n for n in range(first, len(cells)) if "run.finish(" in cells[n].source), first)
@@ -153,7 +153,7 @@ class Guard:
 
     def _listen(self, events: Any) -> None:
         if earlier := Guard._listening:
-            with suppress(ValueError):  # it listened to another shell
+            with suppress(ValueError):  # the earlier guard belonged to another shell
                 events.unregister("pre_run_cell", earlier._before_cell)
                 events.unregister("post_run_cell", earlier._after_cell)
                 self._log, self._start = list(earlier._log), len(earlier._log)
@@ -179,6 +179,6 @@ def _read_and_bound(source: str) -> tuple[set[str], set[str]]:
 
 
 def _computed_names(source: str) -> set[str]:
-    """Return the variables that a cell assigns to, but for those that it simply sets, as in `loss = MyLoss`."""
+    """Return the variables that a cell computes. Plain assignments, such as `loss = MyLoss`, do not count."""
     simply_set = re.findall(r"^(\w+) *= *[A-Za-z_]\w* *(?:#.*)?$", source, re.MULTILINE)
     return _read_and_bound(source)[1] - {*simply_set, *read_parameters(source, strict=False)[0]}

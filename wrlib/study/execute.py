@@ -36,8 +36,8 @@ class Job(NamedTuple):
     notebook: Path
     parameters: dict[str, Any]
     folder: Path
-    optional: bool = False  # if so, missing weights or data skip the run and do not fail it
-    processes: int = 1  # more than one are started by torchrun, one for each GPU
+    optional: bool = False  # if true, a run whose weights or data are missing is skipped, not failed
+    processes: int = 1  # above 1, torchrun starts the processes, one for each GPU
 
 
 class Outcome(NamedTuple):
@@ -136,7 +136,7 @@ def worker_environments(
 
 
 def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Outcome]]:
-    """Execute so many runs at a time, and yield each as it ends."""
+    """Execute `workers` runs at a time, and yield each as it ends."""
     import torch
 
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -162,7 +162,7 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Outcom
                 if server:
                     server.close()
                 return
-            except filelock.Timeout:  # another runner has it: do the rest first, and then wait for it
+            except filelock.Timeout:  # another runner is on this run, so come back to it last
                 waiting.put((job, True))
             except Exception as error:
                 ended.put((job, Outcome("failed", f"{type(error).__name__}: {error}")))

@@ -1,6 +1,6 @@
 """Write into a study's folder without losing what it holds.
 
-A folder belongs to one study, and another is refused. The same study may change, by an edit or by `--set`: its
+A folder belongs to one study, and refuses any other. That study may change, by an edit or by `--set`: its
 finished runs stay in the store, and a results.csv that would lose rows is first kept under `earlier/`.
 """
 
@@ -66,12 +66,12 @@ def check_store(study: Study) -> None:
 
 
 def location_key(study_file: Path) -> str:
-    """Return a hash by which a plan knows its study file again, without holding the path."""
+    """Hash the study file's path, so that study.json can recognise the file without revealing where it is."""
     return hashlib.sha256(os.fsencode(study_file.resolve())).hexdigest()[:12]
 
 
 def check_same_study(folder: Path, plan: dict[str, Any], flag: str) -> None:
-    """Raise if the folder holds results of another study than this plan's. `flag` is how to choose a folder.
+    """Raise if the folder holds results of another study than this plan's. The error suggests the option `flag`.
 
     A study is the same if it comes from the same file, however that was edited. A file may also be moved or
     renamed, so two of these suffice too: the same file name, the same title, and all finished runs kept.
@@ -113,9 +113,8 @@ def keep_earlier_results(folder: Path, staying: set[str]) -> None:
     for name in (REPORT_FILE, CLAIMS_FILE):
         if (folder / name).exists():
             shutil.copyfile(folder / name, kept / name)
-    write_text(
-        kept / TABLE_FILE, table.read_text(encoding="utf-8")
-    )  # last, as the sign that the copy is whole
+    # The table is written last, since it marks the copy as complete.
+    write_text(kept / TABLE_FILE, table.read_text(encoding="utf-8"))
     say(f"{len(leaving)} earlier result(s) are no longer in the study or its store; they are kept in {kept}")
 
 
@@ -155,7 +154,7 @@ def copy_study(study: Study, target: Path) -> Study:
     staying = {run.id for run in study.results}
     staying |= {run for run in study.unfinished if (target / "runs" / run / RESULT_FILE).exists()}
     if leaving := (held := _tabled_runs(target)) - staying:
-        # Only the same command, after an edit of its study file, may exchange results, and never for fewer.
+        # Results may be replaced only by the same study and command, and only by at least as many new ones.
         plan = read_json(target / STUDY_FILE) if (target / STUDY_FILE).exists() else {}
         if len(staying) < len(held) or any(plan.get(key) != study.plan[key] for key in ("title", "command")):
             raise FileExistsError(

@@ -21,7 +21,7 @@ from wrlib.study.study_files import Rule, StudyFile, changed_grid
 
 MAX_RUNS = 10_000
 GRID_KEYS = ("notebook", "like", "cases", "optional")  # the keys of a grid that are not parameters
-INHERITED = "like"  # stands for the place where a setting was written, if a grid has it only through `like`
+INHERITED = "like"  # recorded as a setting's source if the grid only inherits the setting through `like`
 
 
 @dataclass
@@ -98,8 +98,8 @@ def identify_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -
 class _Expansion:
     """Expands the cases of one study, and remembers which settings were used.
 
-    A setting such as `loss.margin` goes only to the runs whose method takes it. So only after the last grid is
-    it known whether no run took it, which is a mistake.
+    A setting such as `loss.margin` goes only to the runs whose method takes it. A setting that no run takes is
+    an error, but that is known only after the last grid.
     """
 
     def __init__(self, study: StudyFile, overrides: Mapping[str, Any]) -> None:

@@ -25,9 +25,8 @@ from wrlib.io.plugins import is_plugin, search_working_folder
 from wrlib.study.parameter_types import Network, RefersTo, Settings, Weights
 from wrlib.study.parameters import NOT_IN_IDENTITY, SETTINGS_SUFFIX, Notebook, signature_of
 
-FindContent = Callable[
-    [str, Any], Any
-]  # a key of CONTENT_OF and a parameter's value -> what is hashed for it
+# Given a key of CONTENT_OF and a parameter's value, it returns what to hash for that value.
+FindContent = Callable[[str, Any], Any]
 
 
 def run_id(notebook: Notebook, parameters: Mapping[str, Any], find_content: FindContent) -> str:

@@ -34,7 +34,7 @@ from wrlib.training.distributed import rank, world_size
 from wrlib.training.loop import has_converged
 from wrlib.training.state import saved_seconds
 
-HISTORY_POINTS = 50  # of a learning curve in result.json
+HISTORY_POINTS = 50  # result.json keeps this many points of each learning curve
 RECORDED_PACKAGES = ("torch", "torchvision", "timm", "numpy", "scikit-learn", "papermill")
 
 
@@ -111,7 +111,7 @@ class Run:
     def shared_file(self, *ignored: str) -> Path | None:
         """Return where to keep a trained model for all runs that differ from this one only in these parameters.
 
-        Return None in a notebook that is run by hand, since code that was edited there has no sound identity.
+        Return None in a notebook that is run by hand, since the run's id would not cover edits to its code.
         """
         if "WRLIB_RESULT_FILE" not in os.environ:
             return None

@@ -198,7 +198,7 @@ def layout_folder() -> Path:
 
 
 def _layout_page(kind: str, seed: list[int]) -> np.ndarray:
-    """Render main text with a red initial and a marginal comment. Return its labels unless `kind` is "img"."""
+    """Render main text with a red initial and a marginal comment. `kind` chooses the image or its labels."""
     rng = np.random.default_rng([4, *seed])
     page = np.full((336, 320, 3), (225, 215, 190), np.float32)
     main_text, comment, decoration = masks = np.zeros((3, *page.shape[:2]), np.uint8)

@@ -20,9 +20,9 @@ from wrlib.dense.training.prepared_pages import MAP_STEP, StoredPage, read_array
 from wrlib.dense.writing import SCRIPT_SIZE
 from wrlib.losses import Terms
 
-SIDE = 192  # of a window, in pixels
+SIDE = 192  # the side of a training window in pixels
 SCRIPT_SIZES = 3, 9, 45  # pixels: the least, the commonest and the largest size of script in a window
-ANGLES = np.linspace(0, 2 * np.pi, 120)  # of the points on the outline of a drawn shape
+ANGLES = np.linspace(0, 2 * np.pi, 120)  # a drawn shape has an outline point at each of these angles
 
 
 class Window(NamedTuple):
@@ -33,7 +33,7 @@ class Window(NamedTuple):
 
 
 class FinderTask(nn.Module):
-    """Trains on `store_marked_pages`. The losses on size, orientation and polarity count only cells with writing."""
+    """Trains on the pages from `store_marked_pages`. Size, orientation and polarity count only where there is text."""
 
     def __init__(self, network: FinderNetwork, pages: Sequence[StoredPage], batch_size: int) -> None:
         super().__init__()

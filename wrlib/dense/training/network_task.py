@@ -1,4 +1,4 @@
-"""Train the dense network on pairs of windows by one writer, and then fit what needs no gradients.
+"""Train the dense network on pairs of windows by one writer, and then fit its whitenings.
 
 A run starts from `weights`: "scratch", "imagenet" or another source of ResNet-18 weights, or for fine-tuning
 "shipped" or the file or run folder of a dense retriever. After training come the whitening of cell features, the
@@ -28,12 +28,12 @@ from wrlib.sampling.views import Views
 from wrlib.training.distributed import gather
 
 WINDOW = 64, 128  # height and width of a training window in pixels
-FITTING_WINDOW = 96, 256  # of a window for the whitenings: two lines of a few words
-LEAST_STRANGERS = 20  # held-out writers: fewer make too few pairs for a table of `Strangers`
+FITTING_WINDOW = 96, 256  # the whitenings are fitted on windows of this size: two lines of a few words
+LEAST_STRANGERS = 20  # a table of `Strangers` needs at least this many held-out writers
 # Slanting and stretching both windows of a pair alike invents a new writer. The first warp is the identity.
 SLANTS, STRETCHES = (0, -0.3, 0.3), (1, 0.75, 1.33)
 WARPS = np.array([[[1, 0], [slant, stretch]] for slant, stretch in itertools.product(SLANTS, STRETCHES)])
-# Weights that are only checked or copied are loaded here, so that a run touches no GPU that it did not ask for.
+# Weights that are only checked or copied stay on the CPU, so that a run touches no GPU that it did not ask for.
 CPU = Compute(torch.device("cpu"), bf16=False)
 
 

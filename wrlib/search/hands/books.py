@@ -26,16 +26,16 @@ from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE
 from wrlib.search.index import Index
 
-CHANGE_COST = 0.04  # affinity that a change of hand between neighbouring pages must gain
+CHANGE_COST = 0.04  # the hand changes between two pages only if that gains this much affinity
 LINE_REACH = 1.5 * SCRIPT_SIZE  # pixels; ink further than this from the middle of every line is ignored
-LEAST_LINES = 2  # that each hand must have written on a page that is shared by two
+LEAST_LINES = 2  # on a page by two hands, each must have written at least this many lines
 # A page's ink and parchment can shift the scores of all its lines alike, so a common offset is fitted too.
 # It is shrunk towards 0, as if this many more lines had shown no offset.
 OFFSET_LINES = 8
-STRANGER = 0.65  # similarity of an unknown hand's lines to a known hand, as a fraction of that hand's own
-# The squared error that a change within a page must save, on a scale where the two hands score 1 and 0.
+STRANGER = 0.65  # an unknown hand's lines are taken to score this fraction of what the known hand's lines do
+# A change within a page must reduce the squared error by this much, where the two hands score 1 and 0.
 LEAST_GAIN = 0.1
-LEAST_GAIN_UNKNOWN = 1.0  # if the new hand has no page of its own
+LEAST_GAIN_UNKNOWN = 1.0  # the same limit, for a new hand that has no page of its own
 
 # For finding lines:
 STRIP = 96  # pixels; lines are taken to be level within a vertical strip of this width

@@ -20,10 +20,10 @@ ALONE = -1  # hands are numbered from 0, and this marks a page that belongs to n
 MOST_PAGES = 25_000  # clustering holds two matrices of all pairs, which take 2.5 GB at this size
 BLOCK_ROWS = 1024  # rows converted to single precision at a time, to bound the memory
 
-NEIGHBOURS = 8  # nearest pages from which a page's threshold is set
+NEIGHBOURS = 8  # a page's threshold is set from this many nearest pages
 FURTHER = 1.28  # a page accepts others up to this many times its neighbours' cosine distance
-MUCH_CLOSER = 1.7  # ratio of cosine distances from which the nearest page is much closer than the next ones
-EXPECTED_STRANGERS = 0.3  # pages by other hands that may be expected to exceed a page's threshold
+MUCH_CLOSER = 1.7  # the nearest page is "much closer" if the next ones are this many times as far away
+EXPECTED_STRANGERS = 0.3  # on average, this many pages by other hands may exceed a page's threshold
 ALWAYS_STANDS_OUT = 0.45  # caps that threshold at this fraction of the way from the median similarity to 1
 PLAIN_WEIGHT = 0.3  # a threshold falls by this fraction of the nearest page's similarity above `ONE_HAND`
 

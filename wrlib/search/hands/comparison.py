@@ -28,7 +28,7 @@ VERDICTS = {  # a chance gets the wording and the strength of the first limit th
     0.15: ("somewhat alike", "weak"),
     math.inf: ("not unusually alike", "weak"),
 }
-# A pair is among the closest, or not close, if these fractions of an index's pages are closer to its two pages.
+# A pair is "among the closest" if at most the share CLOSE of an index's pages is closer, and "not close" from FAR on.
 CLOSE, FAR = 0.02, 0.5
 HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "
@@ -52,7 +52,7 @@ class PageComparison:
     second: Query
     retriever: DenseRetriever
     similarity: float
-    chance: float  # that two pages by different hands are at least as similar; NaN if it cannot be estimated
+    chance: float  # the chance that two pages by different hands are as similar; NaN if it is unknown
     sentences: list[str]  # the verdict, and then its reasons
     strength: str  # "strong", "possible", "weak", or "" if there is no verdict
 
@@ -124,7 +124,7 @@ def _among_held_out(retriever: DenseRetriever, one: Query, other: Query) -> _Fin
 
 
 def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _Finding:
-    """Measure the pair against an index. One that is too small or uniform to give a chance only ranks the pair."""
+    """Measure the pair against an index. If the index cannot give a chance, only rank the pair within it."""
     if not index.exact:  # counting the closer pages would read the whole index
         return _by_strangers(index, one, other, [])
     rows = list(eligible_rows(index, [*one.pages, *other.pages], range(len(index.pages)), False))

@@ -21,12 +21,13 @@ from wrlib.search.hands.clustering import ALONE, hand_fits, renumbered
 NOT_WITH = "not_with"  # the heading of that column
 SEPARATOR = " | "  # between the names in one of its cells
 ROUNDS = 5  # iterations of k-means when a group is divided between several names
-LEAST_GAP = 0.1  # a group is divided only if affinities within its parts exceed those between them by this
-RIVALS = 3  # a page follows a moved page that is closer to it than the mean of this many nearest in its group
+LEAST_GAP = 0.1  # to divide a group, affinity within its parts must exceed that between them by this much
+# A page follows a moved page if it is closer to that page than, on average, to this many nearest pages in its group.
+RIVALS = 3
 
 
 class NotWith(NamedTuple):
-    """An entry of a `not_with` list. One entry can stand for many pages, such as all that are named for a hand."""
+    """An entry of a `not_with` list. One entry can stand for many pages, such as all pages of a named hand."""
 
     name: str  # as it is written into a table
     rows: np.ndarray  # the rows of the pages that it stands for
@@ -112,9 +113,8 @@ def _look_up(
     for name, own in rows.items():
         if own:
             joint = SEPARATOR.join(pages[row].name for row in own)
-            if (
-                len(own) > 1 and len({pages[row].path for row in own}) == 1
-            ):  # a whole file goes by its own name
+            # If all the pages are in one file, list that file's name.
+            if len(own) > 1 and len({pages[row].path for row in own}) == 1:
                 joint = pages[own[0]].name.rpartition("#")[0]
             entries[name] = NotWith(joint, np.array(own), False)
         else:
@@ -167,7 +167,7 @@ def keep_apart(hands: np.ndarray, decisions: Decisions) -> np.ndarray:
 
 
 def _spread_names(affinities: np.ndarray, rows: np.ndarray, named: np.ndarray) -> np.ndarray:
-    """Give each of a group's `rows` one of the names that some of them have, by k-means from the named ones."""
+    """Spread the names over all of a group's `rows` by k-means, starting from the pages that are named."""
     names, hands = np.unique(named[named != ALONE]), named
     for _ in range(ROUNDS if len(names) > 1 else 1):
         fits = np.stack([affinities[rows[hands == name]].mean(0, dtype=np.float32)[rows] for name in names])

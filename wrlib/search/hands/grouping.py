@@ -48,7 +48,7 @@ from wrlib.search.viewing.embedded import shared_columns
 
 DOUBTFUL = 0.03  # the user is asked to check pages whose certainty is lower
 COLUMNS = ["file", "hand", NOT_WITH, "certainty", "next_best", "change_at_line", "checksum"]
-MOST_LISTED = 40  # hands that the text lists; the table has all
+MOST_LISTED = 40  # the printed summary lists this many hands; the CSV table has all
 
 
 @dataclass(frozen=True)

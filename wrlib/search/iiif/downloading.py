@@ -36,9 +36,9 @@ MOST_JSON_BYTES, MOST_IMAGE_BYTES = 100_000_000, 500_000_000
 JSON_TYPES = "application/ld+json, application/json;q=0.9, */*;q=0.1"
 IMAGE_TYPES = "image/jpeg, image/*;q=0.9, */*;q=0.1"
 IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "JPEG2000", "WEBP", "GIF", "BMP")
-TILES = "tiles"  # stands in place of an address for the route that joins the service's tiles
-MOST_TILES = 1000  # of one page
-LARGE_ENOUGH = 0.75  # the fraction of the expected side from which no other route is tried
+TILES = "tiles"  # a stand-in address, which means that the image is stitched from the service's tiles
+MOST_TILES = 1000  # the most tiles that are requested for one page
+LARGE_ENOUGH = 0.75  # once an image has this fraction of the expected side, no other address is tried
 THUMBNAIL_SIDE = 500  # pixels; an answer with a shorter long side is never kept in place of a larger image
 SHAPE_TOLERANCE = 0.1  # how far an answer's aspect ratio may differ from the expected one, as a fraction
 SMALLER_SIDES = (2000, 1000)  # pixels; asked for when a library does not give larger images
@@ -141,7 +141,7 @@ class Downloader:
         With `briefly`, only the wanted size is asked for.
         """
         self.source, self.picture = picture.source, picture
-        self.knows_shape = False  # only info.json is trusted for it, since manifests often give another size
+        self.knows_shape = False  # only info.json is trusted for the shape; manifests often get it wrong
         self.results: dict[str, Answer | Exception] = {}  # by address, so that none is requested twice
         for address in self._routes(briefly):
             if address not in self.results:
@@ -211,7 +211,7 @@ class Downloader:
         return self.source
 
     def _try(self, address: str) -> Answer | Exception:
-        """Request an image. No answer, or a test for robots, is raised only if this is the first route."""
+        """Return an image or the error. On the first address tried, silence or a robot test raises instead."""
         try:
             if address == TILES:
                 return _decoded(self._stitch(), f"{self.picture.source}/info.json")
@@ -267,14 +267,14 @@ class Downloader:
         return max(answer.size) < LARGE_ENOUGH * self.picture.expected_side(self.long_side)
 
     def _has_expected_shape(self, answer: Answer) -> bool:
-        """Either orientation is accepted, because a server may or may not apply the EXIF rotation."""
+        """Compare the aspect ratios in either orientation, since a server may or may not apply the EXIF rotation."""
         short, long = sorted(self.picture.size)
         expected = max(answer.size) * short / long if long else min(answer.size)
         return math.isclose(min(answer.size), expected, rel_tol=SHAPE_TOLERANCE, abs_tol=2)
 
 
 def _decoded(content: bytes, address: str) -> Answer:
-    """Raise a ValueError unless `content` is a whole image."""
+    """Decode an answer. Raise a ValueError unless `content` is a whole image."""
     try:
         with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
             check_size(image.size)

@@ -30,8 +30,8 @@ from wrlib.search.iiif.manifests import Manuscript, Node, address_of, is_collect
 from wrlib.search.iiif.records import page_files, record_of
 
 LONG_SIDE = 3000  # pixels
-MOST_MEMBERS = 2000  # of one collection, counting its manifests, inner collections and further pages
-MOST_SEQUENCES = 100  # of one manifest that are requested
+MOST_MEMBERS = 2000  # the limit for one collection, counting manifests, inner collections and further pages
+MOST_SEQUENCES = 100  # at most this many sequences of one manifest are requested
 MOST_FAILURES = 3  # after this many failed pages in a row, only samples of the following pages are asked for
 STOP_AFTER = {  # the fetch stops after this many failures of one kind in a row, with this message
     Unanswered: (3, "in a row got no answer. Run the command again later"),
@@ -118,9 +118,7 @@ class _Fetch:
     pages: Container[int]
     summary: FetchSummary
     rows: list[tuple[Row, Row]] = field(default_factory=list)  # each page's row as it was, and as it is now
-    in_a_row: Counter[type] = field(
-        default_factory=Counter
-    )  # the failures of each kind since the last success
+    in_a_row: Counter[type] = field(default_factory=Counter)  # failures of each kind since the last success
 
     def count_failure(self, error: Exception) -> None:
         self.in_a_row[kind := type(error)] += 1
@@ -144,7 +142,7 @@ class _Fetch:
                 try:
                     sequence.update(manifests.parse_json(self.client.read(link)[0], link))
                 except (Failed, ValueError) as error:
-                    if "canvases" not in sequence:  # an empty list may just mean what it says
+                    if "canvases" not in sequence:  # a sequence with an empty list may really have no pages
                         self.summary.missing.append(f"a further sequence of pages: {error}")
         try:
             return manifests.read_manuscript(manifest, address)
@@ -156,9 +154,7 @@ class _Fetch:
         if not manifests.members_of(collection):
             raise ValueError(f"{address}: the collection is empty")
         seen = {address}
-        waiting: list[tuple[Node, list[str]]] = [
-            (collection, [])
-        ]  # each member, with the rights that it inherits
+        waiting: list[tuple[Node, list[str]]] = [(collection, [])]  # members, with their inherited rights
         while waiting:
             member, rights = waiting.pop()
             link = address_of(member)
@@ -235,7 +231,7 @@ class _ManuscriptFetch:
     def _download_all(self) -> None:
         """Download pages in order, without asking for every page of a book that is closed or broken.
 
-        After several failures in a row, the next eight pages are tried by one route only, and then just the 16th, the
+        After several failures in a row, the next eight pages are tried at one size only, and then just the 16th, the
         32nd and so on, and the very last. As soon as one arrives, the skipped pages are tried too, going backwards.
         """
         waiting, failures = self.waiting, 0

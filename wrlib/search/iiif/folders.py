@@ -63,7 +63,7 @@ class ManuscriptFolder:
         return renamed, withdrawn
 
     def adopt(self, current: Record, wanted: Iterable[str]) -> list[str]:
-        """Take over the manifest's present ids and labels, and return the `wanted` names that are newly claimed.
+        """Copy the manifest's ids and labels into the record. Return the `wanted` names that are new to it.
 
         Pages are entered in the record before they are downloaded. The record is thus written only twice for a
         manuscript, and yet a killed fetch leaves no file that the record does not know.
@@ -219,7 +219,7 @@ class Destination:
         return self._claimed[key]
 
     def _new_folder(self, current: Record, place_in_collection: int | None) -> ManuscriptFolder:
-        """A manuscript that is not part of a collection goes straight into an empty destination."""
+        """Choose a new subfolder, or for a single manuscript the destination itself if that is empty."""
         path = self.path
         if place_in_collection or self.folders or any(not p.name.startswith(".") for p in path.iterdir()):
             name = safe_name(f"ms{place_in_collection or len(self.folders) + 1:04}", current.shelfmark)

@@ -14,9 +14,9 @@ from urllib.parse import parse_qsl, urlsplit
 from wrlib.search.iiif.images import Picture, Size
 
 Node = dict[str, Any]  # a JSON object
-MOST_IMAGES = 20_000  # in one manifest
+MOST_IMAGES = 20_000  # the limit for one manifest
 LONGEST_TEXT = 5000  # characters; a longer text is cut, and a longer address is ignored
-LONGEST_CELL = 300  # characters of a shelfmark or folio in labels.csv
+LONGEST_CELL = 300  # characters; a longer shelfmark or folio is cut in labels.csv
 # The labels of the metadata entries that hold a shelfmark, and of those that state rights.
 SHELFMARK = re.compile(
     r"(shelf ?(mark|number)|class ?mark|call ?(number|no|nr)|cote|signatu(u?r|ra)|sygnatura|segnatura)\W*",

@@ -132,7 +132,7 @@ class _Page(NamedTuple):
 def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]]:
     """Find the pages of a folder in the current manifest, whose record lists every page under its current name.
 
-    Return the current name for the name of each page that is still in the manifest. Also return the current names
+    Return a map from old to current name for each page that is still in the manifest. Also return the current names
     of the pages for which the library has replaced the image.
     """
     old, new = _pages(held), _pages(current)
@@ -142,7 +142,7 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
     labels_moved = held.length not in (0, current.length) and any(was[u] != now[u] for u in unique_labels)
 
     def identifies(trait: Callable[[_Page], str]) -> bool:
-        """Whether some of these ids have survived, and are more than positions."""
+        """Whether this trait can identify pages: some old values survive, and they are not just positions."""
         places = {(page.number, trait(page)) for page in new}
         stayed = [(p.number, trait(p)) in places for p in old if p.number in numbers]
         if labels_moved and stayed and all(stayed):

@@ -30,7 +30,7 @@ from wrlib.io.parallel import parallel_map
 from wrlib.pages.scans import Page, read_scan, resize
 from wrlib.search.index import Index
 
-MOST_PREVIEWS = 1000  # on one HTML page
+MOST_PREVIEWS = 1000  # the limit for one HTML page
 PREVIEW_BYTES = 12_000_000  # shared by all previews on a page
 LEAST_BYTES, MOST_BYTES = 30_000, 1_500_000  # limits on one preview's share
 BYTES_PER_PIXEL = 0.08  # typical of a manuscript in WebP
@@ -52,8 +52,8 @@ class Preview:
 
     number: int  # identifies the scan within the HTML page
     page: Page
-    href: str = ""  # link from the HTML page to the scan's file, if it gives no folder away
-    width: int = 0  # of the full scan, in pixels
+    href: str = ""  # a link to the scan's file, or "" if that would reveal the user's folders
+    width: int = 0  # the full scan's width in pixels
     height: int = 0
     image: str = ""
     detail: float = 0  # the image's size as a fraction of the scan's

@@ -19,17 +19,17 @@ from wrlib.search.viewing.embedded import MOST_PREVIEWS, decision_data, read_pre
 from wrlib.search.viewing.words import describe_words, typical_words
 
 TYPICAL_WORDS = 6  # shown for each hand
-TYPICAL_PAGES = 3  # they are taken from this many of its most certain pages
-FEW_HANDS = 20  # with more hands than this, they are taken from one page, to save time
+TYPICAL_PAGES = 3  # a hand's words come from this many of its most certain pages
+FEW_HANDS = 20  # with more hands than this, each hand's words come from one page, to save time
 WORDS_TRIED = 24  # candidates on each of those pages
 
 
 def write_groups(path: Path, grouping: Grouping) -> None:
-    """Write a grouping as one HTML file. It replaces only an earlier such page."""
+    """Write a grouping as one HTML file. Raise if `path` holds anything but an earlier page of hands."""
     path, pages, decisions = user_path(path), grouping.index.pages, grouping.decisions
     check_destination(path, GROUPS, grouping.inputs)
     shown = _shown(grouping)
-    # Pages that are not shown get a number too if the user decided on them, so the next download includes them.
+    # Number the pages that the user decided on even if they are not shown, so that saved decisions still list them.
     decided = [*decisions.names, *decisions.not_with]
     for entries in decisions.not_with.values():
         decided += [row for entry in entries if not entry.is_hand for row in entry.rows.tolist()]

@@ -28,8 +28,8 @@ from wrlib.search.viewing.embedded import (
 from wrlib.search.viewing.words import LEAST_WORDS, WordShapes, describe_words, shapes_of, similar_words
 
 MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
-ALL_WORDS, MOST_WORDS = 5000, 200  # the words among which they are sought: on all scans together, and on one
-STRONG, WEAK = 0.1, 1  # a match is strong below, and weak from, this many expected strangers
+ALL_WORDS, MOST_WORDS = 5000, 200  # the most candidate words on all scans together, and on one scan
+STRONG, WEAK = 0.1, 1  # in expected strangers: a match is strong below the first, and weak from the second
 
 
 class Excerpt(NamedTuple):
@@ -109,7 +109,7 @@ def write_matches(path: Path, index: Index, answers: Sequence[Answer]) -> None:
 
 
 def write_comparison(path: Path, comparison: PageComparison, index: Index | None = None) -> None:
-    """Write a comparison as one HTML file. It replaces only an earlier such page.
+    """Write a comparison as one HTML file. Raise if `path` holds anything but an earlier comparison.
 
     Scans that are in `index` are shown with its catalogue's columns.
     """

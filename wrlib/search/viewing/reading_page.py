@@ -54,14 +54,14 @@ class Reading:
 
     @property
     def gravest(self) -> int:
-        """The position of its most serious doubt in `DOUBTS`. Without a doubt, it sorts after them all."""
+        """The position in `DOUBTS` of the scan's most serious doubt. A scan without doubts sorts last."""
         return min(map(DOUBTS.index, self.doubts), default=len(DOUBTS))
 
 
 def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
     """Write one HTML file with a reading of each page, and of each scan that `update_index` has `left_out`.
 
-    Return the readings, the doubtful first. The file replaces only an earlier such page.
+    Return the readings, the doubtful first. Raise if `path` holds another kind of file.
     """
     path, left_out = user_path(path), left_out or {}
     check_destination(path, READING, index.inputs)

@@ -18,8 +18,8 @@ from wrlib.dense.writing import SCRIPT_SIZE, Rectangle, Writing
 # For finding words:
 GAPS = 15, 11, 9, 7, 5, 3  # pixels; the widths of gap to try bridging within a word
 LONG_SHARE = 0.25  # the fraction of the writing that may end up in runs too long to be words
-WIDTHS = 2.5, 14  # of the shortest and the longest word worth showing, in units of `SCRIPT_SIZE`
-REACH = 1.4  # of ascenders and descenders from the middle of their line, in units of `SCRIPT_SIZE`
+WIDTHS = 2.5, 14  # the narrowest and the widest word worth showing, in units of `SCRIPT_SIZE`
+REACH = 1.4  # how far ascenders and descenders reach from the line's middle, in units of `SCRIPT_SIZE`
 MARGIN = 4  # pixels added before and after a word
 
 # Words are laid out side by side on a strip, which passes through the network. Sizes are in feature-map cells.
@@ -27,7 +27,7 @@ ROWS = 8  # the strip's height
 GAP = 2  # the space between two words
 SHAPE = 3, 8  # rows and columns to which each word's features are pooled, so that any two can be compared
 CHANNELS = 64  # words are compared on this many leading channels, which suffice to find the same letters
-LEAST_WORDS = 20  # a page with few words gives this many, even if they are not clearly apart
+LEAST_WORDS = 20  # this many words are taken if a page has them, even if they are not clearly apart
 WIDTH_WEIGHT = 0.25  # two words' cosine is lowered by this times the log of the ratio of their widths
 
 

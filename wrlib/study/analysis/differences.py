@@ -14,7 +14,7 @@ from wrlib.metrics.retrieval import ScoreDifference, clustered_t_test
 from wrlib.study.results import Result, cells
 
 ENOUGH_SEEDS = 5  # With fewer seeds than this, a cell pools its estimate of the noise with other cells.
-# These may differ between a changed run and its match, since they are tuned for each cell or are no part of a method.
+# `matched_runs` ignores these parameters, since they are tuned for each cell or are not part of the method.
 UNMATCHED = {"learning_rate", "weight_decay", "precision", "seed"}
 
 

@@ -1,4 +1,4 @@
-"""Pictures that several notebooks show. Importing this sets their common style."""
+"""Plots that several notebooks show. Importing this sets their common style."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def one_legend() -> None:
 
 
 def scaling(axis: plt.Axes, curves: Sequence[dict], score: str, label: str, colour: Any) -> None:
-    """The mean over runs of the canonical curve, within the range of the shuffled ones."""
+    """Plot the runs' mean scaling curve in canonical order, with a band for the range of the shuffled orders."""
     line, low, high = (100 * np.mean([c[score + part] for c in curves], 0) for part in ("", "_low", "_high"))
     axis.plot(curves[0]["writers"], line, label=label, color=colour, marker="." if len(line) < 4 else None)
     axis.fill_between(curves[0]["writers"], low, high, color=colour, alpha=0.12, linewidth=0)
@@ -58,7 +58,7 @@ def learning_curves(history: pd.DataFrame) -> None:
 
 
 def run_curves(axis: plt.Axes, runs_by_name: Mapping[str, Sequence[Result]], kind: str) -> None:
-    """A line for each run and a colour for each name. `kind` is "validation", or a term of the history."""
+    """Plot a line for each run, with a colour for each name. `kind` is "validation", or a term of the loss history."""
     for colour, (name, runs) in zip(
         sns.color_palette(n_colors=len(runs_by_name)), runs_by_name.items(), strict=True
     ):
@@ -70,7 +70,7 @@ def run_curves(axis: plt.Axes, runs_by_name: Mapping[str, Sequence[Result]], kin
 
 
 def images(pictures: Mapping[str, Any], columns: int = 3, height: float = 2.8) -> None:
-    """Grey or RGB uint8 pictures under their titles. A boolean one is ink, and is drawn black."""
+    """Show grey or RGB uint8 pictures under their titles. A boolean picture is ink, and is drawn in black."""
     for axis, (title, picture) in zip(panels(len(pictures), columns, height), pictures.items(), strict=True):
         pixels = np.asarray(picture)
         axis.imshow(255 * ~pixels if pixels.dtype == bool else pixels, cmap="gray", vmin=0, vmax=255)
@@ -88,13 +88,13 @@ def confusion(counts: np.ndarray, classes: Sequence[str]) -> None:
 
 
 def strip(tiles: Sequence[Any] | Any) -> np.ndarray:
-    """Ink tiles (N, H, W), 1 on strokes, side by side as one grey picture."""
+    """Join tiles (N, H, W), with 1 for ink, side by side into one grey picture."""
     grey = (255 - 255 * np.asarray(tiles.cpu() if hasattr(tiles, "cpu") else tiles)).astype(np.uint8)
     return np.hstack(list(np.pad(grey, ((0, 0), (1, 1), (1, 1)), constant_values=170)))
 
 
 def page_with_keypoints(scan: np.ndarray, keypoints: np.ndarray) -> None:
-    """Of a page with more keypoints than can be told apart, a part around their middle."""
+    """Show a page with its keypoints. If they are too many to tell apart, zoom in on their middle."""
     (axis,) = panels(1, height=3.6)
     axis.imshow(scan, cmap="gray", vmin=0, vmax=255)
     axis.scatter(keypoints[:, 0], keypoints[:, 1], s=2, color="tab:red")

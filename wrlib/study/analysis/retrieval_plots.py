@@ -11,8 +11,8 @@ from wrlib.metrics.retrieval import RetrievalScores
 from wrlib.pages.scans import Page, read_scan, resize
 from wrlib.study.analysis import plots
 
-EXCERPT = 192, 320  # A page is shown by so many pixels from its middle, which is enough to see the hand.
-SHORT_SIDE = 900  # A larger scan is first shrunk to so many pixels, so that the excerpt holds several words.
+EXCERPT = 192, 320  # Only this many pixels from a page's middle are shown, which is enough to see the hand.
+SHORT_SIDE = 900  # A larger scan is first shrunk to this short side, so that the excerpt holds several words.
 INK_BLUE = 0, 60, 170
 
 

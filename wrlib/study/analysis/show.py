@@ -12,7 +12,7 @@ from wrlib.metrics.intervals import Difference
 from wrlib.study.analysis.verdicts import VERDICTS
 from wrlib.study.results import Result, cells
 
-# The style stands in the HTML itself, so that JupyterLab shows the colours too.
+# The style is inline, so that JupyterLab shows the colours too.
 BADGE = '<b style="padding: 0 .4em; border-radius: .3em; color: #fff; background: {}; display: inline-block">{}</b>'
 COLOURS = dict(zip(VERDICTS, ("#17692f", "#b3261e", "#8a5a00", "#1f5f99", "#5f6368"), strict=True))
 # Besides the length of training, a caption names these parameters as a run's budget.
@@ -37,7 +37,8 @@ def table(
 ) -> None:
     """Show a table without its empty columns. The report also offers it as LaTeX and CSV.
 
-    The caption is `note`, and then what the `runs` rest on. With `folded`, the table opens on a click on that text.
+    The caption is `note`, followed by the data, budget, seeds and hardware of the `runs`. With `folded`, the table
+    is hidden until the reader clicks on that text.
     `claims` are the rows that the report writes to claims.csv.
     """
     frame = pd.DataFrame(rows, dtype=object).map(_cell_text).rename(columns=str)
@@ -154,7 +155,7 @@ def _cell_text(cell: object) -> str:
 
 
 def _caption_html(runs: Sequence[Result], note: str) -> str:
-    """The note is always in view, and what the runs rest on is folded below it."""
+    """Return a caption that shows the note, with the runs' data, budget, seeds and hardware folded below it."""
     html = f'<p class="caption">{escape(caption_text([], note))}</p>' if note else ""
     if runs:
         summary = "<summary>Data, budget, seeds and hardware</summary>"

@@ -47,7 +47,7 @@ class Part(NamedTuple):
     says: str
     first: Runs
     second: Runs | None
-    better: bool = True  # The paper says that the first side is better; if false, that it does not help.
+    better: bool = True  # True if the paper says that the first side is better, false if it is no better.
     size: float | None = None  # The paper's own difference, in points.
     over: tuple[str, ...] = ()  # Both sides are averaged over these parameters, at the values that both have.
     score: str = "map"
@@ -158,7 +158,7 @@ def _is_trained(run: Result) -> bool:
 
 
 def _sides(part: Part, study: Study) -> list[Side]:
-    """Find the part's runs, as weighted sides for `contrast`. Return none if the study lacks any side."""
+    """Find the part's runs, as weighted sides for `contrast`. Return [] if the study lacks any side."""
     sides = [*_signed(part.first, 1, part, study), *_signed(part.second, -1, part, study)]
 
     def values(run: Result) -> tuple:

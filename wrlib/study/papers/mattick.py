@@ -1,7 +1,7 @@
 """Mattick et al. (2024), on learned patch aggregators: its ten claims, and the figures that its text gives.
 
 The claims find their runs by the grid names of params/study.yml. The paper's figures are for Historical-WI. Our copy
-of it lacks the tables, so most claims come without a size.
+of it lacks the tables, so most claims come without an effect size.
 """
 
 from statistics import fmean
@@ -46,7 +46,7 @@ def _main(**where: Any) -> Runs:
 
 
 def _change(grid: str | list[str], loss: str) -> Runs:
-    """What the ablations of these grids gain over the plain Transformer with the same loss."""
+    """Select what the ablations of these grids gain over the plain Transformer with the same loss."""
     return Runs({"grid": grid, "loss": loss}, minus=_main(aggregator="transformer", loss=loss))
 
 
@@ -224,7 +224,7 @@ def judged_claims(study: Study) -> list[JudgedClaim]:
 
 
 def main_findings(grid: str) -> list[Part]:
-    """The comparisons that carry the main findings, among the runs of one grid with a larger budget."""
+    """Return the comparisons behind the main findings, for one of the grids that have a larger budget."""
 
     def cell(aggregator: str, loss: str = "infonce") -> Runs:
         return Runs({"grid": grid, "aggregator": aggregator, "loss": loss, "weights": "scratch"})
@@ -248,7 +248,7 @@ def alpha_curves(run: Result) -> list[list[float]]:
 
 
 def _scores_from_curves(run: Result) -> dict[str, float]:
-    """Read off a run's curves by how much α exceeds `NEAR_ZERO`, and the scaling curve its shuffled range."""
+    """Score how far α ends above `NEAR_ZERO`, and how far the scaling curve lies outside its shuffled range."""
     scores = {}
     if alphas := alpha_curves(run):
         kind = "decayed" if run.parameters["alpha_decay"] else "free"

@@ -9,7 +9,7 @@ from wrlib.study.results import Result, Study
 
 
 class Task(NamedTuple):
-    """A table of the paper, and the runs of ours that answer to it."""
+    """A table of the paper, and which of our runs correspond to it."""
 
     title: str  # The paper's data set.
     notebook: str
@@ -18,7 +18,7 @@ class Task(NamedTuple):
     figures: dict[str, tuple[float, ...]]  # Each network's score in percent: from scratch, then pre-trained.
 
     def gain(self, network: str) -> float:
-        """The paper's gain for a network. One that it did not try gets the mean gain of those that it did."""
+        """Return the paper's gain from pre-training. For a network that it did not try, return its mean gain."""
         gains = {name: pair[1] - pair[0] for name, pair in self.figures.items() if len(pair) == 2}
         return round(gains.get(network, fmean(gains.values())), 2)
 
@@ -76,7 +76,7 @@ def _gain(task: str, network: str, **more: Any) -> Runs:
 
 
 def _as_published(task: str, network: str) -> Part:
-    """The part that says that pre-training moves a network's score the way it does in the paper."""
+    """Build the part of a claim that says that pre-training moves a network's score as it does in the paper."""
     size, arms = TASKS[task].gain(network), [_arm(task, network, "imagenet"), _arm(task, network, "scratch")]
     first, second = arms if size > 0 else arms[::-1]
     says = f"{network} {'gains' if size > 0 else 'loses'} on {task}"
@@ -84,7 +84,7 @@ def _as_published(task: str, network: str) -> Part:
 
 
 def _helps(task: str) -> Claim:
-    """The general claim, from which the paper excepts the networks that lose in its tables."""
+    """Build the claim that pre-training helps with a task, leaving out the networks that lose in the paper."""
     losers = [network for network in DEEP if TASKS[task].gain(network) < 0]
     parts = [_as_published(task, network) for network in STAND_INS + DEEP if network not in losers]
     exception = "".join(f" (all but {name})" for name in losers)
@@ -92,7 +92,7 @@ def _helps(task: str) -> Claim:
 
 
 def _beats(says: str, task: str, first: tuple[str, str], second: tuple[str, str]) -> Part:
-    """The part that says that one network, with its weights, scores above another."""
+    """Build the part of a claim that says that one network, with its weights, scores above another."""
     figures = TASKS[task].figures
     known = [figures[name][weights == "imagenet"] for name, weights in (first, second) if name in figures]
     size = round(known[0] - known[1], 2) if len(known) == 2 else None
@@ -183,7 +183,7 @@ def judged_claims(study: Study) -> list[JudgedClaim]:
 
 
 def longest_trained(study: Study) -> Study:
-    """Keep the runs of this paper's tasks, and of a network that was trained to convergence only those runs.
+    """Keep the runs of this paper's tasks. If a network was trained to convergence, drop its fixed-budget runs.
 
     The paper trains to convergence, and a short budget favours pre-trained weights. Runs with `stretch` have no
     pre-trained twin, and are left out.

@@ -27,8 +27,8 @@ from wrlib.study.steps.scoring import record_retrieval
 from wrlib.training.distributed import rank
 from wrlib.training.loop import train
 
-INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on so many patches.
-VALIDATION_PATCHES = 128  # During training, more patches a page would make validation slower than the steps.
+INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on this many patches.
+VALIDATION_PATCHES = 128  # With more patches a page, validating would take longer than training.
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # The embeddings and scores of each set of pages.
 
@@ -85,7 +85,7 @@ def with_aggregator(run: Run, model: PatchModel, aggregator: str, training: Patc
 def train_and_record(run: Run, task: Any, stage: str = "", **optimiser: Any) -> pd.DataFrame:
     """Train with the run's `steps`, `learning_rate` and `seed`, and record the learning curves.
 
-    A run that trains twice names one of the two a `stage`, so that each resumes from its own checkpoints.
+    A run that trains twice passes `stage` for one of the two, so that each resumes from its own checkpoints.
     """
     budget = {name: run.parameters[name] for name in ("steps", "learning_rate", "seed")}
     history = train(task, run.compute, folder=run.checkpoints / stage, **budget, **optimiser)

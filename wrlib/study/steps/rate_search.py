@@ -1,6 +1,6 @@
 """Train a network of the pre-training study once for each learning rate, and keep the one that validates best.
 
-In a cross-validation, each fold makes this search on its own, and `record_folds` sums the folds up.
+In a cross-validation, each fold makes this search on its own, and `record_folds` combines the folds.
 """
 
 import hashlib
