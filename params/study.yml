@@ -30,8 +30,8 @@ grids:
     learning_rate: 0.003
     cases:
       - {loss.weights: [[25, 25, 1], [25, 25, 10], [5, 25, 1], [5, 25, 10]]}
-      - {head_width: [64, 1024]}
-      - {patches: 64, batch_size: 32}
+      - {loss.weights: [25, 25, 1], head_width: [64, 1024]}
+      - {loss.weights: [25, 25, 1], patches: 64, batch_size: 32}
 
   layers: {like: main, aggregator: transformer, loss: [triplet, vicreg, infonce], layers: [1, 2]}
   erosion: {like: layers, layers: 3, erosion: 0.1}
@@ -136,5 +136,9 @@ grids:
   layout_fewer: {like: layout, data: hisdb-cs18, labelled_share: 0.2}
   # The small network calls everything background for hundreds of steps, so it gets longer epochs and a lower rate.
   layout_small: {like: layout, network: cnn5, weights: scratch, batch_size: 16, epoch_crops: 4800, learning_rates: [0.0005]}
+
+rules:  # The winners of `vicreg_settings` and `rates`. A cell that `rates` has not decided gets 0.003.
+  - {when: {loss: vicreg}, set: {loss.weights: [25, 25, 10]}}
+  - {when: {aggregator: [mean, netvlad, transformer, weighted_mean]}, set: {learning_rate: 0.003}}
 
 summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]

@@ -44,7 +44,7 @@ def test_every_package_has_a_place_in_the_order():
     assert set(map(package_of, MODULES)) == set(ALLOWED)
 
 
-@pytest.mark.parametrize("package", ALLOWED)
+@pytest.mark.parametrize("package", sorted(ALLOWED))
 def test_a_package_imports_only_from_those_above_it(package):
     imports = [(one, other) for one in MODULES if package_of(one) == package for other in imports_of(one)]
     assert [pair for pair in imports if package_of(pair[1]) not in {package, *ALLOWED[package]}] == []

@@ -4,10 +4,10 @@ import torch
 from PIL import Image
 from scipy import ndimage
 
+from wrlib.io import files
 from wrlib.io.files import cache_folder, content_hash
 from wrlib.pages.ink import read_ink
 from wrlib.pages.scans import Page
-from wrlib.sampling import patches
 from wrlib.sampling.patches import PatchBank, dilate, erode
 
 
@@ -38,7 +38,7 @@ def test_erosion_and_dilation_act_on_the_ink_as_scipys_do(bank):
 
 def test_a_file_of_several_pages_is_hashed_once_and_again_when_it_changes(bank, tmp_path, monkeypatch):
     hashed, path = [], tmp_path / "book.tif"
-    monkeypatch.setattr(patches, "content_hash", lambda path: hashed.append(path) or content_hash(path))
+    monkeypatch.setattr(files, "content_hash", lambda path: hashed.append(path) or content_hash(path))
     first, *rest = (Image.open(page.path) for page in bank.pages[:3])
     first.save(path, save_all=True, append_images=rest)
     pages = [Page(path, frame) for frame in range(3)]

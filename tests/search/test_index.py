@@ -14,9 +14,9 @@ from PIL import Image
 from wrlib import load_retriever, search_index
 from wrlib.cli import main
 from wrlib.dense.strangers import TOO_SMALL
+from wrlib.io import files
 from wrlib.io.files import content_hash
 from wrlib.pages.ink import BlankPage
-from wrlib.search import store
 from wrlib.search.index import open_index
 from wrlib.search.indexing import update_index
 
@@ -162,7 +162,7 @@ def test_the_index_is_not_locked_while_scans_are_read(scans, index, fill, on_rea
     for scan in scans.rglob("*.png"):
         os.utime(scan, (1, 1))
     fill(scans / "w9", [10])
-    monkeypatch.setattr(store, "content_hash", lambda path: lock(path) or content_hash(path))
+    monkeypatch.setattr(files, "content_hash", lambda path: lock(path) or content_hash(path))
     on_read(lock)
     assert update_index(scans, index).encoded == 1 and len(locked) == 8
 

@@ -140,7 +140,7 @@ def manuscript_folds(data: ClassData, folds: int) -> list[ClassData]:
             f"folds is {folds}, but must be 0, or from 2 to the number of manuscripts. The images of "
             f"{data.title} name {len(sizes.keys() - {''})} manuscripts, and {sizes['']} of them name none"
         )
-    # Dealing the manuscripts out by class and size gives each fold a like share of every class.
+    # Dealing the manuscripts out by class and size gives each fold a similar share of every class.
     rng = np.random.default_rng(0)
     order = sorted(rng.permutation(sorted(sizes)).tolist(), key=lambda name: (class_of[name], sizes[name]))
     parts = []
@@ -182,7 +182,7 @@ def _read_digits() -> Classes:
 
 
 def _read_kmnist(**official_splits: str) -> Classes:
-    """Each keyword names one of our splits, and its value the official split that fills it."""
+    """Read KMNIST. `train="test"`, for example, fills our training split with the official test images."""
     splits = {
         ours: LabelledImages(*read_kmnist(data_root(), theirs)) for ours, theirs in official_splits.items()
     }

@@ -18,7 +18,7 @@ try:
 except ImportError:
     raise ValueError("--slurm needs submitit: install wrlib with its extra `slurm`") from None
 
-Job = TypeVar("Job")
+Work = TypeVar("Work")
 Done = TypeVar("Done")
 DEFAULTS = {"name": "wrlib", "timeout_min": 240, "cpus_per_task": 2}
 WHOLE = pydantic.NonNegativeInt
@@ -53,8 +53,8 @@ def checked_settings(settings: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def map_on_slurm(
-    work: Callable[[Job], Done], jobs: Sequence[Job], settings: Mapping[str, Any], logs: Path
-) -> Iterator[tuple[Job, Done | ChildProcessError]]:
+    work: Callable[[Work], Done], jobs: Sequence[Work], settings: Mapping[str, Any], logs: Path
+) -> Iterator[tuple[Work, Done | ChildProcessError]]:
     """Submit `work(job)` for each job, and yield each job as it ends, with its result or an error.
 
     If `work` has submitit's method `checkpoint`, a job that is preempted or times out is queued again. With the

@@ -7,6 +7,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +24,12 @@ def content_hash(path: Path) -> str:
     """Return the SHA-256 of a file's bytes."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+@lru_cache(maxsize=4096)
+def remembered_hash(path: Path, stamp: tuple[int, ...]) -> str:
+    """Hash a file once for each `stamp` of its size and times, so that a PDF is not read again for each page."""
+    return content_hash(path)
 
 
 def folders_hash(*folders: Path) -> str:

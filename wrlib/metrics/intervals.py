@@ -37,7 +37,6 @@ class Difference:
     low: float
     high: float
     seeds: int  # the smallest number of seeds among the cells
-    against_one: bool = False  # whether one cell has a single seed and another has more
     error: float = math.nan  # the standard error
     freedom: float = math.nan  # the degrees of freedom of the t distribution
     writers_only: bool = False  # whether the noise of seeds is unknown, and so left out of the interval
@@ -112,8 +111,8 @@ def weighted_sum(terms: Sequence[Term], queries: np.ndarray) -> Difference:
     seeds, writers_only = [len(term.cell) for term in terms], any(term.noise is None for term in terms)
     error = math.inf if writers_only and len(queries) == 1 else math.sqrt(variance)
     freedom = max(variance**2 / denominator, 1) if denominator else 1
-    mean, against_one = float(sums.sum() / queries.sum()), min(seeds) == 1 < max(seeds)
-    return Difference(mean, mean, mean, min(seeds), against_one, error, freedom, writers_only).among(1)
+    mean = float(sums.sum() / queries.sum())
+    return Difference(mean, mean, mean, min(seeds), error, freedom, writers_only).among(1)
 
 
 def _jackknife_variance(sums: np.ndarray, queries: np.ndarray) -> float:

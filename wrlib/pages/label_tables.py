@@ -54,7 +54,7 @@ SEPARATORS = ",;\t| "  # a space counts as a separator only in a file of two col
 DITTO_MARKS = ('"', "''", "〃", "”", "“", "„", "»", "ditto", "do.", "idem", "id.")
 
 Rows = list[tuple[int, list[str]]]  # for each row that is not empty, its first line's number and its cells
-Readings = list[tuple[str, Rows]]  # each possible separator, with the rows that it gives
+Parses = list[tuple[str, Rows]]  # each possible separator, with the rows that it gives
 
 csv.field_size_limit(MAX_BYTES)  # a cell that lists pages can exceed the default of 131,072 characters
 
@@ -275,7 +275,7 @@ def _trimmed(row: Iterable[str]) -> list[str]:
     return cells
 
 
-def _known_header(readings: Readings, column_names: Sequence[str]) -> Table | None:
+def _known_header(readings: Parses, column_names: Sequence[str]) -> Table | None:
     """Find the first row with known headings, preferring one that has a label column."""
     for needs_label in (True, False):
         for separator, rows in readings:
@@ -286,7 +286,7 @@ def _known_header(readings: Readings, column_names: Sequence[str]) -> Table | No
     return None
 
 
-def _two_columns(readings: Readings, column_names: Sequence[str], pages: Sequence[Page]) -> Table | None:
+def _two_columns(readings: Parses, column_names: Sequence[str], pages: Sequence[Page]) -> Table | None:
     """Read a file of two columns, file name and label, that has unknown headings or none."""
     for separator, rows in readings:
         rows = list(dropwhile(lambda row: len(row[1]) == 1 and not has_image_suffix(row[1][0]), rows))
@@ -391,7 +391,7 @@ def _writer_column(path: Path, header: list[str], rows: Rows, takes_ids: bool, r
                     return None
                 raise ValueError(
                     f"{path}, line {line}: the columns {header[columns[0]]!r} and {header[rival]!r} could each "
-                    "name the writer, and they group the pages differently; rename the one that does not"
+                    "name the writer, and they group the pages differently; rename the one that is not the writer"
                 )
     return next(iter(columns), None)
 

@@ -6,8 +6,6 @@ is cut from these on the device that trains. `erode` and `dilate` are the two au
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import lru_cache
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -16,8 +14,9 @@ from torch import Tensor
 from torch.nn import functional as F
 from tqdm import tqdm
 
-from wrlib.io.files import cached_arrays, content_hash
+from wrlib.io.files import cached_arrays, remembered_hash
 from wrlib.io.parallel import parallel_map
+from wrlib.pages.formats import file_stamp
 from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 
@@ -41,14 +40,7 @@ def sift_keypoints(ink: np.ndarray) -> np.ndarray:
 
 def page_key(page: Page) -> tuple[object, ...]:
     """Return what a page's keypoints depend on, as a key for the cache. A file of many pages is hashed only once."""
-    status = page.path.stat()
-    version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-    return _hash_of_version(page.path, version), page.frame, KEYPOINT_SETTINGS
-
-
-@lru_cache(maxsize=4096)
-def _hash_of_version(path: Path, version: tuple[int, ...]) -> str:
-    return content_hash(path)
+    return remembered_hash(page.path, file_stamp(page.path)), page.frame, KEYPOINT_SETTINGS
 
 
 class PatchBank:

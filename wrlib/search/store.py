@@ -11,13 +11,12 @@ import shutil
 import sqlite3
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
 from wrlib.dense import SHIPPED, DenseRetriever, load_dense
 from wrlib.io.compute import Compute
-from wrlib.io.files import atomic_write, content_hash
+from wrlib.io.files import atomic_write, remembered_hash
 from wrlib.io.model_files import MODEL_FILE, find_model
 from wrlib.pages.collections import page_name
 from wrlib.pages.labels import LABEL_FILES
@@ -81,13 +80,7 @@ def read_file_state(scan: Path, known: FileState | None = None) -> FileState:
     stamps = [(status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in map(os.stat, files)]
     if known and known.stamp in (str(stamps), str([stamp[:2] for stamp in stamps])):
         return known
-    return FileState(str(stamps), " ".join(map(_cached_hash, files, stamps)))
-
-
-@lru_cache(maxsize=256)
-def _cached_hash(path: Path, stamp: tuple[int, ...]) -> str:
-    """Hash a file once for each `stamp`. Otherwise a large PDF would be hashed for each page that is a match."""
-    return content_hash(path)
+    return FileState(str(stamps), " ".join(map(remembered_hash, files, stamps)))
 
 
 def stored_page(folder: Path, file: bytes, frame: int, frames: int, columns: str = "{}") -> Page:

@@ -40,7 +40,7 @@ LATEX_ESCAPES = {
     },
     **{"−": "$-$", "±": r"$\pm$", "×": r"$\times$", "α": r"$\alpha$", "Δ": r"$\Delta$"},
 }
-# nbconvert's cells without its page, which loads remote scripts. Code is folded, but for the run's parameters.
+# This renders the cells alone, since nbconvert's page loads remote scripts. All code except the parameters is folded.
 CELLS_TEMPLATE = """
 {% extends "classic/base.html.j2" %}
 {% block input %}

@@ -110,10 +110,6 @@ class Study:
 
         return replace(self, results=list(map(relabelled, self.results)))
 
-    def plans(self, *notebooks: str) -> bool:
-        """Whether the study asks for a run of any of these notebooks, finished or not."""
-        return any(run["notebook"] in notebooks for run in self.plan["runs"])
-
 
 def open_study(folder: str | Path) -> Study:
     """Read a study's folder. A relative path is also tried from wrlib's root, as Jupyter starts in `notebooks`."""
@@ -215,7 +211,7 @@ def cells(runs: Iterable[Result]) -> list[list[Result]]:
 def told_apart(runs: Sequence[Result], *names: str) -> list[Result]:
     """Label runs that share the parameters `names` but differ in more than their seed, so that none are averaged.
 
-    The value of the last name gains what else differs: `loss` becomes "infonce, steps 200".
+    The differences are appended to the value of the last of `names`, so a `loss` may become "infonce, steps 200".
     """
     marked = []
     for group in grouped(runs, *names).values():

@@ -110,7 +110,7 @@ def check_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> N
     for run in runs:
         for cell in run.notebook.checks:
             try:
-                # The runs of a grid mostly differ in parameters that the cell never reads, so once is enough.
+                # Execute a cell only once for all the runs that agree in the parameters which it reads.
                 used = {node.id for node in ast.walk(ast.parse(cell)) if isinstance(node, ast.Name)}
                 key = cell, run.optional, repr([item for item in run.parameters.items() if item[0] in used])
                 if key not in passed:

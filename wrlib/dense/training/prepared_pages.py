@@ -166,7 +166,7 @@ class PreparedPages:
         self._device = finder.compute.device
         left_out = len(set(every_page)) - len(self._stored)
         self.data = WriterData(
-            data.description + (f", of all which {left_out} were left out" if left_out else ""),
+            data.description + (f"; {left_out} of these pages were left out" if left_out else ""),
             self._kept(data.train),
             {prefix: self._kept(pages) for prefix, pages in data.validation.items()},
             {prefix: self._kept(pages) for prefix, pages in data.tests.items()},

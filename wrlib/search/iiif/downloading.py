@@ -114,7 +114,7 @@ class _PacedAdapter(HTTPAdapter):
         return response
 
 
-class Answer(NamedTuple):
+class FetchedImage(NamedTuple):
     """An image that could be decoded."""
 
     content: bytes
@@ -126,7 +126,9 @@ class Answer(NamedTuple):
 class Downloader:
     """Downloads the images of one manuscript, and learns from each what to expect of the next."""
 
-    def __init__(self, client: Client, long_side: int | None, check: Callable[[Answer, str], None]) -> None:
+    def __init__(
+        self, client: Client, long_side: int | None, check: Callable[[FetchedImage, str], None]
+    ) -> None:
         """`check` is given each answer with its picture's source, and raises a ValueError to reject it."""
         self.client, self.long_side, self.check = client, long_side or math.inf, check
         self.rights: dict[str, None] = {}  # the statements found in info.json files, in order
@@ -135,14 +137,14 @@ class Downloader:
         # Some servers shrink every image without saying so. This is the longer side of the last such answer.
         self.silent_limit = 0
 
-    def download(self, picture: Picture, briefly: bool) -> tuple[Answer, bool]:
+    def download(self, picture: Picture, briefly: bool) -> tuple[FetchedImage, bool]:
         """Return the largest usable answer, and whether it is smaller than expected. Else raise the first error.
 
         With `briefly`, only the wanted size is asked for.
         """
         self.source, self.picture = picture.source, picture
         self.knows_shape = False  # only info.json is trusted for the shape; manifests often get it wrong
-        self.results: dict[str, Answer | Exception] = {}  # by address, so that none is requested twice
+        self.results: dict[str, FetchedImage | Exception] = {}  # by address, so that none is requested twice
         for address in self._routes(briefly):
             if address not in self.results:
                 self.results[address] = self._try(address)
@@ -210,7 +212,7 @@ class Downloader:
         self.picture = replace(self.picture, source=stated)
         return self.source
 
-    def _try(self, address: str) -> Answer | Exception:
+    def _try(self, address: str) -> FetchedImage | Exception:
         """Return an image or the error. On the first address tried, silence or a robot test raises instead."""
         try:
             if address == TILES:
@@ -245,10 +247,12 @@ class Downloader:
         whole.save(content := io.BytesIO(), "JPEG", quality=95)
         return content.getvalue()
 
-    def _usable(self) -> list[Answer]:
-        return [answer for answer in map(self._judged, self.results.values()) if isinstance(answer, Answer)]
+    def _usable(self) -> list[FetchedImage]:
+        return [
+            answer for answer in map(self._judged, self.results.values()) if isinstance(answer, FetchedImage)
+        ]
 
-    def _judged(self, result: Answer | Exception) -> Answer | Exception:
+    def _judged(self, result: FetchedImage | Exception) -> FetchedImage | Exception:
         """Return the answer if it can serve as the page, or else an error that says why not."""
         if isinstance(result, Exception):
             return result
@@ -263,17 +267,17 @@ class Downloader:
             return error
         return result
 
-    def _is_shrunk(self, answer: Answer) -> bool:
+    def _is_shrunk(self, answer: FetchedImage) -> bool:
         return max(answer.size) < LARGE_ENOUGH * self.picture.expected_side(self.long_side)
 
-    def _has_expected_shape(self, answer: Answer) -> bool:
+    def _has_expected_shape(self, answer: FetchedImage) -> bool:
         """Compare the aspect ratios in either orientation, since a server may or may not apply the EXIF rotation."""
         short, long = sorted(self.picture.size)
         expected = max(answer.size) * short / long if long else min(answer.size)
         return math.isclose(min(answer.size), expected, rel_tol=SHAPE_TOLERANCE, abs_tol=2)
 
 
-def _decoded(content: bytes, address: str) -> Answer:
+def _decoded(content: bytes, address: str) -> FetchedImage:
     """Decode an answer. Raise a ValueError unless `content` is a whole image."""
     try:
         with Image.open(io.BytesIO(content), formats=IMAGE_FORMATS) as image:
@@ -285,4 +289,4 @@ def _decoded(content: bytes, address: str) -> Answer:
         raise ValueError(f"{address}: larger than the limit of {MAX_PIXELS / 1e6:g} megapixels") from None
     except Exception:  # decoders raise nearly every type of error
         raise ValueError(f"{address}: the answer is damaged, or not an image") from None
-    return Answer(content, address, size, is_flat=max(counts) > sum(counts) / 2)
+    return FetchedImage(content, address, size, is_flat=max(counts) > sum(counts) / 2)

@@ -17,15 +17,15 @@ from wrlib.search.iiif import manifests
 from wrlib.search.iiif.downloading import (
     MOST_JSON_BYTES,
     THUMBNAIL_SIDE,
-    Answer,
     Client,
     Downloader,
     Failed,
+    FetchedImage,
     Refused,
     Stopped,
     Unanswered,
 )
-from wrlib.search.iiif.folders import LABELS, RIGHTS, Destination, LabelSheet, Row, locked
+from wrlib.search.iiif.folders import LABELS, RIGHTS, Destination, LabelRow, LabelSheet, locked
 from wrlib.search.iiif.manifests import Manuscript, Node, address_of, is_collection, rights_of
 from wrlib.search.iiif.records import page_files, record_of
 
@@ -117,7 +117,9 @@ class _Fetch:
     size: int | None
     pages: Container[int]
     summary: FetchSummary
-    rows: list[tuple[Row, Row]] = field(default_factory=list)  # each page's row as it was, and as it is now
+    rows: list[tuple[LabelRow, LabelRow]] = field(
+        default_factory=list
+    )  # each page's row as it was, and as it is now
     in_a_row: Counter[type] = field(default_factory=Counter)  # failures of each kind since the last success
 
     def count_failure(self, error: Exception) -> None:
@@ -273,7 +275,7 @@ class _ManuscriptFetch:
             self.shrunk.add(name)
         return True
 
-    def _reject_copy(self, answer: Answer, source: str) -> None:
+    def _reject_copy(self, answer: FetchedImage, source: str) -> None:
         """Raise if another page has the same bytes. If they look like a placeholder, fetch that page anew too."""
         twin = self.folder.copy_of(answer.content, source)
         if twin and not answer.is_flat:

@@ -31,7 +31,7 @@ WITHDRAWN = ".withdrawn"  # starts the name of an image that the manifest no lon
 LAYOUT_FILE = re.compile(r"([\w.-]+?)((\.alto|\.page)?\.(xml|XML))")  # the scan's stem, and the ending
 
 
-class Row(NamedTuple):
+class LabelRow(NamedTuple):
     """The cells that wrlib writes for a page. The names of the fields are the headings."""
 
     file: str
@@ -114,10 +114,12 @@ class ManuscriptFolder:
         names = (name for name in self.record.pages if self.holds(name) and not name.startswith("."))
         return {content_hash(self.path / name): name for name in names}
 
-    def rows(self) -> dict[str, Row]:
+    def rows(self) -> dict[str, LabelRow]:
         """Return the row of each page that is in the folder."""
         return {
-            name: Row(self._in_labels(name), self.record.shelfmark, saved.folio, saved.link or saved.address)
+            name: LabelRow(
+                self._in_labels(name), self.record.shelfmark, saved.folio, saved.link or saved.address
+            )
             for name, saved in self.record.pages.items()
             if not name.startswith(".") and (self.path / name).is_file()
         }
@@ -196,7 +198,7 @@ class Destination:
         labels, found = path / LABELS, find_label_file(path)
         if found and found.name != LABELS:
             raise FileExistsError(
-                f"{found}: fetch adds rows to {LABELS} only; save it so, and remove this file"
+                f"{found}: fetch adds rows to {LABELS} only; save this file under that name, and remove it"
             )
         if labels.is_symlink() or (found and not self.folders):
             raise FileExistsError(f"{labels} exists, and wrlib did not write it: fetch into another folder")
@@ -257,17 +259,17 @@ class LabelSheet:
     """A folder's labels.csv, which is edited without losing any cell that the user wrote in it."""
 
     def __init__(self, folder: Path) -> None:
-        self.path, headings = folder / LABELS, ",".join(Row._fields)
-        table, text = Table(list(Row._fields), []), headings
+        self.path, headings = folder / LABELS, ",".join(LabelRow._fields)
+        table, text = Table(list(LabelRow._fields), []), headings
         if self.path.exists() and self.path.stat().st_size:
-            table, text = find_table(self.path, Row._fields[1:]), read_text(self.path)
+            table, text = find_table(self.path, LabelRow._fields[1:]), read_text(self.path)
         if not table.header_line:
             raise ValueError(
                 f"{self.path}: cannot add rows, since it has no line of headings such as {headings}"
             )
         self.separator, self.width = table.separator, len(table.header)
-        names = [FILE_COLUMNS, *([field] for field in Row._fields[1:])]
-        # The column for each field of `Row`, by the field's index. The user may have removed any but the first.
+        names = [FILE_COLUMNS, *([field] for field in LabelRow._fields[1:])]
+        # The column for each field of `LabelRow`, by the field's index. The user may have removed any but the first.
         self.columns = {
             n: found[0] for n, name in enumerate(names) if (found := find_columns(table.header, name))
         }
@@ -284,7 +286,7 @@ class LabelSheet:
             cells[self.columns[0]] = names.get(self._file(cells), cells[self.columns[0]])
         self._save()
 
-    def update(self, rows: Iterable[tuple[Row, Row]]) -> None:
+    def update(self, rows: Iterable[tuple[LabelRow, LabelRow]]) -> None:
         """Add the missing rows, and update the cells that the user has not changed.
 
         Each pair is a row as last written and as it is now. Rows that are sorted by file stay sorted.

@@ -3,7 +3,6 @@
 In a cross-validation, each fold makes this search on its own, and `record_folds` combines the folds.
 """
 
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 from statistics import fmean, median_low
@@ -14,6 +13,7 @@ import pandas as pd
 import torch
 
 from wrlib.study.runs import Run
+from wrlib.study.steps.scoring import writers_key
 from wrlib.training.distributed import world_size
 from wrlib.training.loop import train
 
@@ -112,7 +112,7 @@ def accuracy_by_manuscript(manuscripts: Sequence[str], correct: np.ndarray) -> d
     """
     _, numbers = np.unique(manuscripts, return_inverse=True)
     return {
-        "writers": hashlib.sha256(repr(sorted(manuscripts)).encode()).hexdigest()[:12],
+        "writers": writers_key(manuscripts),
         "queries": np.bincount(numbers).tolist(),
         "accuracy": np.bincount(numbers, correct).tolist(),
     }

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,7 +71,7 @@ def _record(run: Run, prefix: str, rankings: Rankings, writers: list[str]) -> No
     run.rankings[prefix] = rankings
     run.scores.update({prefix + name: value for name, value in (rankings.every_score or {}).items()})
     per_writer: dict[str, Any] = {
-        "writers": hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12],
+        "writers": writers_key(writers),
         "queries": rankings.plain.writer_sums("map")[1].tolist(),
     }
     for kind, ranking in (("", rankings.plain), ("rerank_", rankings.reranked)):
@@ -89,6 +89,11 @@ def _record_by_collection(run: Run, prefix: str, scores: RetrievalScores, pages:
         for score in ("top1", "map"):
             run.scores[f"{prefix}{name}_{score}"] = float(scores.per_query[score][sources == name].mean())
         run.details["collections"] = sorted({name, *run.details.get("collections", [])})
+
+
+def writers_key(writers: Iterable[str]) -> str:
+    """Return a short hash of the pages' writers. Runs can be paired only if they have the same."""
+    return hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12]
 
 
 def score_table(run: Run) -> pd.DataFrame:
