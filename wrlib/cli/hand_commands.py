@@ -64,6 +64,6 @@ def declare(command: NewCommand) -> None:
         action="append",
         default=[],
         metavar="LEFT,TOP,WIDTH,HEIGHT",
-        help="use this rectangle of the first image; given again, of the second",
+        help="use this rectangle of the first image; repeat the flag for the second image",
     )
     add_device(add)

@@ -47,7 +47,7 @@ def declare(command: NewCommand) -> None:
 
     add = command(report, "write a study's report again from its results")
     add("folder", type=path, metavar="DIR", help="the study's folder")
-    add("--copy-to", type=path, metavar="DIR", help="also keep the report here, with what rebuilds it")
+    add("--copy-to", type=path, metavar="DIR", help="copy the report and its results to this folder")
 
     add = command(copy, "copy the notebooks and study files out of the package, to edit")
     add("folder", type=path, metavar="DIR", help="where to put them")

@@ -19,7 +19,7 @@ MAX_PIXELS = int(float(os.environ.get("WRLIB_MAX_MEGAPIXELS", "250")) * 1e6)
 # Pixels are made square if the ratio of the two resolutions lies in this range, as with a fax's 204 × 98 dpi.
 # A smaller ratio comes from rounding, and a larger one from a faulty header.
 OBLONG = 1.02, 4.5
-USUAL_DEPTHS = (1, 8, 10, 12, 14, 16)  # the bits that scanners and cameras use, of the 16 or 32 stored
+USUAL_DEPTHS = (1, 8, 10, 12, 14, 16)  # how many of a sample's stored bits scanners and cameras really use
 STRAY_SHARE = 1e-4  # the share of samples, such as hot pixels, that may lie beyond an image's range
 DIM = 64  # a 16-bit picture whose high bytes all lie below this may use only 14 bits or fewer
 

@@ -368,7 +368,7 @@ def _distinct(header: list[str]) -> list[str]:
 
 
 def _writer_column(path: Path, header: list[str], rows: Rows, takes_ids: bool, required: bool) -> int | None:
-    """Choose the column that names the writers. With `takes_ids`, it may be one of `ID_COLUMNS` that repeats a value.
+    """Choose the column that names the writers. With `takes_ids`, one of `ID_COLUMNS` will do if values repeat.
 
     Several columns may name them, such as one by number and one by name, but only if they group the pages alike.
     Otherwise none is taken, which is an error if the writers are `required`.

@@ -171,7 +171,7 @@ class _Target(NamedTuple):
 
 
 def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tuple[dict[Page, str], str]:
-    """Return the result of `match_rows`, and any folder of another name that was taken to mean the collection."""
+    """Return the result of `match_rows`, and the path that the user should check, if `_former_folder` gave one."""
     files = {page: _Target(Path(os.path.abspath(page.path)), page.frame) for page in pages}
     around = {
         page: list(map(_Target, files[page].path.parents[: page.name.count("/") + 1])) for page in pages
@@ -184,7 +184,7 @@ def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tu
         return target.path.relative_to(folder).as_posix()
 
     def assign(spellings: Callable[[_Target], list[str]]) -> None:
-        """Give each unmatched page, and then each folder, the unused row that fits its earliest spelling."""
+        """Give each unmatched page, and then each folder, an unused row. Its `spellings` are tried in order."""
         for targets in kinds:
             free, used = defaultdict(list), set(found.values())
             for name in (name for name in names if name not in used):
@@ -226,11 +226,11 @@ def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tu
 def _former_folder(
     folder: Path, left: set[str], names: list[str], used: set[str], path: Path
 ) -> tuple[str, str]:
-    """Return the path by which the unused rows reach the collection, such as the one it had on another machine.
+    """Return the path that the unused rows give for the collection's folder, perhaps as it was on another machine.
 
-    `left` are the names within the collection that have no row yet. Manuscripts share names such as 0001.jpg, so
-    matching those is not enough: the rows' folder must lead to the collection, or have its name, or be the only
-    one that they mention. The second value repeats the path if the user should check it, and is empty otherwise.
+    `left` are the names within the collection that have no row yet. Many manuscripts have a 0001.jpg, so equal file
+    names are not enough. The path must also lead to the collection, or end in the collection's name, or be shared by
+    all rows. The second value repeats the path if the user should check it, and is empty otherwise.
     """
     unused = [PurePosixPath(name.replace("\\", "/")) for name in names if name not in used]
     fitting = (

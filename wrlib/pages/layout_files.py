@@ -24,10 +24,10 @@ PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout an
 OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
 CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
 BAND = 0.65  # how far a line's band reaches to each side of its baseline, in line spacings
-BANDS_BELOW = 0.85  # bands are added if the outlines hold a smaller share of the strokes in outlines or bands
+BANDS_BELOW = 0.85  # bands are added to the mask if it holds less than this share of what it would with them
 BLOCKS_BELOW = 0.6  # likewise for the blocks, which may also hold decoration that the lines rightly leave out
 WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
-LEAST_DENSITY = 0.7  # the main text must have this many times as many strokes per area as the unmarked parts
+LEAST_DENSITY = 0.7  # the lowest ratio of the density of strokes in the main text to that in unmarked parts
 SCRAP = 0.25  # a mask with a smaller share of the page's strokes is set aside if the text goes on around it
 CONTINUES = 0.4  # the text goes on if the density of strokes around the mask is this share of that within it
 UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
@@ -118,7 +118,7 @@ def _layout_of(page: Page, path: Path) -> Layout | None:
     if len(layouts) != (frames := count_frames(page.path)):
         raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
     layout = layouts[page.frame]
-    # Scans are often renamed together with their layout files, so another name counts only if that scan is here too.
+    # Scans are often renamed with their layout files. So the file may name another scan, unless that one is here too.
     other = page.path.parent / layout.image
     if other.stem != page.path.stem and os.path.isfile(other) and not filecmp.cmp(other, page.path, False):
         raise ValueError(f"{path.name} was made for another scan, {other.name}")
@@ -274,6 +274,6 @@ def _on_the_writing(first: np.ndarray, second: np.ndarray, edges: np.ndarray, na
     amounts = [float(edges[part].mean()) for part in own]
     if max(amounts) <= CLEARLY_MORE * min(amounts):
         raise ValueError(
-            f"{name} could describe the scan either before or after the turn that its header asks for"
+            f"{name} could describe the scan either before or after the turn that its EXIF orientation asks for"
         )
     return int(np.argmax(amounts))

@@ -22,7 +22,7 @@ from PIL import Image
 from wrlib.pages.formats import DIM, check_size, file_stamp, image_from_samples
 
 PDF_DPI = 300  # for a page that is not covered by pictures
-MOST_PIXELS_FOR_DETAIL = 40e6  # the most pixels to which a small, fine picture may enlarge its page
+MOST_PIXELS_FOR_DETAIL = 40e6  # the limit for a page that is rendered at the resolution of a small inset
 PAGES_PER_OPENING = 50  # then the file is reopened, since PDFium keeps every page that it has read in memory
 
 Size = tuple[int, int]
@@ -78,8 +78,8 @@ def _document(path: Path, number: int) -> Iterator[Any]:
 def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> float:
     """Return the resolution at which to render the page, in pixels per PDF unit.
 
-    It is the finest resolution whose pictures cover more than a quarter of the page, so strips and tiles add up
-    and a logo does not count. `unit` is the page's UserUnit.
+    Pictures are taken from the finest down until they cover over a quarter of the page, and the last one sets the
+    resolution. So strips and tiles add up, and a logo does not count. `unit` is the page's UserUnit.
     """
     area = math.prod(sheet.get_size())
     placed = [(*_placement(sheet, picture, details), picture) for picture in pictures]

@@ -36,7 +36,7 @@ MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # Pillow's, b
 # An unmarked picture is a smaller version of another if it has the same proportions and passes these tests.
 LARGEST_SCALE = 0.9  # the highest ratio of their sides
 MOST_TONE_DIFFERENCE = 16  # the largest difference between their mean grey levels
-LEAST_CORRELATION = 0.45  # their fine detail must correlate this well, which that of two leaves does not
+LEAST_CORRELATION = 0.45  # their fine detail must correlate this well; two different leaves do not
 PREVIEW_SIDE = 192  # pixels: the size at which they are compared
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs odd tags, without the file's name

@@ -18,7 +18,7 @@ from wrlib.pages.labels import examples
 from wrlib.search import store
 from wrlib.search.store import FileState, read_file_state
 
-# An update needs --prune to lose more than this share of the indexed pages, unless they are at most FEW_PAGES.
+# An update needs --prune if it would lose more than this share of the indexed pages, and more than FEW_PAGES.
 MOST_LOST_SHARE, FEW_PAGES = 0.25, 5
 
 

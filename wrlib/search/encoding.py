@@ -38,7 +38,7 @@ def encode_missing(
     files: list[str],
     states: Mapping[str, FileState],
 ) -> tuple[int, dict[str, str]]:
-    """Embed those pages of `files` that the index lacks. `states` spares hashing a file a second time.
+    """Embed those pages of `files` that the index lacks. Files in `states` are not hashed again.
 
     Return the number of new pages, and the reason for each page or file that was left out.
     """

@@ -92,7 +92,7 @@ class Answer:
 def query_pages(image: str | Path, folder: Path | None = None) -> list[Page]:
     """Return all pages of the file or folder `image`, or for a name such as FILE#3 only the third.
 
-    If there is no such path, look for it in `folder` too, so that a match can be the next query by its listed name.
+    If there is no such path, look for it in `folder` too, so that a name from a list of matches works as a query.
     The pages are named as `image` was written, because their names go into tables and pages that users share.
     """
     return [page for name in query_files(image, folder) for page in _pages_of_file(name, folder)]

@@ -42,7 +42,7 @@ STRIP = 96  # pixels; lines are taken to be level within a vertical strip of thi
 MOST_STEP = 10  # pixels by which lines may rise or fall from one strip to the next
 GUTTER = 0.15  # columns are parted where the ink falls below this fraction of its typical density
 MAIN_COLUMN = 0.4  # a column narrower than this fraction of the widest is taken for a marginal note
-LEAST_PEAK = 0.25  # a peak with less than this fraction of a typical line's ink is a gloss or ascenders
+LEAST_PEAK = 0.25  # a peak with less than this fraction of a typical line's ink is taken for a gloss
 
 
 class HandChange(NamedTuple):
@@ -83,7 +83,7 @@ class ChangeLine(NamedTuple):
 
 
 def find_books(pages: Sequence[Page]) -> list[list[int]]:
-    """Return the rows of each book in reading order.
+    """Divide the pages into books, each a list of positions in `pages` in reading order.
 
     A file of more than two pages is a book by itself. The other files of a folder together make one book.
     """
@@ -96,10 +96,10 @@ def find_books(pages: Sequence[Page]) -> list[list[int]]:
 
 
 def smoothest_hands(fits: np.ndarray, fixed: dict[int, int]) -> np.ndarray:
-    """Return the hands that maximise the sum of a book's `fits` (pages, hands), less a cost for each change.
+    """Choose a hand for each page of a book, so that the total fit, less a cost for each change, is highest.
 
-    This is the Viterbi algorithm. A page may also stay `ALONE`, with a fit of 0. `fixed` maps some positions
-    in the book to the hands that they must have.
+    This is the Viterbi algorithm. `fits` (pages, hands) comes from `hand_fits`. A page may also stay `ALONE`,
+    with a fit of 0. `fixed` maps some positions in the book to the hands that they must have.
     """
     totals = np.zeros(fits.shape[1] + 1)  # the last state is ALONE
     stays, leaders = np.empty((len(fits), len(totals)), bool), []
@@ -117,7 +117,7 @@ def smoothest_hands(fits: np.ndarray, fixed: dict[int, int]) -> np.ndarray:
 
 
 def find_lines(ink: np.ndarray) -> list[Line]:
-    """Return the lines of the main text in a page's upright ink: columns from left to right, each downwards."""
+    """Return the lines of the main text in a page's upright ink, column by column from the left."""
     across = gaussian_filter1d(ink.sum(0, float), SCRIPT_SIZE / 2)
     runs, count = label(across > GUTTER * np.average(across, weights=across))
     columns = [np.flatnonzero(runs == number + 1) for number in range(count)]

@@ -24,8 +24,8 @@ NEIGHBOURS = 8  # a page's threshold is set from this many nearest pages
 FURTHER = 1.28  # a page accepts others up to this many times its neighbours' cosine distance
 MUCH_CLOSER = 1.7  # the nearest page is "much closer" if the next ones are this many times as far away
 EXPECTED_STRANGERS = 0.3  # on average, this many pages by other hands may exceed a page's threshold
-ALWAYS_STANDS_OUT = 0.45  # caps that threshold at this fraction of the way from the median similarity to 1
-PLAIN_WEIGHT = 0.3  # a threshold falls by this fraction of the nearest page's similarity above `ONE_HAND`
+ALWAYS_STANDS_OUT = 0.45  # but it lies at most this fraction of the way from the median similarity to 1
+PLAIN_WEIGHT = 0.3  # a threshold is lowered by this times (the nearest page's plain similarity − ONE_HAND)
 
 # These are "plain" similarities, taken before adaptation, so they mean the same in every collection.
 ONE_HAND = 0.65  # typical of two pages by one hand
@@ -78,9 +78,9 @@ def _thresholds(matrix: Tensor, embeddings: Tensor, adapted: bool) -> Tensor:
     small = torch.maximum(bar, 1 - FURTHER * (1 - nearest[:, 0])) - PLAIN_WEIGHT * (plain[:, 0] - ONE_HAND)
     if len(matrix) <= NEIGHBOURS:
         return small
-    # A hand that wrote much of the collection cannot stand out from it, so its pages only ask that a match be
+    # A hand that wrote much of the collection cannot stand out from it. For its pages, a match need only be
     # nearly as close as their neighbours are on average. An atypical page among such neighbours follows the
-    # same rule, unless it has a much closer match, which suggests a small hand of its own.
+    # same rule, unless it has a much closer match, which suggests that it belongs to a hand with few pages.
     outer = plain[:, NEIGHBOURS // 2 :].mean(1)
     follows = (outer > UNLIKE) & (1 - outer < MUCH_CLOSER * (1 - plain[:, 0]))
     crowded = (outer[rows].quantile(0.5, 1) > CROWDED) & (follows | (outer > CROWDED))

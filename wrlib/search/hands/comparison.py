@@ -28,7 +28,7 @@ VERDICTS = {  # a chance gets the wording and the strength of the first limit th
     0.15: ("somewhat alike", "weak"),
     math.inf: ("not unusually alike", "weak"),
 }
-# A pair is "among the closest" if at most the share CLOSE of an index's pages is closer, and "not close" from FAR on.
+# A pair is among the closest if at most the share CLOSE of an index's pages is closer, and not close if FAR or more is.
 CLOSE, FAR = 0.02, 0.5
 HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "

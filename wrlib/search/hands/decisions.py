@@ -22,7 +22,7 @@ NOT_WITH = "not_with"  # the heading of that column
 SEPARATOR = " | "  # between the names in one of its cells
 ROUNDS = 5  # iterations of k-means when a group is divided between several names
 LEAST_GAP = 0.1  # to divide a group, affinity within its parts must exceed that between them by this much
-# A page follows a moved page if it is closer to that page than, on average, to this many nearest pages in its group.
+# When the user moves a page, another follows if it is closer to that page than to its RIVALS nearest in its own group.
 RIVALS = 3
 
 
@@ -103,7 +103,7 @@ def _look_up(
     """
     if not wanted:
         return {}
-    # `match_rows` raises if no name matches a page, so one that does is added.
+    # `match_rows` raises if no name matches a page, so the first page's name is added.
     matched = match_rows(list(pages), sorted({*wanted, pages[0].name}), path)
     rows: dict[str, list[int]] = {name: [] for name in wanted}
     for row, page in enumerate(pages):

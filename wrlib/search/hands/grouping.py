@@ -138,7 +138,7 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | str | None 
     decisions = read_decisions(user_path(labels), index.pages) if labels else Decisions()
     if not index.retriever.adapts:
         warnings.warn(
-            "grouping is set for the shipped model: run `wrlib index --upgrade` first", stacklevel=2
+            "grouping is tuned for the shipped model: run `wrlib index --upgrade` first", stacklevel=2
         )
     # Only the adaptation's first step is used. The second pulls any two close pages together, whoever wrote them.
     matrix = affinities(index.embeddings, index.adaptation.by_parts.apply if index.adaptation else None)

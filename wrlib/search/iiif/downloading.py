@@ -1,6 +1,6 @@
 """Make polite requests to a library's servers, and check that each image is what was asked for.
 
-Every request names wrlib, keeps a pause after the last one to the same host, and is limited in size and time.
+Every request has wrlib's user agent, and is limited in size and time. Requests to one host are spaced out.
 """
 
 import io
@@ -39,7 +39,7 @@ IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "JPEG2000", "WEBP", "GIF", "BMP")
 TILES = "tiles"  # a stand-in address, which means that the image is stitched from the service's tiles
 MOST_TILES = 1000  # the most tiles that are requested for one page
 LARGE_ENOUGH = 0.75  # once an image has this fraction of the expected side, no other address is tried
-THUMBNAIL_SIDE = 500  # pixels; an answer with a shorter long side is never kept in place of a larger image
+THUMBNAIL_SIDE = 500  # pixels; a smaller image is refused as a thumbnail if a larger one was expected
 SHAPE_TOLERANCE = 0.1  # how far an answer's aspect ratio may differ from the expected one, as a fraction
 SMALLER_SIDES = (2000, 1000)  # pixels; asked for when a library does not give larger images
 
@@ -129,7 +129,7 @@ class Downloader:
     def __init__(
         self, client: Client, long_side: int | None, check: Callable[[FetchedImage, str], None]
     ) -> None:
-        """`check` is given each answer with its picture's source, and raises a ValueError to reject it."""
+        """`check(image, source)` is called for each downloaded image, and raises a ValueError to reject it."""
         self.client, self.long_side, self.check = client, long_side or math.inf, check
         self.rights: dict[str, None] = {}  # the statements found in info.json files, in order
         # An info.json costs a request. Once one has told us nothing new, the next is read only after a failure.
@@ -138,9 +138,9 @@ class Downloader:
         self.silent_limit = 0
 
     def download(self, picture: Picture, briefly: bool) -> tuple[FetchedImage, bool]:
-        """Return the largest usable answer, and whether it is smaller than expected. Else raise the first error.
+        """Return the largest usable image, and whether it is smaller than expected.
 
-        With `briefly`, only the wanted size is asked for.
+        If there is none, raise the first error. With `briefly`, only the wanted size is asked for.
         """
         self.source, self.picture = picture.source, picture
         self.knows_shape = False  # only info.json is trusted for the shape; manifests often get it wrong
@@ -179,7 +179,7 @@ class Downloader:
         yield from picture.full_size_addresses()
         if picture.own_address:
             yield picture.own_address
-        # Tiles never serve to get around a refusal. A service that can scale gives them only as a last resort.
+        # Never use tiles to get around a refusal. If the service can scale, use them only as a last resort.
         was_refused = any(isinstance(result, Refused) for result in self.results.values())
         has_tiles = picture.size[0] and picture.tile[0] and picture.tile_factors
         if has_tiles and not was_refused and not (picture.level and self._usable()):
@@ -213,7 +213,7 @@ class Downloader:
         return self.source
 
     def _try(self, address: str) -> FetchedImage | Exception:
-        """Return an image or the error. On the first address tried, silence or a robot test raises instead."""
+        """Return the image, or the error. Raise if a page's first address brings no answer, or a web page."""
         try:
             if address == TILES:
                 return _decoded(self._stitch(), f"{self.picture.source}/info.json")
@@ -223,7 +223,7 @@ class Downloader:
             if is_web_page(content) and not self.results:
                 raise Stopped(
                     f"{address}: a web page came in place of an image, perhaps a login or a test for robots. "
-                    "If only this page is closed, leave it out with --pages"
+                    "If only this page is restricted, leave it out with --pages"
                 )
             return _decoded(content, address)
         except (Failed, ValueError) as error:

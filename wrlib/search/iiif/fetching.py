@@ -32,7 +32,7 @@ from wrlib.search.iiif.records import page_files, record_of
 LONG_SIDE = 3000  # pixels
 MOST_MEMBERS = 2000  # the limit for one collection, counting manifests, inner collections and further pages
 MOST_SEQUENCES = 100  # at most this many sequences of one manifest are requested
-MOST_FAILURES = 3  # after this many failed pages in a row, only samples of the following pages are asked for
+MOST_FAILURES = 3  # after this many failed pages in a row, only some of the following pages are asked for
 STOP_AFTER = {  # the fetch stops after this many failures of one kind in a row, with this message
     Unanswered: (3, "in a row got no answer. Run the command again later"),
     Refused: (10, "manuscripts in a row were refused. Ask the library for them"),
@@ -231,7 +231,7 @@ class _ManuscriptFetch:
             self.fetch.count_failure(Refused(self.manuscript.shelfmark))
 
     def _download_all(self) -> None:
-        """Download pages in order, without asking for every page of a book that is closed or broken.
+        """Download pages in order, without asking for every page of a book that is restricted or broken.
 
         After several failures in a row, the next eight pages are tried at one size only, and then just the 16th, the
         32nd and so on, and the very last. As soon as one arrives, the skipped pages are tried too, going backwards.

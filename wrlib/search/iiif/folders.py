@@ -28,7 +28,7 @@ from wrlib.search.iiif.records import Record, Saved, Traits, match_pages, safe_n
 RECORD, LOCK, RIGHTS, LABELS = ".wrlib-fetch.json", ".wrlib-fetch.lock", "rights.txt", "labels.csv"
 NO_RIGHTS = "The manifest states no rights. Ask the library before you publish."
 WITHDRAWN = ".withdrawn"  # starts the name of an image that the manifest no longer has
-LAYOUT_FILE = re.compile(r"([\w.-]+?)((\.alto|\.page)?\.(xml|XML))")  # the scan's stem, and the ending
+LAYOUT_FILE = re.compile(r"([\w.-]+?)((\.alto|\.page)?\.(xml|XML))")  # the scan's stem, and the suffixes
 
 
 class LabelRow(NamedTuple):

@@ -20,8 +20,8 @@ from wrlib.search.iiif.manifests import Canvas, Manuscript
 
 LONGEST_NAME = 60  # characters of a label that go into the name of a file or folder
 SUFFIXES = (".jpg", ".jpeg", ".png", ".tif", ".tiff", ".jp2", ".webp", ".gif", ".bmp")
-# The parameters of an address that grant access, and do not say what is addressed. A short value of "signature"
-# may be a shelfmark.
+# Matches the access tokens in an address, which do not identify the image. A short "signature" is not matched,
+# since it may be a shelfmark.
 TOKEN = re.compile(
     r"[?&;]((\w*(token|session)\w*|jwt|auth|exp|expires|policy|x-(amz|goog)-[\w-]+)=[^&#/]*"
     r"|(sig|signature|hmac)=[^&#/]{24,})",
@@ -87,7 +87,7 @@ def page_files(manuscript: Manuscript) -> Iterator[tuple[str, Canvas, Picture]]:
 
 
 def safe_name(number: str, label: str) -> str:
-    """Join a number and the ASCII letters and digits of a label. The number avoids the names that Windows reserves."""
+    """Join a number and the ASCII letters and digits of a label. The number rules out Windows's names, such as CON."""
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
     words = "-".join(re.findall("[A-Za-z0-9]+", unaccented))[:LONGEST_NAME].rstrip("-")
     return f"{number}_{words}" if words else number

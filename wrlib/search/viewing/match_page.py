@@ -29,7 +29,7 @@ from wrlib.search.viewing.words import LEAST_WORDS, WordShapes, describe_words, 
 
 MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
 ALL_WORDS, MOST_WORDS = 5000, 200  # the most candidate words on all scans together, and on one scan
-STRONG, WEAK = 0.1, 1  # in expected strangers: a match is strong below the first, and weak from the second
+STRONG, WEAK = 0.1, 1  # a match is strong with under 0.1 expected strangers, and weak with 1 or more
 
 
 class Excerpt(NamedTuple):
@@ -184,5 +184,5 @@ def _is_pictured(match: Match) -> bool:
 
 
 def _name_in_decisions(page: Page, index: Index | None) -> str:
-    """Mark a query from outside the index, or `group --labels` would take it for a page of the same name."""
+    """Return the page's name, with a mark if it is not indexed, so that `group --labels` cannot take it for another."""
     return f"{page.name} (not in the index)" if index and index.row_of(page) is None else page.name

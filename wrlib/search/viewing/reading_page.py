@@ -37,7 +37,7 @@ DOUBTS = "not read", "blank", "little writing", "turned", "odd size", "copy", "n
 LITTLE = 0.15  # a page has little writing if it has less than this fraction of its folder's median
 ODD_SIZE = 1.7  # script has an odd size if it is this many times larger or smaller than its folder's median
 LEAST_SIZE = 5  # pixels of letter height, below which script has lost its detail
-LIKELY_COPY = 0.75  # a page's picture is compared with its nearest page's only above this similarity
+LIKELY_COPY = 0.75  # a page and its nearest neighbour are tested for being copies only above this similarity
 TINT = 0, 70, 230, 190  # the colour of the writing that was found, as RGBA
 OVERLAY_SHARE = 0.25  # bytes for the image of that writing, as a fraction of those for the preview
 

@@ -1,7 +1,7 @@
 // Download the decisions as a label file for `wrlib group --labels`.
 
 // Groups are numbered anew in each run, so the file can refer to one only through a page that belongs to it.
-// Return such pages for a hand: a confirmed one, or else the most typical one that is still undecided.
+// Return the pages that stand for a hand: a confirmed one, or else the most typical one that is still undecided.
 function anchorsOf(hand) {
   const pages = collection.hands[hand]?.pages ?? [];
   if (!collection.grouped) return pages; // in a search, the query's own pages
