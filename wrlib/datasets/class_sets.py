@@ -32,8 +32,8 @@ SMALL_SIDE = 128  # in pixels; images up to this size are taken for characters, 
 CLASS_COLUMNS = ("class", "label", "category", "script", "script type", "date", "century")
 # The classes for dating `hands`, keyed by their last century. Centuries with few hands share a class.
 CENTURIES = {13: "13th or earlier", 14: "14th", 15: "15th", 17: "16th-17th", 19: "18th-19th", 20: "20th"}
-# A family of script for each hand, model-labelled: a model looked at one crop of each, before it saw the scripts
-# that the sources name. It agrees with them on 21 of 26 hands, and on 10 of the 15 medieval ones among these.
+# Each hand's family of script, model-labelled from one crop. The sources name the script of 26 hands, which the
+# model had not been told. It agrees with them on 21 of these, including 10 of the 15 medieval ones.
 SCRIPT_LIST = Path(__file__).with_name("hands_scripts.csv")
 FAMILIES = {  # the family of each script that a source names
     "Praegothica": "caroline",

@@ -1,7 +1,7 @@
 """The data set `writers`, which joins four collections to reach the size of Historical-WI: about 1,000 writers.
 
 Half of each collection's writers are for testing, and all test pages form one gallery. A writer's name starts with
-that of the collection, so the canonical order of the writers follows their sources, as Historical-WI's does.
+that of the collection, so sorting the writers by name groups them by source, as it does in Historical-WI.
 """
 
 from dataclasses import replace

@@ -68,7 +68,7 @@ def find_copy(home: Path, archive: str, folder: str) -> Path | None:
 
 
 def unpacked_folder(home: Path, archive: str, folder: str, fetch_name: str) -> Path:
-    """Return the `folder` of an archive, unpacking it if necessary. The error names `wrlib fetch fetch_name`."""
+    """Return the `folder` of an archive, unpacking it if necessary. If it is missing, suggest `wrlib fetch`."""
     copy = find_copy(home, archive, folder)
     if copy is None:
         raise FileNotFoundError(

@@ -25,7 +25,7 @@ KEY_VALUES = 64  # the number of leading values of an embedding that `sample_key
 SUBTRACTED = 0.85  # this share of the mean is subtracted. All of it would erase a hand that wrote most pages.
 PARTS_RANK, PARTS_RIDGE = 512, 1.0  # the number of directions that the first WCCN shrinks, and its ridge
 LINKS_RANK = 1024  # the number of directions that the second WCCN shrinks
-# Larger collections get no links. A sample would not do, since it rarely holds two pages of one hand.
+# Larger collections skip the second WCCN. A sample of them would rarely hold two pages by one hand.
 MOST_LINKED_PAGES = 2000
 # Two pages are linked if each is among the other's nearest NEIGHBOURS, and at least CLOSENESS times as similar
 # to it as its very nearest.

@@ -36,16 +36,16 @@ from wrlib.io.model_files import find_model, load_model, prefixed, save_model, u
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
 
-FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # limits on the first and on later runs of the network
+FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # the largest input of the first run, and of later ones
 BEST_SIZE = 9  # pixels: the network measures script of this size best
-# The network runs a second and a third time if the last scale and the best one differ by this much in log scale.
+# The network runs a second, and then a third time, if the log of its last scale is this far from that of the best.
 SCALE_TOLERANCES = 0.15, 0.35
 # Writing is any connected area of cells above the probability LIKELY that has enough cells above SURE.
 SURE, LIKELY = 0.85, 0.55
 LEAST_SURE_CELLS = 6
 # A scan is turned only if another orientation's mean logit beats the present one's by a margin. A few words in
-# an unfamiliar script can seem upside down by chance, so the upside-down margin grows by MARGIN_OF_ONE_LETTER over
-# the square root of the number of letters. For two short lines it comes to 4.5.
+# an unfamiliar script can seem upside down by chance, so MARGIN_OF_ONE_LETTER / sqrt(letters) is added to the
+# upside-down margin. For two short lines, that margin comes to 4.5.
 SIDEWAYS_MARGIN, UPSIDE_DOWN_MARGIN, MARGIN_OF_ONE_LETTER = 1.5, 1.0, 35
 # If the winning orientation beats its opposite by less than this, the page is compared both ways up. The
 # network has seen only Latin script, and takes upright Greek minuscule for upside down by a margin of up to 4.

@@ -63,7 +63,7 @@ CHANGES = [
 
 @dataclass
 class LinePitchRetriever(DenseRetriever):
-    """Offers what a search needs of a `DenseRetriever`. It does not adapt, and cannot be saved again."""
+    """A `DenseRetriever` without a finder, for searching only. It does not adapt, and cannot be saved again."""
 
     finder: None = None  # type: ignore[assignment]
 

@@ -58,7 +58,7 @@ class DenseRetriever(Retriever):
     """Finds the writing on a scan, and embeds it by pooling the features of its inked cells.
 
     Besides its embedding, a page has *parts*: the embeddings of its two halves at each of up to three sizes.
-    They show how one hand varies, from which the adaptation learns.
+    The adaptation learns from them how one hand varies.
     """
 
     network: DenseNetwork

@@ -17,7 +17,7 @@ from torch.nn.functional import normalize
 LEAST_COHORT = 30  # pages
 # Normalised scores of strangers are taken to follow Student's t distribution, which has this ninth decile.
 DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104
-# A cohort is taken to be by one hand if its `likeness` is above the first and its `standing_out` below the second.
+# A cohort is taken to be by one hand if its `likeness` is too high and its `standing_out` also too low.
 MOST_LIKENESS, LEAST_STANDING_OUT = 0.79, 0.6
 OWN_HAND = 12  # standard deviations above the median: a cohort page this close is taken for the same hand
 TOO_SMALL = (

@@ -21,7 +21,7 @@ TIMEOUT_SECONDS = 30
 ATTEMPTS = 3  # a download is given up after this many broken connections in a row that bring no new bytes
 BUSY = (429, 503)  # the HTTP statuses with which a server asks for a pause
 FAILING = (502, 504)  # the statuses with which a gateway says that the server behind it has failed
-MOST_PAUSES = dict.fromkeys(BUSY, 6) | dict.fromkeys(FAILING, 3)  # the limit for one request
+MOST_PAUSES = dict.fromkeys(BUSY, 6) | dict.fromkeys(FAILING, 3)  # how often one request may wait, by status
 LONGEST_PAUSE_SECONDS = 120  # a download is given up if the server asks for a longer pause
 
 Result = TypeVar("Result")

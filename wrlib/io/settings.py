@@ -166,7 +166,7 @@ def parse_settings(settings: Sequence[str]) -> dict[str, Any]:
                 raise ValueError(join_lines(message.splitlines())) from None
             value = text
         is_number = isinstance(value, TypedNumber) and value.text == text
-        # A dotted setting may have no annotation by which the text "true" would be converted later.
+        # A method's setting (`loss.NAME`) may have no declared type, so "true" must be converted here.
         is_constant = "." in name and text.lower() in ("true", "false", "null")
         parsed[name] = value if is_number or is_constant or text.startswith(("[", "{")) else text
     return parsed

@@ -174,7 +174,7 @@ def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
     above, tied, matches_above, matches_tied, matches = ranks
 
     def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:
-        """Return the probability that only `wanted` particular pages of the tie land within the first k ranks."""
+        """Return the probability that the tie fills its places in the top k from `wanted` given pages alone."""
         drawn = np.arange(k)[:, None]
         odds = np.maximum(wanted - drawn, 0) / np.maximum(tied - drawn, 1)
         return np.where(drawn < np.minimum(k - above, tied), odds, 1).prod(axis=0)

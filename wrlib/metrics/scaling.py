@@ -15,8 +15,8 @@ def scaling_curves(embeddings: Any, writers: Any, shuffles: int = 20, seed: int 
     """Return leave-one-out Top-1 and mAP for galleries of the first 10, 20, ... writers.
 
     The result holds `writers` (sizes,), the sizes of the galleries, and `top1` and `map` as (1 + shuffles, sizes).
-    Their first row takes the writers in canonical order, and the others in random orders. A gallery without a query
-    scores NaN.
+    Their first row takes the writers in canonical order (by name), and the others in random orders. A gallery
+    without a query scores NaN.
 
     Each query is ranked only once, by counting how many pages of each writer outrank each of its matches. A match's
     rank in any gallery is the sum of these counts over the gallery's writers.

@@ -68,7 +68,7 @@ class PatchEncoder(nn.Module):
         if not (IS_X86 and patches.device.type == "cpu"):
             maps = self._stem(patches, group_size=1)
         elif self.training:
-            # Blank patches would skew batch normalisation, so the groups must divide the batch.
+            # Padding would skew batch normalisation, so the group size must divide the batch size.
             sizes = (size for size in range(min(GROUP_SIZE, count // 2), 15, -1) if count % size == 0)
             maps = self._stem(patches, next(sizes, 1))
         else:

@@ -130,7 +130,7 @@ def shared_writers(training: Sequence[Page], test: Sequence[Page]) -> list[str]:
 def _historical_wi_part(pages: Sequence[Page]) -> str:
     """Tell from their folder whether these pages are Historical-WI's "training" or "test" part.
 
-    Return "renamed" if only their file names are that data set's, and "" for any other collection.
+    Return "renamed" if the files are named like that data set's but the folder is not, and otherwise "".
     """
     folders = {name for page in pages[:1] for name in page.path.absolute().parts}
     for training, test in HISTORICAL_WI.values():

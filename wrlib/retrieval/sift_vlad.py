@@ -28,7 +28,7 @@ POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000  # descriptors on which k-means is fitted
 RIDGE = 1.0  # the regularisation of generalised max pooling
 PCA_DIMENSIONS = 32  # descriptors are reduced to this size before they are clustered into pseudo-labels
-# A patch gets no pseudo-label if its distances to the nearest and the second nearest centre have a higher ratio.
+# A patch gets no pseudo-label if its distance to the nearest centre exceeds this share of that to the second.
 MAX_DISTANCE_RATIO = 0.9
 MAX_ROUNDS = 50  # the most iterations of the active set method for one exemplar SVM
 

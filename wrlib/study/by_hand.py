@@ -1,7 +1,7 @@
 """Guard a run whose notebook is executed by hand, where cells can be edited, repeated, skipped or interrupted.
 
 The result must state the parameters that were really used. So a `Run` refuses to go on once a parameter has
-changed, and refuses to finish if the cells that led to its scores did not all run, in order, since it was made.
+changed. It finishes only if every cell that led to its scores was executed, in order, after the `Run` was made.
 """
 
 import ast
@@ -44,7 +44,8 @@ def notebook_in_use(name: str, namespace: Mapping[str, Any]) -> Notebook:
     # Papermill and nbconvert do not say which file they execute, but IPython's history has its parameters cell.
     for source in reversed(namespace.get("_ih", [])):
         types = read_parameters(source, strict=False)[1]
-        is_injected = source.startswith("# Parameters\n")  # papermill's cell, in which a name may be misspelt
+        # Skip the cell that papermill injects, or a misspelt name in it would become a new parameter.
+        is_injected = source.startswith("# Parameters\n")
         if (
             "out" in types
             and 2 * len(types.keys() & notebook.types) >= len(notebook.types)
@@ -57,7 +58,7 @@ def notebook_in_use(name: str, namespace: Mapping[str, Any]) -> Notebook:
 
 
 def _open_file(name: str, namespace: Mapping[str, Any]) -> Path | None:
-    """Return the file that Jupyter or VS Code says it has open, provided that it creates this run."""
+    """Return the file that Jupyter or VS Code says it has open, if one of its cells calls `Run(name, ...)`."""
     stated = namespace.get("__vsc_ipynb_file__") or os.environ.get("JPY_SESSION_NAME", "")
     for path in (Path(stated), Path(Path(stated).name)):
         with suppress(OSError, ValueError, KeyError):
@@ -84,8 +85,8 @@ class Guard:
         self._values = {
             k: copy.deepcopy(v) if is_plain_data(v) else v for k, v in values.items() if k not in reused
         }
-        self._misused: set[str] = set()  # parameters that a cell has read while they had another value
-        self._trained: dict[str, Execution] = {}  # by the cell's id or source
+        self._misused: set[str] = set()  # parameters that were changed, and then read by a cell
+        self._trained: dict[str, Execution] = {}  # each cell's first training, by the cell's id or source
         self._log: list[Execution] = []
         self._start = 0  # where in the log this run begins
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

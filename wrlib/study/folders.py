@@ -73,8 +73,8 @@ def location_key(study_file: Path) -> str:
 def check_same_study(folder: Path, plan: dict[str, Any], flag: str) -> None:
     """Raise if the folder holds results of another study than this plan's. The error suggests the option `flag`.
 
-    A study is the same if it comes from the same file, however that was edited. A file may also be moved or
-    renamed, so two of these suffice too: the same file name, the same title, and all finished runs kept.
+    A study is the same if it comes from the same file, however that was edited. Files also get moved or renamed,
+    so it is enough if two of these hold: the file name is the same, the title is the same, no finished run is dropped.
     """
     if not (folder / STUDY_FILE).exists():
         return
@@ -84,7 +84,7 @@ def check_same_study(folder: Path, plan: dict[str, Any], flag: str) -> None:
     }
     finished = in_store | _tabled_runs(folder)
     same_name = _file_name(held) == _file_name(plan)
-    # Plans from wrlib 0.1.0 have no key, so the file's name must do.
+    # Plans from wrlib 0.1.0 have no `location_key`, so the file names are compared instead.
     same_file = held["study_file"] == plan.get("study_file") if "study_file" in held else same_name
     signs = same_name, held["title"] == plan["title"], finished <= {run["id"] for run in plan["runs"]}
     if finished and not same_file and sum(signs) < 2:

@@ -21,7 +21,7 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning import LocalProvisioner
 
 ERROR_MARKER = "wrlib-error: "  # starts the line of output that tells the runner why the notebook failed
-# A Unix socket's path may have 103 bytes on macOS, and 30 are needed below the temporary folder.
+# A Unix socket's path may have 103 bytes on macOS, and ours add about 30 to the temporary folder's path.
 LONGEST_TEMPORARY_FOLDER = 70
 PDF_FIGURES = ["--InlineBackend.figure_formats=png", "--InlineBackend.figure_formats=pdf"]
 
@@ -52,7 +52,7 @@ class OwnKernel(AsyncKernelManager):
 
 
 def skip_slow_grammar() -> None:
-    """Keep jsonschema from importing this optional package, which takes seconds and which nbformat never uses."""
+    """Keep jsonschema from importing rfc3987_syntax, which takes seconds to load and which nbformat never uses."""
     sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
 
 
@@ -92,7 +92,7 @@ def kill_descendants() -> None:
 
 
 def exit_with(pid: int) -> None:
-    """Wait until that process has ended, even by `kill -9`, and then end this one and its kernel."""
+    """Wait until the process `pid` has ended, even by `kill -9`, and then end this one and its kernel."""
     with suppress(psutil.Error):
         process = psutil.Process(pid)
         while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:

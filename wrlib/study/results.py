@@ -46,7 +46,7 @@ class Result:
     seconds: float = 0.0
     versions: dict[str, str] | None = None
     commit: str | None = None
-    # The defaults of settings, such as `loss.margin`, that other runs change and `parameters` therefore lacks.
+    # Settings, such as `loss.margin`, that this run leaves at their defaults while other runs change them.
     default_settings: dict[str, Any] = field(default_factory=dict)
     # All finished runs of the study. Those that differ only in their seed show how much seeds matter.
     peers: Sequence["Result"] = field(default=(), repr=False)
@@ -94,7 +94,7 @@ class Study:
         """Return the study with settings and encoders written into the methods' names: `triplet (margin 0.5)`.
 
         Summaries group runs by these names, so such runs are never averaged with the plain method's.
-        A setting of a loss that all of that loss's runs share is the study's tuning of it, and is left out of its name.
+        A setting that all runs of a loss share counts as that loss's tuned value, and is left out of the name.
         """
         by_loss = grouped([run for run in self.results if "loss" in run.parameters], "loss")
 

@@ -10,7 +10,7 @@ from wrlib.io.outputs import check_writable
 from wrlib.io.plugins import not_among
 
 _PACKAGE = Path(__file__).parents[1]
-# A wheel carries the two folders inside the package; a checkout has them beside it.
+# A wheel has the folders `notebooks` and `params` inside the package, and a checkout has them beside it.
 ROOT = _PACKAGE if (_PACKAGE / "notebooks").is_dir() else _PACKAGE.parent
 
 

@@ -132,7 +132,7 @@ def train(
             state.keep_if_best(row["validation"])
             task.train()
         state.history.append(row)
-        # The last step is saved only if the run was long enough to have been saved before.
+        # Save after the last step only if there is an earlier checkpoint, so that short runs write none.
         is_due = time.monotonic() - saved >= interval
         if checkpoint and rank() == 0 and (is_due or (last and checkpoint.exists())):
             state.save(checkpoint)

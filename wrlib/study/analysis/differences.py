@@ -101,8 +101,8 @@ def _noise_pool(
 ) -> list[list[Result]]:
     """Return the cells from which the noise between seeds is estimated for the cell `runs`.
 
-    That is the cell itself if it has enough seeds. Otherwise it is the repeated cells of its grid, or else those of
-    the whole study, as far as they were scored on the same pages.
+    That is the cell itself if it has enough seeds. Otherwise it is the cells with several seeds in its grid, or else
+    in the whole study. Only cells that were scored on the same pages count.
     """
     if len(runs) >= ENOUGH_SEEDS:
         return [list(runs)]

@@ -46,7 +46,7 @@ def _main(**where: Any) -> Runs:
 
 
 def _change(grid: str | list[str], loss: str) -> Runs:
-    """Select what the ablations of these grids gain over the plain Transformer with the same loss."""
+    """Select the gain of these grids' ablations over the plain Transformer with the same loss."""
     return Runs({"grid": grid, "loss": loss}, minus=_main(aggregator="transformer", loss=loss))
 
 

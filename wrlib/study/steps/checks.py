@@ -1,7 +1,7 @@
 """Check a run's settings before it starts, so that a long study does not fail halfway.
 
 The notebooks call these functions in their cells with the tag `checks`. Each raises a ValueError that names the
-settings at fault. Most build the real network and try it on a few random inputs, so that its rules are not repeated.
+settings at fault. Most try the real network on a few random inputs, so its own checks need not be repeated here.
 They download nothing, and leave PyTorch's random generator as it was.
 """
 

@@ -1,6 +1,6 @@
 """The steps that the notebooks with a patch model share: build it, train it, and score it on held-out pages.
 
-A set of pages goes by the prefix under which its scores are stored: "" for the test pages, "val_" for the
+Each set of pages is identified by the prefix of its scores' names: "" for the test pages, "val_" for the
 validation pages, and for example "fragments_" for a second test set.
 """
 
@@ -28,13 +28,13 @@ from wrlib.training.distributed import rank
 from wrlib.training.loop import train
 
 INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on this many patches.
-VALIDATION_PATCHES = 128  # With more patches a page, validating would take longer than training.
+VALIDATION_PATCHES = 128  # The limit per page; with more, validating would take longer than training.
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # The embeddings and scores of each set of pages.
 
 
 class HeldOut(NamedTuple):
-    """The patches of the validation pages and of the test pages, each by their prefix."""
+    """The patches of the validation pages and of the test pages, keyed by the prefix of each set."""
 
     validation: dict[str, PatchBank]
     tests: dict[str, PatchBank]
@@ -124,7 +124,7 @@ def stopping_rule(run: Run, model: PatchModel, training: PatchBank, held_out: He
 
 
 def quick_validation(run: Run, model: PatchModel, training: PatchBank, held_out: HeldOut) -> float:
-    """Estimate validation mAP from few patches a page, as the mean over the sets of validation pages."""
+    """Estimate validation mAP from a few patches per page, as the mean over the sets of validation pages."""
     retriever = PatchRetriever(model, run.compute, min(run.parameters["test_patches"], VALIDATION_PATCHES))
     retriever.fit_whitening(training, run.parameters["whitening"])
     return fmean(validation_map(retriever, bank) for bank in held_out.validation.values())

@@ -92,7 +92,7 @@ def _record_by_collection(run: Run, prefix: str, scores: RetrievalScores, pages:
 
 
 def writers_key(writers: Iterable[str]) -> str:
-    """Return a short hash of the pages' writers. Runs can be paired only if they have the same."""
+    """Return a short hash of the pages' writers. Only runs with the same hash can be paired."""
     return hashlib.sha256(repr(sorted(writers)).encode()).hexdigest()[:12]
 
 
