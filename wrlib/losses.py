@@ -21,7 +21,7 @@ def infonce(embeddings: Tensor, labels: Tensor, temperature: PositiveFloat = 0.1
     """InfoNCE: the negative log-likelihood that a row's soft nearest neighbour has the same label.
 
     With s_ij = exp(cos(x_i, x_j) / temperature), row i costs −log(Σ_positives s_ij / Σ_{j ≠ i} s_ij). The loss is the
-    mean over the rows that have a positive. The paper's formula is the likelihood itself.
+    mean over the rows that have a positive. The formula in Mattick et al. is the likelihood itself, without the −log.
     """
     positive, negative = _pairs(labels)
     logits = _cosines(embeddings) / temperature
@@ -36,7 +36,8 @@ def triplet(embeddings: Tensor, labels: Tensor, margin: NonNegativeFloat = 0.2) 
     """Triplet loss: max(0, d(anchor, positive) − d(anchor, negative) + margin), for all triplets in the batch.
 
     d is the squared distance between unit-length embeddings. The loss is the mean over the triplets that violate the
-    margin, and "violated" is their fraction. Most triplets soon satisfy it, so a mean over all would fade to nothing.
+    margin, and "violated" is their fraction. Most triplets soon satisfy the margin, so a mean over all would fade to
+    nothing.
     """
     positive, negative = _pairs(labels)
     distances = 2 - 2 * _cosines(embeddings)

@@ -10,7 +10,7 @@ from wrlib.cli.flags import NewCommand, path
 def fetch(arguments: argparse.Namespace) -> int:
     """Download a manifest or a data set, and return 1 if a page is missing.
 
-    A plain word is taken for a data set, unless a file has that name.
+    A name without a slash, dot or colon is taken to be a data set, unless a file has that name.
     """
     from wrlib.datasets.fetch import FETCHERS, fetch
 

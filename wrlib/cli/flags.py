@@ -15,7 +15,7 @@ def add_device(add: AddFlag) -> None:
 
 
 def path(text: str) -> Path:
-    """Expand `~`, which the shell leaves alone in `--csv=~/hands.csv`, within quotes, and on Windows."""
+    """Parse a path and expand `~`. The shell does not expand it in `--csv=~/a.csv`, in quotes, or on Windows."""
     return Path(os.path.expanduser(text))
 
 

@@ -64,7 +64,7 @@ def search(arguments: argparse.Namespace) -> int:
 
     @contextmanager
     def going_on() -> Iterator[None]:
-        """Report a bad query and go on with the others, unless all of them make one query together."""
+        """Report a bad query image and continue with the others. With --together, raise instead."""
         try:
             yield
         except (ValueError, OSError) as error:

@@ -19,7 +19,8 @@ from wrlib.pages.collections import read_collection
 from wrlib.pages.scans import Page
 
 WHOLE_PAGE_SETS = ("arabic", "iam", *LONGEST_SIDES)  # the first two must be obtained from their owners
-WILLS = "HTR-United/CREMMA-AN-TestamentsDePoilus"  # the part of `hands` whose pages all come from one archive
+# The source, within the data set `hands`, whose pages all come from one archive.
+WILLS = "HTR-United/CREMMA-AN-TestamentsDePoilus"
 
 
 class Protocol(NamedTuple):

@@ -30,10 +30,11 @@ from wrlib.pages.scans import Page, read_scan
 HELD_OUT = 0.2  # the fraction of each class that is held out when a set has no validation or test split
 SMALL_SIDE = 128  # in pixels; images up to this size are taken for characters, larger ones for pages
 CLASS_COLUMNS = ("class", "label", "category", "script", "script type", "date", "century")
-# The classes for dating `hands`, keyed by their last century. Centuries with few hands share a class.
+# The classes for dating the data set `hands`, keyed by their last century. Centuries with few hands share a class.
 CENTURIES = {13: "13th or earlier", 14: "14th", 15: "15th", 17: "16th-17th", 19: "18th-19th", 20: "20th"}
-# Each hand's family of script, model-labelled from one crop. The sources name the script of 26 hands, which the
-# model had not been told. It agrees with them on 21 of these, including 10 of the 15 medieval ones.
+# The list of each hand's family of script, model-labelled from one crop. For 26 hands the source also names the
+# script, which the labelling model was not told. Model and source agree on 21 of these 26, including 10 of the 15
+# medieval hands.
 SCRIPT_LIST = Path(__file__).with_name("hands_scripts.csv")
 FAMILIES = {  # the family of each script that a source names
     "Praegothica": "caroline",
@@ -54,7 +55,7 @@ class LabelledImages(NamedTuple):
 
     @property
     def manuscripts(self) -> list[str]:
-        """The manuscript of each image, which is its page's writer. It is empty where that is not known."""
+        """The name of each image's manuscript, which is stored as the page's `writer`, or "" if it is unknown."""
         return [image.writer if isinstance(image, Page) else "" for image in self.images]
 
     def take(self, chosen: np.ndarray) -> "LabelledImages":
@@ -161,7 +162,7 @@ def manuscript_folds(data: ClassData, folds: int) -> list[ClassData]:
 
 
 def class_set_fingerprint(name: str) -> str:
-    """Hash the images and classes of each split, for the identity of a run."""
+    """Hash the images and classes of each split. The hash becomes part of a study run's id."""
     data, digest = load_class_set(name), hashlib.sha256()
     for images, labels in (data.train, data.validation, data.test):
         in_memory = isinstance(images, np.ndarray)
@@ -234,7 +235,7 @@ def _labelled_hands(class_of: dict[str, str]) -> dict[str, PageClasses]:
 
 
 def _splits_in(folder: Path) -> dict[str, PageClasses]:
-    """Read a user's folder by its subfolders `train`, `test` and `validation`, or without them as "all"."""
+    """Read the splits from the subfolders `train`, `test` and `validation`, or else the whole folder as "all"."""
     subfolders = {path.name.lower(): path for path in folder.iterdir() if path.is_dir()}
     splits: dict[str, Path] = {
         name: subfolders[name] for name in ("train", "validation", "test") if name in subfolders
@@ -284,7 +285,7 @@ def _read_folder(folder: Path) -> Classes:
 
 
 def _numbered(splits: dict[str, PageClasses]) -> Classes:
-    """Number the classes alike in all splits. Names that are numbers sort by value, so "2" precedes "10"."""
+    """Give each class the same number in all splits. Names that are numbers sort by value, so "2" precedes "10"."""
     names = {name for labelled in splits.values() for name in labelled.values()}
     classes = sorted(names, key=lambda name: name.zfill(20) if name.isdecimal() else name)
     numbers = {name: number for number, name in enumerate(classes)}

@@ -2,10 +2,10 @@
 
 wrlib ships only a list of each set's scans, with their repositories and pinned commits.
 
-- `hands` has crops of manuscripts at one line spacing: in grey, binarised, and as small fragments.
-- `whole-scans` has uncropped scans with ALTO files, for training the shipped networks and testing the finder. Its
-  `train` has pages of the training manuscripts of `hands` and of Copiste d'un jour, and its `test` has pages of the
-  test manuscripts. A page's subfolder names its hand.
+- `hands` has crops of manuscripts, all scaled to the same line spacing: in grey, binarised, and as small fragments.
+- `whole-scans` has uncropped scans with ALTO files, for training the shipped networks and for testing how well the
+  writing is found. Its subfolder `train` has pages of the training manuscripts of `hands` and of the collection
+  "Copiste d'un jour", and `test` has pages of the test manuscripts. Each page is in a folder named after its hand.
 - The benchmark sets have whole pages by known writers.
 """
 
@@ -108,7 +108,7 @@ def _cut(row: Row, scan: np.ndarray, folder: Path) -> None:
 
 
 def _binarise(grey: np.ndarray) -> np.ndarray:
-    """Return True for paper. This avoids `find_ink`, since a change there must not alter the data set."""
+    """Return a mask that is True for paper. `find_ink` is not used, so that changing it cannot alter the data set."""
     return cv2.threshold(grey, 0, 1, cv2.THRESH_BINARY | cv2.THRESH_OTSU)[1] > 0
 
 

@@ -110,7 +110,7 @@ def _unpack(archive: Path, place: Path) -> None:
 
 
 def _linked_copy(found: Folders) -> Path:
-    """Return a folder in the cache that links to scattered files in the official layout. No file is moved."""
+    """Return a folder in the cache with the official layout, made of links to the user's scattered files."""
     files = {
         Path(kind, split, path.relative_to(folder)): path.resolve()
         for (kind, split), folder in found.items()

@@ -15,7 +15,7 @@ from wrlib.pages.collections import read_collection, split_by_writer
 from wrlib.pages.scans import Page, read_scan, resize
 
 TITLE = "writers (real pages of hands, iam, arabic and khatt)"
-COLLECTION = "wrlib_collection"  # The column of a page that names its collection.
+COLLECTION = "wrlib_collection"  # The key in `Page.columns` that holds the name of the page's collection.
 # The forms of IAM and KHATT are shrunk, so that a patch holds about as much of a word as in the other sets.
 SCALES = {"arabic": 1, "hands": 1, "iam": 0.5, "khatt": 0.5}
 SOURCES = {
@@ -39,7 +39,7 @@ def original_pages() -> tuple[list[Page], list[Page]]:
     train: list[Page] = []
     test: list[Page] = []
     for name, folder in folders.items():
-        if name == "hands":  # It comes with a split of its own.
+        if name == "hands":  # This collection is already split into training and test pages.
             halves = read_collection(folder / "train"), read_collection(folder / "test")
         else:
             halves = split_by_writer(read_collection(folder), 0.5)
@@ -49,7 +49,7 @@ def original_pages() -> tuple[list[Page], list[Page]]:
 
 
 def resized_pages() -> tuple[list[Page], list[Page]]:
-    """Return the training and the test pages. Those that are shrunk are copies in the cache."""
+    """Return the training and the test pages. A page that must be shrunk is replaced by a cached, smaller copy."""
     train, test = original_pages()
     return list(parallel_map(_resized, train)), list(parallel_map(_resized, test))
 

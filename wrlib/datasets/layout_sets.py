@@ -55,7 +55,7 @@ def load_layout_set(name: str, test_split: str = "public-test") -> LayoutData:
 
 
 def layout_set_fingerprint(name: str) -> str:
-    """Hash the pages and their label images, for the identity of a run."""
+    """Hash the pages and their label images. The hash becomes part of a study run's id."""
     found = _find(name)
     return found.fingerprint or folders_hash(*(found.read() / kind for kind in KINDS))
 

@@ -20,8 +20,8 @@ from wrlib.io.files import atomic_write, cache_folder, content_hash
 
 class Archive(NamedTuple):
     name: str
-    folder: str  # the folder inside it that holds the pages
-    pages: int = 0  # the official number of pages, where it is checked
+    folder: str  # the folder inside the archive that holds the pages
+    pages: int = 0  # the official number of pages, or 0 if the number is not checked
 
 
 ZENODO_URL = "https://zenodo.org"
@@ -42,7 +42,7 @@ CLAMM = (  # the training set, and the test set of the competition's tasks 1 and
     Archive("ICDAR2017_CLaMM_Training.zip", "ICDAR2017_CLaMM_Training"),
     Archive("ICDAR2017_CLaMM_task1_task3.zip", "ICDAR2017_CLaMM_task1_task3"),
 )
-# The two label files give the column of each task a different heading.
+# For each task, the headings of its column, which differ between the two label files.
 CLAMM_COLUMNS = {"script": ("SCRIPT_TYPE", "Script_type_ICDAR2017"), "date": ("DATE_TYPE", "DATE_ICDAR")}
 
 KMNIST_URL = "http://codh.rois.ac.jp/kmnist/dataset/kmnist"

@@ -33,7 +33,7 @@ class NamedSet(Generic[Content]):
 
     title: str
     read: Callable[[], Content]
-    fingerprint: str = ""  # only synthetic sets have one here; other sets are hashed by their content
+    fingerprint: str = ""  # a hash of a synthetic set's settings; empty for sets that are hashed by content
 
 
 def data_root() -> Path:

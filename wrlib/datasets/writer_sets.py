@@ -19,8 +19,8 @@ from wrlib.pages.collections import find_label_file, read_collection, split_by_w
 from wrlib.pages.layout_files import with_layout_file
 from wrlib.pages.scans import Page
 
-# The variants of `hands`. Each maps the prefix of a score's name to the subfolder on which that score is measured.
-# Training uses the subfolder with the prefix "".
+# The variants of the data set `hands`. Each maps the prefix of a score's name to the subfolder on which that score
+# is measured. Training uses the subfolder with the prefix "".
 HANDS = {
     "hands": {"": "binary", "fragments_": "fragments"},
     "hands-fragments": {"": "fragments"},
@@ -68,7 +68,7 @@ def load_writer_set(
 
 
 def writer_set_fingerprint(name: str) -> str:
-    """Hash a set's pages and writers, for the identity of a run. Moving the set does not change the hash."""
+    """Hash a set's pages and writers, as part of a study run's id. Moving the set does not change the hash."""
     if name in (*SYNTHETIC_SETS, "synthetic-scans"):
         return synthetic_fingerprint(name)
     if name == "writers":  # hash the originals, since the shrunk copies may differ between machines
@@ -104,7 +104,7 @@ def unlabelled_pages(name: str, beside: WriterData, taken: Sequence[Page]) -> li
 
 
 def page_set_fingerprint(name: str) -> str:
-    """Hash the data that `page_set` reads, for the identity of a run."""
+    """Hash the data that `page_set` reads. The hash becomes part of a study run's id."""
     if name in WRITER_SETS:
         return writer_set_fingerprint(name)
     return collections_fingerprint([page_set(name, keep_unreadable=True)])

@@ -1,11 +1,11 @@
 """The retriever that comes with wrlib. A scan becomes an embedding in these steps:
 
 1. `finder.py`: a small network finds the writing on the scan, and measures its size, orientation and polarity.
-2. `writing.py`: the writing is brought upright and to one size, and binarised. The result is a `Writing`.
+2. `writing.py`: the writing is turned upright, scaled to a standard size, and binarised. The result is a `Writing`.
 3. `retriever.py`: about two dozen tiles are sampled from the ink, at three sizes.
 4. `network.py`: the start of a ResNet-18 gives a feature vector for each cell of 8 × 8 pixels. On x86
    processors, `int8.py` runs the same network in 8-bit integers.
-5. `network.py`: the features of the inked cells are pooled in second order into one descriptor.
+5. `network.py`: the features of the inked cells are pooled into one descriptor (second-order pooling).
 6. `retriever.py`: `DenseRetriever` runs the steps above, and whitens the descriptor. That is the embedding.
 
 Once a collection is embedded, `adaptation.py` adapts the embeddings to it, without labels, and `strangers.py`
@@ -38,7 +38,7 @@ def load_dense(path: Path | str | None = None, compute: Compute | None = None) -
     network = DenseNetwork(**description["network"])
     network.load_state_dict(under("network", tensors))
     cells, pages, strangers = (under(name, tensors) for name in ("cell_whitening", "whitening", "strangers"))
-    # The table of strangers stays on the CPU. It is float64, which Apple's GPU refuses.
+    # `strangers`, the similarities between different writers, stays on the CPU: Apple's GPU lacks float64.
     parts = {
         "second_order": description["second_order"],
         "passes": description["passes"],

@@ -1,9 +1,10 @@
 """Adapt embeddings to a collection, without labels.
 
-What all pages share, such as their script and scanner, is subtracted with their mean. What varies within a
-hand, such as the text and its size, is shrunk by within-class covariance normalisation (WCCN). WCCN is fitted
-twice: first on the parts of each page (its two halves at three sizes), and then on links between mutual nearest
-neighbours, which are mostly by one hand. No step depends on the order or the names of the pages.
+What all pages share, such as their script and scanner, is removed by subtracting their mean. What varies within a
+hand, such as the text and its size, is shrunk by within-class covariance normalisation (WCCN). WCCN is fitted twice:
+first on the "parts" of each page (the embeddings of its two halves at three sizes), and then on "links": pairs of
+pages that are mutual nearest neighbours, and so mostly by the same hand. No step depends on the order or the names
+of the pages.
 """
 
 import hashlib
@@ -20,15 +21,19 @@ from wrlib.io.model_files import prefixed, under
 from wrlib.retrieval.whitening import Whitening, fit_within_writer_whitening, principal_directions
 
 LEAST_PAGES = 20  # a smaller collection is not adapted
-SAMPLE_PAGES = 400  # pages in the sample, which gives the first WCCN its parts and also serves as the cohort
+# The number of pages in the sample. The first WCCN is fitted on their parts, and they also form the cohort, the
+# reference pages against which a match is judged (see `strangers.py`).
+SAMPLE_PAGES = 400
 KEY_VALUES = 64  # the number of leading values of an embedding that `sample_key` hashes
-SUBTRACTED = 0.85  # this share of the mean is subtracted. All of it would erase a hand that wrote most pages.
+# Only this fraction of the mean is subtracted. If one hand wrote most pages, subtracting the whole mean would remove
+# that hand's features.
+SUBTRACTED = 0.85
 PARTS_RANK, PARTS_RIDGE = 512, 1.0  # the number of directions that the first WCCN shrinks, and its ridge
 LINKS_RANK = 1024  # the number of directions that the second WCCN shrinks
 # Larger collections skip the second WCCN. A sample of them would rarely hold two pages by one hand.
 MOST_LINKED_PAGES = 2000
-# Two pages are linked if each is among the other's nearest NEIGHBOURS, and at least CLOSENESS times as similar
-# to it as its very nearest.
+# Two pages are linked if each is among the other's nearest NEIGHBOURS, and their similarity is at least CLOSENESS
+# times that of each page to its own nearest neighbour.
 NEIGHBOURS, CLOSENESS = 15, 0.65
 
 
@@ -54,7 +59,7 @@ class Adaptation:
         return self.by_links.rescale(rows) if self.by_links else rows
 
     def lengths(self, embeddings: Tensor) -> Tensor:
-        """Return the length of each row of `linear(embeddings)`. Without links, this takes half the work."""
+        """Return the length of each row of `linear(embeddings)`. Without `by_links`, a shortcut halves the work."""
         if self.by_links:
             return self.linear(embeddings).norm(dim=1)
         centred, step = embeddings - self.by_parts.mean, self.by_parts
@@ -73,7 +78,7 @@ class Adaptation:
     def expected_strangers(self, queries: np.ndarray, matches: np.ndarray, pages: int) -> np.ndarray:
         """Return how many of `pages` pages by other hands would be as close as each match is to each query.
 
-        The result is (queries, matches). It is NaN if the cohort has a `caveat`.
+        The result is (queries, matches). It is NaN if the cohort is unsuitable, as its `caveat` explains.
         """
         if self.cohort.caveat:
             return np.full((len(queries), len(matches)), np.nan)
@@ -92,7 +97,7 @@ class Adaptation:
 
 
 def pages_used(keys: Iterable[bytes]) -> list[bytes]:
-    """Return the keys of the pages on which the adaptation depends, the sample first. Copies count once."""
+    """Return the distinct keys of the pages on which the adaptation depends, starting with those of the sample."""
     ordered = sorted(set(keys))
     return ordered if len(ordered) <= MOST_LINKED_PAGES else ordered[:SAMPLE_PAGES]
 
@@ -102,7 +107,7 @@ def fit_adaptation(
     embedding_of: Callable[[bytes], np.ndarray],
     parts_of: Callable[[bytes], np.ndarray | None],
 ) -> Adaptation | None:
-    """Fit the adaptation to the pages with these `sample_key`s, or return None if they are too few.
+    """Fit the adaptation to the pages with these `sample_key`s, or return None if there are too few pages.
 
     Given a key, `embedding_of` returns that page's embedding, and `parts_of` returns its parts (sizes, 2, D), or
     None if the page cannot be read.

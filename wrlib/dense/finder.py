@@ -36,9 +36,10 @@ from wrlib.io.model_files import find_model, load_model, prefixed, save_model, u
 from wrlib.pages.ink import BLANK, BlankPage
 from wrlib.pages.scans import Page, resize
 
-FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # the largest input of the first run, and of later ones
+FIRST_PIXELS, SECOND_PIXELS = 700_000, 2_000_000  # the most pixels in the network's first and later inputs
 BEST_SIZE = 9  # pixels: the network measures script of this size best
-# The network runs a second, and then a third time, if the log of its last scale is this far from that of the best.
+# The network is run a second, and then a third time, if the scale that it last used differs this much (as a log
+# ratio) from the scale that would bring the script to BEST_SIZE.
 SCALE_TOLERANCES = 0.15, 0.35
 # Writing is any connected area of cells above the probability LIKELY that has enough cells above SURE.
 SURE, LIKELY = 0.85, 0.55
@@ -47,8 +48,8 @@ LEAST_SURE_CELLS = 6
 # an unfamiliar script can seem upside down by chance, so MARGIN_OF_ONE_LETTER / sqrt(letters) is added to the
 # upside-down margin. For two short lines, that margin comes to 4.5.
 SIDEWAYS_MARGIN, UPSIDE_DOWN_MARGIN, MARGIN_OF_ONE_LETTER = 1.5, 1.0, 35
-# If the winning orientation beats its opposite by less than this, the page is compared both ways up. The
-# network has seen only Latin script, and takes upright Greek minuscule for upside down by a margin of up to 4.
+# If the winning orientation beats its opposite by less than this, the page is matched in both of these orientations.
+# The network has seen only Latin script, and takes upright Greek minuscule for upside down by a margin of up to 4.
 SURE_MARGIN = 5.0
 
 
@@ -106,7 +107,7 @@ class Look(NamedTuple):
     turn_logits: np.ndarray  # (4,): the mean logits of 0 to 3 quarter turns
     negative: bool  # whether the writing is lighter than its background
     scale: float  # the factor by which the scan was resized for the network
-    turns: int = 0  # the number of quarter turns anticlockwise by which the writing lies in the scan
+    turns: int = 0  # how far the writing is rotated from upright, in quarter turns anticlockwise
     both_ways: bool = False  # whether the opposite orientation is plausible too
 
     @property
@@ -133,7 +134,11 @@ class Finder:
     def find(
         self, grey: np.ndarray, marked: np.ndarray | None = None, rectangle: Rectangle | None = None
     ) -> Writing:
-        """Find the writing on a grey scan. The mask `marked`, of any size, replaces the area that is found."""
+        """Find the writing on a grey scan.
+
+        If the mask `marked` (of any size) is given, it is used as the area of writing instead of the network's
+        estimate.
+        """
         part = cut_rectangle(grey, rectangle) if rectangle else grey
         look = self.survey(part, None if rectangle else marked)
         if rectangle and math.isnan(look.script_size):  # one word can be missed, so take the whole rectangle
@@ -145,7 +150,8 @@ class Finder:
         look = self._closer_look(grey, marked)
         if not (likeliest := int(look.turn_logits.argmax())):
             return look
-        # An unfamiliar script can seem upside down both ways up. Averaging two opposite views cancels that bias.
+        # An unfamiliar script can seem upside down whichever way it is turned. Averaging the logits of two opposite
+        # rotations cancels that bias.
         logits = np.zeros(4)
         for turns in (likeliest % 2, likeliest % 2 + 2):
             turned = np.rot90(grey, -turns), look.scale, np.rot90(look.area, -turns)
@@ -158,7 +164,7 @@ class Finder:
         return look._replace(turns=turns)
 
     def _closer_look(self, grey: np.ndarray, marked: np.ndarray | None) -> Look:
-        """Look once at the whole scan, and again at the scale that suits its script."""
+        """Run the network on the whole scan, and then again at the scale that suits the size of its script."""
         first = min(1.0, math.sqrt(FIRST_PIXELS / grey.size))
         finest = min(math.sqrt(SECOND_PIXELS / grey.size), 2)
         # Where nothing is found, the writing may have been too small to see, or too large.
@@ -210,7 +216,10 @@ class Finder:
 
     @property
     def recipe(self) -> tuple:
-        """The cache key of the pages that this finder prepares. Raise its number when the preparation changes."""
+        """The cache key for pages that this finder prepares.
+
+        Increase the version in it when the preparation changes.
+        """
         return "finder", 1, self.fingerprint
 
     def tensors(self) -> dict[str, Tensor]:

@@ -66,7 +66,7 @@ def rounded_weights(weight: Tensor) -> tuple[Tensor, Tensor]:
 def scribble() -> np.ndarray:
     """Return synthetic ink (128, 256) for calibration: curves of many widths and directions.
 
-    With it, any trained network can be calibrated without data, and always to the same levels.
+    With this fixed image, any trained network can be calibrated without data, and always to the same levels.
     """
     rng = np.random.default_rng(0)
     squares = []

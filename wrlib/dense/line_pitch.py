@@ -1,8 +1,8 @@
 """Run the dense models of early releases, which stored runs and indexes of format 1 still hold.
 
-They have no finder. A page is resized by its line pitch (the distance from one line to the next), its text
-areas are found by their texture, and all of its ink is embedded. Such models can no longer be trained. Nothing
-here may change its results, or new queries would stop matching the embeddings in old indexes.
+They have no finder. A page is resized by its line pitch (the distance from one line to the next), its text areas are
+found by their texture, and all of its ink is embedded. Such models can no longer be trained. The results of this
+module must never change, or new queries would stop matching the embeddings in old indexes.
 """
 
 from collections.abc import Iterable, Sequence
@@ -36,18 +36,19 @@ SIZE_TOLERANCE = 1.14  # a page within this factor of that size is not resized, 
 UNMEASURED_SIDE = 2000  # pixels: a scan without measurable lines is shrunk to this, as if it had 40 lines
 
 MAP_PIXELS = 1_200_000  # the pitch is measured on a map of edges that has at most this size
-STRIP = 80  # pixels of that map: a strip this narrow shows even a sloping line as one peak
-SMALLEST_PITCH = 6  # pixels of that map
+STRIP = 80  # the width of a vertical strip of the edge map, in which even a sloping line gives one peak
+SMALLEST_PITCH = 6  # in pixels of the edge map
 LEAST_LINES = 3.4  # a page needs this many lines for its pitch to be measured
 LEAST_RHYTHM = 1.5  # the autocorrelation's peak must exceed this / sqrt(lines × strips)
 
 CELL = 6  # pixels: text areas are found on a grid of this size
 LINE = LINE_PITCH // CELL  # cells from line to line
-LEAST_STRENGTH = 0.3  # text has this share of the edge density of the page's typical writing,
-LEAST_RIPPLE = 0.5  # and this share of its periodic variation from line to line
+LEAST_STRENGTH = 0.3  # text has at least this share of the edge density of the page's typical writing,
+LEAST_RIPPLE = 0.5  # and at least this share of that writing's periodic variation from line to line
 
 PIXEL_BUDGET = 250_000  # a small piece of writing gets as many augmented passes as fit into this many pixels
-# Each pass after the first has a shift down and to the right, a scale, and perhaps a threshold after blurring.
+# Test-time augmentation: each pass after the first has a shift down and to the right, a scale, and perhaps a
+# threshold after blurring.
 CHANGES = [
     (4, 4, 1.0, 0.3),
     (0, 4, 1.0, 0.6),
@@ -154,7 +155,7 @@ def find_writing(
 def line_pitch(grey: np.ndarray, within: np.ndarray | None = None) -> float | None:
     """Measure the line pitch in pixels, by the autocorrelation of the projection profiles of vertical strips.
 
-    Return None if the lines are too few or uneven. `within` is a mask of any size.
+    Return None if the lines are too few or uneven. The mask `within`, of any size, limits the area that is measured.
     """
     scale = min(1.0, (MAP_PIXELS / grey.size) ** 0.5)
     strokes = _edges(resize(grey, scale), across=True)

@@ -22,9 +22,10 @@ LEAST_INK_SHARE = 0.02  # a cell is pooled only if more than this share of it is
 
 
 class DenseNetwork(nn.Module):
-    """The first two stages of ResNet-18, whose shape the defaults give.
+    """The first two stages of a ResNet. The default arguments give those of ResNet-18.
 
-    The first stage has `fine_blocks` residual blocks of `width` channels. The second has two of `channels`.
+    The first stage has `fine_blocks` residual blocks of `width` channels. The second has two blocks of `channels`
+    channels.
     """
 
     def __init__(self, width: int = 64, channels: int = 128, fine_blocks: int = 2) -> None:
@@ -42,7 +43,7 @@ class DenseNetwork(nn.Module):
         return self.layer2(self.layer1(maps)).permute(0, 2, 3, 1)
 
     def load_resnet18(self, state: Mapping[str, Tensor]) -> None:
-        """Copy ResNet-18's weights, with its three inputs merged. A narrower network takes the first channels."""
+        """Copy ResNet-18's weights, summed over the colour inputs. A narrower network takes the first channels."""
         copy_weights(self, state, f"a ResNet-18 with {self.settings}", cut=first_channels)
 
 
@@ -91,7 +92,7 @@ def pooled_sums(cells: Tensor, counted: Tensor, second_order: bool) -> Tensor:
 def descriptors(sums: Tensor) -> Tensor:
     """Turn `pooled_sums` into unit rows. A matrix (C, C) gives the C (C + 1) / 2 entries of its square root.
 
-    The root keeps the commonest strokes, which all hands share, from drowning out the rarer ones.
+    The square root keeps the commonest strokes, which all hands share, from drowning out the rarer ones.
     """
     if sums.ndim == 3:
         sums = upper_triangle(matrix_root(sums))

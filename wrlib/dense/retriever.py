@@ -1,7 +1,7 @@
 """`DenseRetriever`, which takes a page through every step from scan to embedding.
 
-The network sees only a sample of tiles from a page's ink, so the cost of a page does not grow with its size. They
-are sampled in several passes, each a little rescaled, shifted, thinned or thickened (test-time augmentation).
+The network sees only a sample of tiles from a page's ink, so the cost of a page does not grow with its size. The
+tiles are sampled in several passes, each a little rescaled, shifted, thinned or thickened (test-time augmentation).
 """
 
 import hashlib
@@ -47,7 +47,7 @@ PASSES = [
     (1.14, 0.3, (3, 1)),
     (0.88, 0.6, (1, 5)),
 ]
-LEAST_PASSES = 3  # even a full page gets these: one at each of three sizes
+LEAST_PASSES = 3  # even a full page gets this many passes, one at each of three sizes
 TILES_AT_ONCE = 4  # the batch size on a CPU, where small batches stay in the cache
 BLOCK = 768  # pixels: `cell_map` runs the network on squares of this side, which bounds the memory
 MARGIN = 56  # pixels of context around a block. It covers a cell's receptive field, so blocks leave no seams.
@@ -65,14 +65,14 @@ class DenseRetriever(Retriever):
     compute: Compute
     finder: Finder
     second_order: bool = True  # whether cells are pooled by their outer products, or else by their mean
-    passes: int = 1  # the most passes of test-time augmentation
-    most_tiles: int = 24  # the limit for one page; 24 tiles are 0.8 megapixels
+    passes: int = 1  # the maximum number of passes of test-time augmentation
+    most_tiles: int = 24  # the limit on tiles per page; 24 tiles are 0.8 megapixels
     cell_whitening: Whitening | None = None  # PCA whitening of each cell's features
     whitening: Whitening | None = None  # whitening of the pooled descriptor
-    strangers: Strangers | None = None  # measured on writers that were held out from training
+    strangers: Strangers | None = None  # similarities between different writers, held out from training
     _recent_parts: dict[bytes, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
-    preparation = "finder"  # names how `read` prepares a page. All pages of an index must share it.
+    preparation = "finder"  # names how `read` prepares a page. It must be the same throughout an index.
     adapts = True  # whether pages have parts, so that an `Adaptation` can be fitted to a collection
     thread_safe = True
     _lock = threading.Lock()
@@ -87,7 +87,8 @@ class DenseRetriever(Retriever):
     def embed(self, inks: Iterable[np.ndarray]) -> np.ndarray:
         """Embed pages of binary ink (H, W) as unit rows (N, D) in float32.
 
-        The parts of the pages that the adaptation is likely to sample are kept, so that none is read twice.
+        The parts of the pages that the adaptation is likely to sample are cached, so that those pages need not be
+        read again.
         """
         embeddings = []
         for embedding, parts in map(self._embedding_and_parts, inks):
@@ -107,7 +108,10 @@ class DenseRetriever(Retriever):
         return self.whitening(described) if self.whitening else described.cpu().numpy()
 
     def adapt(self, pages: Sequence[Page], embeddings: np.ndarray) -> Transform:
-        """Fit the `Adaptation` that an index of these pages would hold. Too few pages are left as they are."""
+        """Fit the `Adaptation` that an index of these pages would hold.
+
+        If there are too few pages, the embeddings are left unchanged.
+        """
         rows = {sample_key(embedding): row for row, embedding in enumerate(embeddings)}
         adaptation = fit_adaptation(
             rows, lambda key: embeddings[rows[key]], lambda key: self.parts_of(pages[rows[key]], key)
@@ -256,7 +260,7 @@ def page_tiles(ink: np.ndarray, most_tiles: int, most_passes: int) -> list[np.nd
         shape = [max(1, round(side * size)) for side in shades.shape[::-1]]
         seen = cv2.resize(cv2.blur(shades, (3, 3)) if threshold else shades, shape)
         tiles = _written_tiles(seen > int(255 * (threshold or 0.5)), shift, share)
-        if len(tiles) > share:  # each pass starts elsewhere, so that together they cover more of the page
+        if len(tiles) > share:  # each pass picks other tiles, so that the passes cover more of the page
             steps = np.arange(share) + (number % LEAST_PASSES + 0.5) / LEAST_PASSES
             tiles = tiles[(steps * len(tiles) / share).astype(int)]
         if number >= LEAST_PASSES and sum(len(own) for own in passes) + len(tiles) > most_tiles:

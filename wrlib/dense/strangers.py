@@ -1,8 +1,9 @@
-"""Estimate the chance that a stranger, a page by another hand, comes as close to a query as a match does.
+"""Estimate the chance that a "stranger" (a page by another hand) is as similar to a query as a given match is.
 
-A `Cohort` estimates it from the collection itself. It uses symmetric score normalisation (S-norm, as in speaker
-verification) with quantiles in place of the mean and variance, so that a few pages by the query's own hand do
-no harm. Without a collection, `Strangers` looks the chance up in a table that was measured in training.
+A `Cohort`, a sample of the collection's own pages, estimates this chance. It uses symmetric score normalisation
+(S-norm, as in speaker verification) with quantiles in place of the mean and variance, so that a few pages by the
+query's own hand do no harm. Without a collection, `Strangers` looks the chance up in a table that was measured in
+training.
 """
 
 from collections.abc import Mapping, Sequence
@@ -14,8 +15,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-LEAST_COHORT = 30  # pages
-# Normalised scores of strangers are taken to follow Student's t distribution, which has this ninth decile.
+LEAST_COHORT = 30  # a cohort with fewer pages gives no estimate
+# Normalised scores of strangers are taken to follow Student's t distribution, with these degrees of freedom.
+# NINTH_DECILE is that distribution's 90% quantile.
 DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104
 # A cohort is taken to be by one hand if its `likeness` is too high and its `standing_out` also too low.
 MOST_LIKENESS, LEAST_STANDING_OUT = 0.79, 0.6
@@ -78,7 +80,8 @@ class Cohort:
         to_cohort = pages @ self.rows.T
         to_cohort[to_cohort > 0.999] = np.nan  # the page itself
         low, middle = np.nanquantile(to_cohort, [0.1, 0.5], axis=1, keepdims=True)
-        # Drop the page's own hand, which would set the ninth decile if it wrote over a tenth of the cohort.
+        # Leave out pages that seem to be by this page's own hand. If they made up over a tenth of the cohort, they
+        # would determine the ninth decile.
         to_cohort[to_cohort > middle + OWN_HAND * (middle - low) / NINTH_DECILE] = np.nan
         middle, high = np.nanquantile(to_cohort, [0.5, 0.9], axis=1, keepdims=True)
         return NINTH_DECILE * (similarities - middle) / (high - middle).clip(min=1e-6)
@@ -94,8 +97,9 @@ class Cohort:
 def fit_cohort(rows: Tensor, parts: Tensor) -> Cohort:
     """Make a cohort of adapted embeddings `rows`. `parts` (pages, sizes, 2, D) are not adapted.
 
-    The likeness compares halves of different pages (the upper quartile of their similarity) with the two halves
-    of one page (the median). It is near 1 if half of the pages are by one hand.
+    The cohort's `likeness` is the similarity between halves of different pages (its upper quartile), divided by the
+    similarity between the two halves of the same page (its median). It is near 1 if half of the pages are by one
+    hand.
     """
     first, second = parts.mean(1).unbind(1)
     similarities = normalize(first) @ normalize(second).T

@@ -1,4 +1,4 @@
-"""`Writing` is what the retriever embeds: a page's text as binary ink, upright and at one size.
+"""`Writing` is what the retriever embeds: a page's text as binary ink, upright and scaled to a standard size.
 
 The binarisation is local. Each pixel is compared with the paper and with the strokes around it, so that a pale
 hand survives beside a dark one.
@@ -34,7 +34,7 @@ class Placement:
 
     box: Rectangle  # the part of the scan that was cut out
     shape: tuple[int, int]  # the height and width of that part, once resized and upright
-    turns: int  # the number of quarter turns anticlockwise by which the writing lies in the scan
+    turns: int  # how far the writing in the scan is rotated from upright, in quarter turns anticlockwise
     negative: bool  # whether the writing is lighter than its background
     script_size: float  # in pixels of the scan
 
@@ -72,7 +72,7 @@ class Writing:
         return np.vstack([self.ink, np.rot90(self.ink, 2)]) if self.both_ways else self.ink
 
 
-# Finds the writing, given a grey scan, perhaps a mask of its main text, and perhaps a rectangle to keep to.
+# A function that finds the writing on a grey scan, optionally within a mask of its main text or a rectangle.
 Find = Callable[[np.ndarray, np.ndarray | None, Rectangle | None], Writing]
 
 

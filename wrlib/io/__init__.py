@@ -1,1 +1,1 @@
-"""What the other packages need of the machine: files, downloads, threads, plug-ins, the device and SLURM."""
+"""System utilities for the other packages: files, downloads, threads, plug-ins, the device and SLURM."""

@@ -22,8 +22,8 @@ Work = TypeVar("Work")
 Done = TypeVar("Done")
 DEFAULTS = {"name": "wrlib", "timeout_min": 240, "cpus_per_task": 2}
 WHOLE = pydantic.NonNegativeInt
-# The settings that --slurm accepts, with their types. submitit takes the first group by these names, and the second
-# with the prefix "slurm_".
+# The settings that --slurm accepts, with their types. submitit takes those in OWN_SETTINGS by these names, and the
+# others with the prefix "slurm_".
 OWN_SETTINGS = {
     "timeout_min": WHOLE,
     "mem_gb": pydantic.PositiveFloat,
@@ -108,7 +108,7 @@ def _ended(jobs: Sequence[Any]) -> set[str]:
 def _result(submitted: Any, logs: Path) -> Any:
     """Return an ended job's result, or a `ChildProcessError` that says why it has none."""
     submitted.done()  # as a side effect, this refreshes the folder listing on a network disk
-    if not submitted.paths.result_pickle.exists():  # `exception` would wait for accounting to report the end
+    if not submitted.paths.result_pickle.exists():  # `exception()` would block until sacct reports the end
         state = "" if submitted.state == "UNKNOWN" else f" ({submitted.state})"
         return ChildProcessError(f"the job {submitted.job_id} ended without a result{state}. See {logs}.")
     cause = submitted.exception()

@@ -55,7 +55,7 @@ def made_from(template: str) -> Callable[[Path], bool]:
 
 
 def check_output(path: Path, kind: Kind, inputs: Iterable[Path | None] = ()) -> None:
-    """Raise unless `path` can be written, and holds nothing but an earlier output of this `kind`.
+    """Raise unless `path` can be written, and is new, empty or an earlier output of this `kind`.
 
     `inputs` are the other files that the command reads or writes, whether or not they exist yet. Call this
     before the work starts, so that a bad name costs no time. It changes nothing on disk.

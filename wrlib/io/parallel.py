@@ -17,7 +17,7 @@ def parallel_map(
 ) -> Iterator[Done]:
     """Like `map`, in a thread pool. It reads only a few items ahead, which bounds the memory.
 
-    PyTorch's threads are divided among the workers. With `most_workers=None`, each thread becomes a worker.
+    PyTorch's threads are divided among the workers. With `most_workers=None`, there is one worker per PyTorch thread.
     """
     threads = torch.get_num_threads()
     workers = min(threads, most_workers or threads)

@@ -46,8 +46,8 @@ def say(message: object) -> None:
 class GuardedStream:
     """Wraps standard output or standard error, and escapes the control characters in all that is written.
 
-    With `progress_bars`, tqdm's cursor movements pass. With `newlines`, every newline does, which suits the output of
-    a user's own code.
+    With `progress_bars`, tqdm's cursor movements are not escaped. With `newlines`, no newline is escaped, which
+    suits the output of a user's own code.
     """
 
     def __init__(self, stream: TextIO, progress_bars: bool = False, newlines: bool = False) -> None:

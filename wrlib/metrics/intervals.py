@@ -4,9 +4,9 @@ The pages of one writer are not independent, so the unit of sampling is the writ
 `sums`, each writer's total over their queries, with `queries`, the number of queries of each writer. The mean
 score is Σ sums / Σ queries.
 
-A *cell* holds the runs of one setting, as an array of sums (seeds, writers). The cells of a comparison have the
-same writers, which are paired. Their seeds are not paired. A score without writers, such as an accuracy, has a
-single column.
+A *cell* holds the runs that differ only in their seed, as an array of sums (seeds, writers). The cells of a
+comparison have the same writers, which are paired. Their seeds are not paired. A score without writers, such as an
+accuracy, has a single column.
 """
 
 import math

@@ -1,8 +1,8 @@
 """The ranking behind the retrieval scores, in three steps.
 
 `similarity_rows` gives each query's cosine similarities, `Candidates` says which pages the query ranks, and
-`rank_matches` and `match_shares` turn the places of its matches into scores. Where similarities tie, a score is its
-exact expectation over all orders of the tied pages.
+`rank_matches` and `match_shares` turn the ranks of its matches (the pages by the same writer) into scores. Where
+similarities tie, a score is its exact expectation over all orders of the tied pages.
 """
 
 from collections.abc import Hashable, Iterator, Sequence
@@ -102,7 +102,10 @@ class Candidates:
         return allowed
 
     def count_matches(self, writers: np.ndarray) -> np.ndarray:
-        """Return how many pages by its own writer each page ranks, or 0 if it is no query. Writers are 0, 1, ..."""
+        """Return how many pages by its own writer each page ranks, or 0 if it is not a query.
+
+        `writers` numbers each page's writer from 0.
+        """
         pages_of = np.split(np.argsort(writers), np.bincount(writers).cumsum())
         counts = [self.allowed(page, pages_of[writer]).sum() for page, writer in enumerate(writers)]
         return np.array(counts) * self.may_query
@@ -174,7 +177,7 @@ def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
     above, tied, matches_above, matches_tied, matches = ranks
 
     def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:
-        """Return the probability that the tie fills its places in the top k from `wanted` given pages alone."""
+        """Return the chance that all tied pages that land in the top k come from a given `wanted` of them."""
         drawn = np.arange(k)[:, None]
         odds = np.maximum(wanted - drawn, 0) / np.maximum(tied - drawn, 1)
         return np.where(drawn < np.minimum(k - above, tied), odds, 1).prod(axis=0)

@@ -39,7 +39,7 @@ class RetrievalScores:
 
     per_query: dict[str, np.ndarray]
     query_pages: np.ndarray  # the indices of the pages that have a match to find
-    query_writers: np.ndarray  # their writers, numbered in canonical order
+    query_writers: np.ndarray  # the writers of those pages, numbered in the order of their names
     pages: int  # the size of the gallery
     separate_queries: int | None = None  # the number of queries given, if they are not part of the gallery
 
@@ -98,7 +98,7 @@ def retrieval_scores(
     """Let each page query all the others by cosine similarity, and score the whole ranking.
 
     `embeddings` is (pages, D), and `writers` has a label for each page. Both may be arrays, tensors or lists. `names`
-    are used in error messages. A page that has no match to find stays in the gallery, but is no query.
+    are used in error messages. A page that has no match to find stays in the gallery, but is not used as a query.
 
     `documents` and `copies` hold a further label for each page, and a query does not rank pages that share its label.
     With the mask `is_query`, only those pages are queries, and only the rest are the gallery. The mask `failed` marks
@@ -203,7 +203,8 @@ def top4_map(embeddings: Any, writers: Any) -> float:
     """Return the score that the code of Studer et al. reports as mAP, which is not comparable with standard mAP.
 
     A query that has h matches among its four nearest pages scores the sum of the precisions at the matches within
-    its first h ranks, divided by h. Where pages tie, other writers come first. A writer's only page is no query.
+    its first h ranks, divided by h. Where pages tie, other writers come first. A writer's only page is not used as a
+    query.
     """
     numbers = number_writers(embeddings, writers)
     pages_of, scores = np.bincount(numbers), []

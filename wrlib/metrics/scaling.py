@@ -48,7 +48,8 @@ def scaling_summary(curves: dict[str, np.ndarray]) -> dict[str, list[float]]:
     """Condense `scaling_curves` into lists that can be stored as JSON.
 
     `map` is the curve in canonical order, and `map_mean`, `map_low` and `map_high` are the mean and the range over
-    the shuffled orders. `top1` has the same four. Sizes at which the canonical order has no query are left out.
+    the shuffled orders. There are four such keys for `top1` too. Sizes at which the canonical order has no query are
+    left out.
     """
     scored = np.isfinite(curves["map"][0])
     summary = {"writers": curves["writers"][scored].tolist()}

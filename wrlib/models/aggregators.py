@@ -35,7 +35,8 @@ class Max(nn.Module):
 class WeightedMean(nn.Module):
     """Attention pooling, Σ a_i x_i with a = softmax_i(v · tanh(W x_i + b)), which gives (B, D).
 
-    It can reweight the patches but cannot change their features. v starts at zero, where this is the plain mean.
+    It can reweight the patches but cannot change their features. v starts at zero, so training starts from the plain
+    mean.
     """
 
     def __init__(self, features: int) -> None:
@@ -52,7 +53,7 @@ class WeightedMean(nn.Module):
 class SecondOrder(nn.Module):
     """Second-order pooling, which learns nothing: the matrix square root of Σ x_i x_iᵀ, for unit-length x_i.
 
-    The result is the root's upper triangle as a unit vector, (B, D (D + 1) / 2). The root keeps the commonest
+    The result is the root's upper triangle as a unit vector, (B, D (D + 1) / 2). The square root keeps the commonest
     strokes, which all hands share, from drowning out the rarer ones.
     """
 

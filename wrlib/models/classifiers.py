@@ -1,4 +1,4 @@
-"""The networks of Studer et al. that give a colour picture one vector: their 3-layer CNN, or any of timm's."""
+"""The networks of Studer et al. that map a colour picture to a vector: their 3-layer CNN, or any of timm's."""
 
 from typing import Any
 
@@ -10,7 +10,8 @@ from wrlib.models.pretrained import load_all_but_heads, timm_network
 SMALL_CNN = "cnn3"
 INCEPTION = "inception_v3"
 DEFAULT_SIDES = {SMALL_CNN: 32, INCEPTION: 299}  # pixels; every other network's default is 224
-LEAST_INCEPTION_SIDE = 75  # pixels; a smaller picture does not survive its unpadded convolutions
+# In pixels. InceptionV3's unpadded convolutions would shrink a smaller picture to nothing.
+LEAST_INCEPTION_SIDE = 75
 AUXILIARY_WEIGHT = 0.4  # the weight of InceptionV3's auxiliary head in the loss
 
 

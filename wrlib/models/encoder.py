@@ -5,7 +5,7 @@ small images:
 
 - The first batch normalisation is folded into its convolution, even in training, so that the largest feature
   map is written once and read once.
-- On x86 processors the larger maps are held in groups, as (groups, C, H, W, patches in a group), and go through
+- On x86 processors the larger maps are batched in groups, as (groups, C, H, W, patches in a group), and go through
   3-D convolutions whose kernels span one patch. PyTorch's kernels there (oneDNN) work along the last axis, and
   a row of 4 or 8 pixels is too short to keep them busy.
 - On maps of 2 × 2 and 1 × 1 pixels most taps of a 3 × 3 kernel meet only padding, so these convolutions are
@@ -51,14 +51,14 @@ class PatchEncoder(nn.Module):
         copy_weights(self, state, described, skip=["project"], cut=_kept_taps)
 
     def forward(self, patches: Tensor) -> Tensor:
-        # Only training has batches of one size, and lasts long enough to repay compiling.
+        # Compiling pays off only in training, which is long and has a constant batch size.
         if not (self.compiles and self.training):
             return self._encode(patches)
         try:
             return _compiled()(self, patches)
-        except Exception as error:  # A missing compiler and a missing Triton raise different kinds.
+        except Exception as error:  # A missing compiler and a missing Triton raise different errors.
             cause = str(error).strip().partition("\n")[0]
-        features = self._encode(patches)  # If the fault was not the compiler's, this raises it again.
+        features = self._encode(patches)  # If compiling was not the cause, this raises the error again.
         warnings.warn(f"the encoder cannot be compiled, so it trains more slowly: {cause}", stacklevel=1)
         self.compiles = False
         return features
@@ -102,7 +102,7 @@ class PatchEncoder(nn.Module):
         return torch.cat(pooled).unflatten(3, (group_size, -1)).movedim(-1, 1)
 
     def _stem_statistics(self, patches: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the mean and variance by which bn1 normalises, and in training update its running ones.
+        """Return the mean and variance by which bn1 normalises, and in training update its running statistics.
 
         conv1 is linear, so the statistics of its output follow from those of its input windows.
         """

@@ -1,4 +1,4 @@
-"""Build networks of the timm library, and fill them or wrlib's own with pre-trained weights.
+"""Build networks of the timm library, and load pre-trained weights into them or into wrlib's own networks.
 
 The weights come from the Hugging Face hub or from a file, and may be named as in timm or as in torchvision.
 """
@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-# Studer et al. used torchvision's first weights. For these networks timm's default is a later recipe.
+# Studer et al. used torchvision's original weights. For these networks, timm defaults to newer weights.
 PAPER_WEIGHTS = {"resnet152": "timm/resnet152.tv_in1k", "densenet121": "timm/densenet121.tv_in1k"}
 
 
@@ -35,7 +35,7 @@ def pretrained_state(network: str, weights: str) -> dict[str, Tensor]:
         if path.suffix == ".safetensors":
             return load_file(path)
         return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # The hub, the network and two file formats each raise their own kinds.
+    except Exception as error:  # The hub, the connection and the two file formats raise different errors.
         raise WeightsUnavailable(
             f"weights = {weights!r} for {network} cannot be had ({type(error).__name__}: {error}). "
             "Set weights to a local .safetensors or .pth file, or to scratch."
@@ -89,7 +89,8 @@ def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[
         # timm's own converter resamples position embeddings to the input size that the network was built for.
         convert = getattr(inspect.getmodule(type(module)), "checkpoint_filter_fn", None)
         state = convert(state, module) if convert else state
-    if not any(name.startswith("AuxLogits.") for name in state):  # timm's InceptionV3 lacks its second head
+    # Timm's InceptionV3 weights lack the auxiliary classifier.
+    if not any(name.startswith("AuxLogits.") for name in state):
         heads += tuple(name for name, _ in module.named_modules() if name.startswith("AuxLogits."))
     copy_weights(module, state, f"{network} (weights = {weights!r})", heads)
 

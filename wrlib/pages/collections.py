@@ -159,8 +159,9 @@ def natural_key(name: str) -> list[tuple[int, str]]:
 def split_by_writer(pages: Sequence[Page], share: float, fold: int = 0) -> tuple[list[Page], list[Page]]:
     """Hold out `share` of the writers, and return the other pages and the held-out pages.
 
-    The choice depends only on the writers' names, and each `fold` holds out other writers. Only writers with
-    several pages give queries, so they are split separately. Each side gets at least two of them, if there are four.
+    The choice depends only on the writers' names, and each `fold` holds out other writers. Only writers with several
+    pages give queries, so they are split separately. If there are at least four such writers, both the held-out set
+    and the rest get at least two.
     """
     if not 0 <= share < 1:
         raise ValueError(f"the share of writers to hold out must be at least 0 and below 1, not {share}")

@@ -107,7 +107,10 @@ class Geometry(NamedTuple):
 
     @classmethod
     def of(cls, size: tuple[int, int], orientation: Any, density: Any, per_inch: float) -> "Geometry":
-        """Build one from a header's values, ignoring invalid ones. `density` times `per_inch` gives the dpi."""
+        """Build a `Geometry` from a header's values, ignoring those that are invalid.
+
+        `density` times `per_inch` gives the dpi.
+        """
         orientation = int(orientation) if orientation in range(1, 9) else 1
         try:
             across, down = map(float, density)
@@ -158,8 +161,8 @@ def flattened(image: Image.Image, colour: bool) -> np.ndarray:
 def eight_bits(samples: np.ndarray, bits: int | None = None) -> np.ndarray:
     """Scale integers or floats to uint8. Pillow's own conversion would clip them.
 
-    Files seldom state their true range, so it is taken to be the smallest usual one that holds the values.
-    `bits` is the stated depth. The contrast is not stretched, which would turn a blank page's grain into ink.
+    Files seldom state the true range of their values, so the smallest of `USUAL_DEPTHS` that holds them is assumed.
+    `bits` is the stated depth. The contrast is not stretched, because that would turn a blank page's grain into ink.
     """
     if samples.dtype == np.uint8:
         return samples if not bits or bits == 8 else samples * np.uint8(255 // (2**bits - 1))
@@ -190,7 +193,7 @@ def image_from_samples(samples: np.ndarray, mode: str, bits: int | None = None) 
 
 
 def _range(samples: np.ndarray) -> tuple[float, float]:
-    """Estimate the lowest and highest value, leaving out strays, from about a million pixels."""
+    """Estimate the lowest and highest value, leaving out rare outliers, from about a million pixels."""
     step = max(1, round((samples.shape[0] * samples.shape[1] / 1e6) ** 0.5))
     some = samples[::step, ::step].astype(np.float64).ravel()
     some = some[np.isfinite(some)]

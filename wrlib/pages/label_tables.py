@@ -40,7 +40,7 @@ WRITER_COLUMNS = (
     *LAST_RESORTS,
 )
 # Competitions list writers under these headings, as in FILENAME,ID. But catalogues number rows or documents under the
-# same headings, so `read_label_file` takes these only where nothing else names the writers.
+# same headings, so `read_label_file` uses such a column only where nothing else names the writers.
 ID_COLUMNS = ("id", "wid", "identity", "class", "class id", "author id", "person")
 # What people write for a writer whom they cannot name, in lower case and without punctuation and spaces.
 PLACEHOLDER = re.compile(
@@ -188,7 +188,7 @@ def writer_key(name: str) -> str:
 def is_placeholder(name: str) -> bool:
     """Say whether a writer's name, such as "?", "n/a" or "unknown hand", only says that the writer is not known.
 
-    Names that tell writers apart are no placeholders: "Anonymous 2", "A?", or the initials "NA".
+    Names that tell writers apart are not placeholders: "Anonymous 2", "A?", or the initials "NA".
     """
     letters = re.sub(r"[\s?.,/#()\[\]<>_–—-]", "", unicodedata.normalize("NFKC", name).casefold())
     is_abbreviation = letters in ("na", "nn", "nk") and not name.isalpha()  # n/a, #N/A, N.N.
@@ -351,7 +351,7 @@ def _full_rows(path: Path, table: Table) -> Rows:
 
 
 def _merge(earlier: Label, label: Label, where: str, with_columns: bool) -> None:
-    """Fill the empty cells of a file's first row from a later one. Raise if the two contradict each other."""
+    """Merge two rows for the same image by filling the empty cells of `earlier`. Raise if the rows conflict."""
     advice = "keep one row for each page"
     if earlier.value != label.value:
         raise ValueError(f"{where} is both {earlier.value!r} and {label.value!r}; {advice}")
@@ -368,10 +368,12 @@ def _distinct(header: list[str]) -> list[str]:
 
 
 def _writer_column(path: Path, header: list[str], rows: Rows, takes_ids: bool, required: bool) -> int | None:
-    """Choose the column that names the writers. With `takes_ids`, one of `ID_COLUMNS` will do if values repeat.
+    """Choose the column that names the writers.
 
-    Several columns may name them, such as one by number and one by name, but only if they group the pages alike.
-    Otherwise none is taken, which is an error if the writers are `required`.
+    With `takes_ids`, one of `ID_COLUMNS` is accepted too, if its values repeat.
+
+    Several columns may name the writers, such as one by number and one by name, but only if they group the pages alike.
+    Otherwise no column is chosen, which is an error if the writers are `required`.
     """
     last = find_columns(header, LAST_RESORTS)
     columns = [column for column in find_columns(header, WRITER_COLUMNS) if column not in last] or last

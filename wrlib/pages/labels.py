@@ -25,7 +25,8 @@ class LabelSummary:
     """How well a label file matched a collection. `str()` gives one line for the user."""
 
     path: Path
-    writer_column: str | None  # its heading; "" in a file without a header; None if no column was taken
+    # The heading of the writers' column: "" in a file without a header, and None if no column was chosen.
+    writer_column: str | None
     rows: int
     pages: int
     rows_without_page: list[str]
@@ -87,11 +88,11 @@ def apply_labels(
 ) -> list[Page]:
     """Return the pages with the writers and other columns that a label file gives them.
 
-    A page keeps its writer if the file names none for it, but loses it to a placeholder such as "unknown". With
-    `writers_required`, the summary lists the pages without a writer in the file, and conflicting writer columns are
-    an error. `report`, such as `print`, is called with the `LabelSummary`. Without `report`, there is a warning
-    if the summary has something to check. `beside` are the pages of other splits that share the file, so that
-    their rows are not reported as unused.
+    If the file names no writer for a page, the page keeps the writer from its folder or file name. A placeholder
+    such as "unknown" makes the page's writer unknown. With `writers_required`, the summary lists the pages without a
+    writer in the file, and conflicting writer columns are an error. `report`, such as `print`, is called with the
+    `LabelSummary`. Without `report`, there is a warning if the summary has something to check. `beside` are the
+    pages of other splits that share the file, so that their rows are not reported as unused.
     """
     path, everything = user_path(path), [*pages, *beside]
     file = read_label_file(path, label_tables.WRITER_COLUMNS, writers_required, everything)
@@ -139,9 +140,9 @@ def apply_labels(
 def match_rows(pages: list[Page], names: list[str], path: Path, folders: bool = False) -> dict[Page, str]:
     """Return the row that names each page. `names` is the column of file names in the label file at `path`.
 
-    A row may give any trailing part of the page's path, with or without the suffix, and the longest one wins. With
-    `folders`, a page without a row of its own takes that of the nearest folder around it, up to the collection's.
-    Other pages are left out. Raise if a row is ambiguous, or if no row names a page.
+    A row may give any trailing part of the page's path, with or without the suffix, and the longest match wins. With
+    `folders`, a page without a row of its own takes the row of its nearest enclosing folder, up to the collection's
+    own folder. Other pages are left out. Raise if a row is ambiguous, or if no row names a page.
     """
     return _match(pages, names, path, folders)[0]
 
@@ -171,7 +172,7 @@ class _Target(NamedTuple):
 
 
 def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tuple[dict[Page, str], str]:
-    """Return the result of `match_rows`, and the path that the user should check, if `_former_folder` gave one."""
+    """Return the result of `match_rows`, and the guessed path from `_former_folder` if the user should check it."""
     files = {page: _Target(Path(os.path.abspath(page.path)), page.frame) for page in pages}
     around = {
         page: list(map(_Target, files[page].path.parents[: page.name.count("/") + 1])) for page in pages
@@ -184,7 +185,7 @@ def _match(pages: list[Page], names: list[str], path: Path, folders: bool) -> tu
         return target.path.relative_to(folder).as_posix()
 
     def assign(spellings: Callable[[_Target], list[str]]) -> None:
-        """Give each unmatched page, and then each folder, an unused row. Its `spellings` are tried in order."""
+        """Give each unmatched page, and then each folder, an unused row. `spellings` lists the names to try."""
         for targets in kinds:
             free, used = defaultdict(list), set(found.values())
             for name in (name for name in names if name not in used):

@@ -1,8 +1,9 @@
 """Find a scan's ALTO or PAGE file, and turn it into a mask of the main text.
 
-The retriever then embeds only the writing within the mask, and so leaves out marginalia by other hands. A file
-must never give a worse result than no file, so it is checked against the scan's strokes. Baselines and blocks fill
-in for poor outlines, and a file that does not fit its scan is set aside with a note.
+The retriever then embeds only the writing within the mask, and so leaves out marginalia by other hands. A layout
+file must never make the result worse, so its mask is checked against the scan's strokes. Where the outlines of the
+lines are poor, baselines and text blocks are used too. A file that does not fit its scan is ignored, with a note for
+the user.
 """
 
 import filecmp
@@ -24,12 +25,16 @@ PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout an
 OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
 CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
 BAND = 0.65  # how far a line's band reaches to each side of its baseline, in line spacings
-BANDS_BELOW = 0.85  # bands are added to the mask if it holds less than this share of what it would with them
-BLOCKS_BELOW = 0.6  # likewise for the blocks, which may also hold decoration that the lines rightly leave out
+# The bands are added to the mask if it covers less than this share of the strokes that it would cover with them.
+BANDS_BELOW = 0.85
+# The same limit for the blocks. It is lower, since blocks may include decoration that the lines rightly leave out.
+BLOCKS_BELOW = 0.6
 WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
 LEAST_DENSITY = 0.7  # the lowest ratio of the density of strokes in the main text to that in unmarked parts
-SCRAP = 0.25  # a mask with a smaller share of the page's strokes is set aside if the text goes on around it
-CONTINUES = 0.4  # the text goes on if the density of strokes around the mask is this share of that within it
+# A mask that covers less than this share of the page's strokes is ignored if the text continues around it.
+SCRAP = 0.25
+# The text counts as continuing if the stroke density around the mask exceeds this share of the density inside it.
+CONTINUES = 0.4
 UNITS_PER_INCH = {"mm10": 254, "inch1200": 1200}  # ALTO's units of length
 
 
@@ -91,9 +96,9 @@ def marked_text(page: Page, grey: np.ndarray) -> tuple[np.ndarray | None, str]:
     """Return a mask of the main text that the page's layout file marks on its scan `grey`, and a note for the user.
 
     The mask is square uint8, and stretches over the scan. It is None if there is no layout file, if the file
-    marks nothing, or if it was set aside. Only in the last case is there a note, which gives the cause.
+    marks nothing, or if it does not fit the scan. Only in the last case is there a note, which gives the cause.
 
-    An export may hold both ALTO and PAGE, of which only one says what is a margin. So of several files that fit,
+    An export may hold both ALTO and PAGE, of which only one marks the marginalia. So of several files that fit,
     the one that marks the most as other text is taken.
     """
     fitting, causes = [], []
@@ -118,7 +123,8 @@ def _layout_of(page: Page, path: Path) -> Layout | None:
     if len(layouts) != (frames := count_frames(page.path)):
         raise ValueError(f"{path.name} describes {len(layouts)} page(s), but the scan has {frames}")
     layout = layouts[page.frame]
-    # Scans are often renamed with their layout files. So the file may name another scan, unless that one is here too.
+    # Scans are often renamed with their layout files. So a file that names another scan is accepted, unless that
+    # other scan is in the folder too.
     other = page.path.parent / layout.image
     if other.stem != page.path.stem and os.path.isfile(other) and not filecmp.cmp(other, page.path, False):
         raise ValueError(f"{path.name} was made for another scan, {other.name}")
@@ -187,7 +193,7 @@ def _page_size(layout: Layout, view: Geometry, name: str) -> tuple[float, float]
     """Return the scan's width and height in the layout's units. Raise if the layout has other proportions."""
     width, height = view.size
     if layout.size:
-        # A size in lengths describes the sheet, so compare it with the scan once its pixels are square.
+        # A size in physical units describes the paper, so compare it with the scan after making its pixels square.
         across, down = (1, 1) if layout.unit == "pixel" else view.stretch
         proportion = width * across / (height * down)
         if not math.isclose(layout.size[0] / layout.size[1], proportion, rel_tol=PROPORTION_TOLERANCE):
@@ -266,7 +272,7 @@ def _long_axis(outline: np.ndarray) -> np.ndarray:
 
 
 def _on_the_writing(first: np.ndarray, second: np.ndarray, edges: np.ndarray, name: str) -> int:
-    """Return 0 or 1 for the mask under which the scan has clearly more edges. Raise if that is neither."""
+    """Return the index, 0 or 1, of the mask under which the scan has clearly more edges. Raise if it is unclear."""
     if (first & second).sum() >= 0.9 * (first | second).sum():
         return 0
     # Where the masks overlap, there is nothing to tell them apart.

@@ -37,7 +37,7 @@ class Layout(NamedTuple):
     other_text: list[np.ndarray]  # the outlines of all other blocks and lines
     size: tuple[float, float] | None  # the page's width and height, which ALTO need not state
     unit: str  # "pixel", "mm10" or "inch1200"
-    image: str  # the file name of the scan for which it was made, if it says
+    image: str  # the file name of the scan that the layout describes, if the file states it
 
 
 def read_layouts(path: Path) -> list[Layout]:
@@ -50,7 +50,7 @@ def read_layouts(path: Path) -> list[Layout]:
         raise ValueError(f"{path.name} cannot be read as ALTO or PAGE ({error})") from None
 
 
-@functools.lru_cache(maxsize=4)  # a book's file is asked for once for each of its pages
+@functools.lru_cache(maxsize=4)  # a layout file for a whole book is needed again for each page
 def _read(path: Path, stamp: tuple[int, ...]) -> list[Layout]:
     root = ElementTree.parse(path).getroot()
     labels = {tag.get("ID", ""): tag.get("LABEL", "") for tag in root.iterfind(".//{*}Tags/*")}
@@ -97,7 +97,7 @@ def _is_other_text(tag: str, element: Element, labels: dict[str, str]) -> bool:
 
 
 def _outline(element: Element) -> np.ndarray:
-    """Return the element's polygon, or else its bounding box. Fewer than three points are no outline."""
+    """Return the element's polygon, or else its bounding box. A polygon of under three points counts as empty."""
     outline = _polygon(element)
     if not len(outline) and all(name in element.attrib for name in ("HPOS", "VPOS", "WIDTH", "HEIGHT")):
         (x, y), (width, height) = _points("{HPOS} {VPOS} {WIDTH} {HEIGHT}".format_map(element.attrib))

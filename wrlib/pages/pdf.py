@@ -23,12 +23,14 @@ from wrlib.pages.formats import DIM, check_size, file_stamp, image_from_samples
 
 PDF_DPI = 300  # for a page that is not covered by pictures
 MOST_PIXELS_FOR_DETAIL = 40e6  # the limit for a page that is rendered at the resolution of a small inset
-PAGES_PER_OPENING = 50  # then the file is reopened, since PDFium keeps every page that it has read in memory
+# The file is reopened after this many pages, since PDFium keeps every page that it has read in memory.
+PAGES_PER_OPENING = 50
 
 Size = tuple[int, int]
 
 _lock = threading.Lock()  # PDFium is not thread-safe
-_kept: dict[tuple, tuple[Any, int]] = {}  # at most one open document, and how many pages it has given
+# At most one open document, with the number of pages rendered from it.
+_kept: dict[tuple, tuple[Any, int]] = {}
 
 
 class _Details(NamedTuple):
@@ -78,8 +80,9 @@ def _document(path: Path, number: int) -> Iterator[Any]:
 def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> float:
     """Return the resolution at which to render the page, in pixels per PDF unit.
 
-    Pictures are taken from the finest down until they cover over a quarter of the page, and the last one sets the
-    resolution. So strips and tiles add up, and a logo does not count. `unit` is the page's UserUnit.
+    The page's pictures are taken in order of falling resolution until together they cover over a quarter of the
+    page, and the last one taken sets the resolution. So a scan that is stored in strips or tiles counts, and a logo
+    does not. `unit` is the page's UserUnit.
     """
     area = math.prod(sheet.get_size())
     placed = [(*_placement(sheet, picture, details), picture) for picture in pictures]
@@ -87,8 +90,9 @@ def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> f
     covered = np.cumsum([visible for _, visible, _, _ in placed])
     scan = int(np.searchsorted(covered, area / 4, side="right"))
     scale = placed[scan][0] if scan < len(placed) else PDF_DPI / 72 * unit
-    # Still finer pictures win if they cover a fiftieth of the page and a tenth of what all pictures cover, as an
-    # inset or a fragment does. The two-tone text of mixed raster content is mostly gaps, so it counts five times.
+    # Pictures of a still higher resolution decide instead if they cover a fiftieth of the page and a tenth of what
+    # all pictures cover, as an inset or a fragment does. The two-tone text of mixed raster content is mostly gaps,
+    # so it counts five times.
     enough = max(area / 50, min(area, covered[-1]) / 10) if placed else 0
     for finer, visible, masked, picture in placed[:scan]:
         enough -= visible * (5 if masked or picture.get_metadata().bits_per_pixel == 1 else 1)
@@ -100,7 +104,7 @@ def _scale(sheet: Any, pictures: list[Any], details: _Details, unit: float) -> f
 def _placement(sheet: Any, picture: Any, details: _Details) -> tuple[float, float, bool]:
     """Return a picture's pixels per PDF unit, the area that it covers, and whether it has a finer mask."""
     matrix, form = picture.get_matrix(), picture.container
-    while form is not None:  # each form that holds it has a transform of its own
+    while form is not None:  # each enclosing form XObject has a transform of its own
         matrix, form = matrix.multiply(form.get_matrix()), form.container
     a, b, c, d, _, _ = matrix.get()
     corners = np.array([matrix.on_rect(0, 0, 1, 1), sheet.get_bbox()])
@@ -137,7 +141,7 @@ def _read_details(path: Path, stamp: tuple[int, ...]) -> _Details:
 
 
 def _keep_grey_levels(picture: Any) -> None:
-    """Convert a 16-bit picture to 8 bits if it uses just 10 to 14, since PDFium would keep only the high byte."""
+    """Convert a 16-bit picture to 8 bits if it uses only 10 to 14 bits. PDFium would keep just the high byte."""
     (width, height), content = picture.get_px_size(), picture.get_data(decode_simple=True)
     mode = {2 * width * height: "L", 6 * width * height: "RGB"}.get(len(content))
     if mode and (samples := np.frombuffer(content, ">u2").reshape(height, width, -1)).max() < DIM << 8:

@@ -1,7 +1,8 @@
 """List and decode the pages of a TIFF file, for `scans.read_scan`.
 
 A TIFF file is a chain of image file directories, each with one picture. Not every picture is a page: thumbnails,
-pyramid levels and masks are left out. Indexes store pages by number, so which pictures count must not change.
+pyramid levels and masks are left out. Indexes store pages by number, so the rules for which pictures count as pages
+must not change.
 """
 
 import ctypes
@@ -33,13 +34,14 @@ from wrlib.pages.formats import (
 
 MODES = {0: "L", 1: "L", 2: "RGB", 5: "CMYK", 6: "RGB", 8: "LAB"}  # Pillow's, by photometric interpretation
 
-# An unmarked picture is a smaller version of another if it has the same proportions and passes these tests.
+# A picture that is not tagged as a thumbnail still counts as a smaller version of another if it has the same
+# proportions and passes these tests.
 LARGEST_SCALE = 0.9  # the highest ratio of their sides
 MOST_TONE_DIFFERENCE = 16  # the largest difference between their mean grey levels
 LEAST_CORRELATION = 0.45  # their fine detail must correlate this well; two different leaves do not
 PREVIEW_SIDE = 192  # pixels: the size at which they are compared
 
-logging.getLogger("tifffile").addHandler(logging.NullHandler())  # it logs odd tags, without the file's name
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # silences its warnings about odd tags
 
 
 class Directory(NamedTuple):

@@ -1,4 +1,4 @@
-"""`wrlib evaluate`: score a method on a labelled collection, and compare it with another."""
+"""`wrlib evaluate`: score a method on a labelled collection, and optionally compare it with another method."""
 
 from collections import Counter
 from collections.abc import Sequence

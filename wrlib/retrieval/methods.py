@@ -114,7 +114,8 @@ class StoredEmbeddings(Retriever):
         self.path, self.device = path, device
         names, self._embeddings = _read_embeddings(path)
         self._row_of_name = {name: row for row, name in enumerate(names)}
-        self._rows: dict[Page, int | None] = {}  # None for a bad page that the file leaves out
+        # None for a blank or unreadable page that the file leaves out.
+        self._rows: dict[Page, int | None] = {}
 
     def embed_page(self, page: Page) -> np.ndarray:
         self.check_collection([page])

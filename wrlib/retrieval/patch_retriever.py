@@ -62,7 +62,7 @@ class PatchRetriever(Retriever):
         return self.embed(PatchBank(pages, self.compute.device))
 
     def embed(self, bank: PatchBank) -> np.ndarray:
-        """Return the embeddings (pages, D) of the bank's pages."""
+        """Return the embeddings (pages, D) of the pages whose patches `bank` holds."""
         embeddings = np.mean([self._aggregate(bank, draw) for draw in range(self.ensemble)], axis=0)
         return self.whitening(embeddings) if self.whitening else embeddings
 

@@ -1,13 +1,15 @@
-"""Fit and store what an index derives from its pages: the adaptation, and each page's length or binary code.
+"""Fit and store an index's adaptation, and for each page the length of its adapted embedding or a binary code.
 
-The index keeps its embeddings unadapted, because the adaptation (`wrlib.dense.adaptation`) changes as pages come
-and go. A search adapts only the query, and then needs the length of each page's adapted embedding. Pages are
-identified by their `sample_key`, a hash of the embedding, so renaming a file changes nothing.
+The adaptation (`wrlib.dense.adaptation`) is a transformation of the embeddings that is fitted to the indexed pages.
+It changes as pages are added and removed, so the index stores its embeddings unadapted. A search adapts only the
+query, and then needs the length of each page's adapted embedding. Pages are identified by their `sample_key`, a hash
+of the embedding, so renaming a file changes nothing.
 
-A large index stores a code for each page instead, by which a search picks the few pages that it reads from disk.
-A code has one bit for each dimension: the sign of the whitened embedding. The Hamming distance between two codes
-follows the angle between the embeddings (locality-sensitive hashing), closely enough for a shortlist. For that
-purpose the whitening need not follow every change of the adaptation, so adding pages leaves old codes valid.
+A large index stores a binary code per page instead of the length, by which a search picks the few pages that it
+reads from disk. A code has one bit for each dimension: the sign of the whitened embedding. The Hamming distance
+between two codes follows the angle between the embeddings (locality-sensitive hashing), closely enough for a
+shortlist. For that purpose the whitening need not follow every change of the adaptation, so adding pages leaves old
+codes valid.
 """
 
 import hashlib
@@ -40,8 +42,9 @@ LARGE_PAGES = 50_000  # an index with this many different pages counts as large,
 GROWTH = 2  # when the index has grown by this factor, all pages are coded again with the current whitening
 CODE_ROWS = 4096  # pages that are coded, or compared with a query, at once
 
-# `coding` has one row: the whitening, and the number of pages when it was chosen. `codes` has a row for each row of
-# `pages`, and the triggers keep the two in step. A blank page has neither a key nor a code.
+# `coding` has one row: the whitening that the codes use, and the number of pages when that whitening was chosen.
+# `codes` has a row for each row of `pages`, and the triggers keep the two in step. A blank page has neither a key
+# nor a code.
 SCHEMA = """
 CREATE TABLE IF NOT EXISTS coding (pages INTEGER, tensors BLOB, checksum INTEGER);
 CREATE TABLE IF NOT EXISTS codes (
@@ -129,7 +132,7 @@ def _update_parts(
 
 
 def read_adaptation(database: sqlite3.Connection) -> tuple[str, Adaptation | None, dict[bytes, float]]:
-    """Return the basis (a hash of the pages that were fitted on), the adaptation, and the lengths by key."""
+    """Return a hash of the pages that the adaptation was fitted on, the adaptation, and the lengths by page key."""
     for basis, tensors, keys, lengths, checksum in database.execute("SELECT * FROM adaptation").fetchall():
         if checksum != _checksum(tensors, keys, lengths):
             raise sqlite3.DatabaseError("its adaptation has been overwritten")

@@ -134,7 +134,7 @@ def _slurm_settings(slurm: Sequence[str]) -> dict[str, Any]:
 
 
 def _set_device(runs: Sequence[PlannedRun], device: str, slurm: dict[str, Any] | None, gpus: int) -> None:
-    """Give --device to the runs, unless it is auto. Raise if one needs a GPU that this machine lacks.
+    """Apply --device to the runs, unless it is auto. Raise if a run needs a GPU that this machine lacks.
 
     Where GPUs are asked for, by --gpus-per-run or from SLURM, auto becomes cuda. A run then stops at once if it
     cannot use its GPU, and does not train on the CPU for days.
@@ -173,7 +173,10 @@ def _count_failures(ended: Iterator[tuple[Job, Outcome]], runs: Sequence[Planned
 
 
 def _plan_entries(runs: Sequence[PlannedRun]) -> list[dict[str, Any]]:
-    """Return the runs as study.json lists them. Where some runs change a setting, the others state its default."""
+    """Return the runs as study.json lists them.
+
+    If some runs set a dotted parameter (`role.setting`), the entries of the other runs record its default value.
+    """
     flat = [run.notebook.dotted(run.parameters) for run in runs]
     changed = {name for parameters in flat for name in parameters if "." in name}
     entries = []

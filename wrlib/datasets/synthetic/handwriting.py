@@ -10,12 +10,12 @@ from itertools import cycle
 import cv2
 import numpy as np
 
-VERSION = 1  # raise it whenever a seed gives a different page: caches and run identities depend on it
+VERSION = 1  # increase this whenever the same seed starts to give a different page: caches and run ids use it
 LINE_PITCH = 48  # pixels from one baseline to the next
 _MARGIN = 8  # pixels at the left and right of the text
 _OVERSAMPLING = 3  # strokes are drawn this many times larger and then shrunk, which smooths their edges
 _CURVE_POINTS = 6  # the number of spline samples between two control points of a letter
-_ONSETS = "b c d f g h l m n p qu r s t v st pr tr gl d l m n r s t c"  # common ones are listed twice
+_ONSETS = "b c d f g h l m n p qu r s t v st pr tr gl d l m n r s t c"  # syllable starts; common ones twice
 
 # The alphabet, as paths of the pen. Most letters have two shapes (allographs). A point is "x,y" in x-heights:
 # the baseline is at y = 0, ascenders reach 2 and descenders -1. The pen turns sharply at a point marked "!".

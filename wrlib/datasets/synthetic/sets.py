@@ -25,7 +25,10 @@ from wrlib.pages.scans import Page, resize
 
 
 class SetSize(NamedTuple):
-    """The size of a set of writers. Its `repr`, class name included, is part of the set's fingerprint."""
+    """The size and seed of a synthetic writer data set.
+
+    Its `repr`, class name included, is part of the set's fingerprint.
+    """
 
     train_writers: int
     test_writers: int
@@ -45,12 +48,12 @@ SCAN_MARGIN = 80  # pixels of paper around that text
 
 BOOK_HANDS = "AAAABBBBBCCCCCAA"  # the hand of each page
 BOOK_FOLIOS = [f"{page // 2 + 1}{'rv'[page % 2]}" for page in range(len(BOOK_HANDS))]
-MIXED_PAGE, CHANGE_AT_LINE = 4, 5  # the first four lines of 3r are still by hand A
+MIXED_PAGE, CHANGE_AT_LINE = 4, 5  # the first four lines of folio 3r are still by hand A
 BOOK_BLOCK = 12 * LINE_PITCH, 420  # the height and width of a page's text in pixels
 BOOK_MARGIN = 30  # pixels of paper around that text
 PARCHMENT = 1.07, 0.99, 0.85  # the factors that turn grey into red, green and blue
 
-LAYOUT_VERSION = 1  # raise it whenever the pages of the layout set change
+LAYOUT_VERSION = 1  # increase this whenever the pages of the layout set change
 LAYOUT_PAGES = {"training": 4, "validation": 1, "public-test": 2}
 
 
@@ -112,9 +115,10 @@ def _writer_page(settings: SetSize, writer: int, page: int) -> np.ndarray:
 def crossed_pages(folder: Path, count: int, size: tuple[int, int]) -> list[Page]:
     """Save pages on which each of `count` writers copies each of `count` texts, and return them by writer.
 
-    They show whether a model responds to the writer or to the text, which is numbered in the column "text".
+    The pages show whether a model responds to the writer or to the text. Each page's `columns["text"]` holds the
+    number of its text.
     """
-    seed = 1000  # no named set uses it, so no model has seen these writers or texts
+    seed = 1000  # no named set uses this seed, so no model has seen these writers or texts
     folder.mkdir(parents=True, exist_ok=True)
     texts = [random_text(np.random.default_rng([seed, 0, text]), 40) for text in range(count)]
     pages = []

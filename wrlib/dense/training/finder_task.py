@@ -1,4 +1,4 @@
-"""Train the finder on windows of scans whose text lines are marked.
+"""Train the finder, the network that locates writing, on windows cut from scans whose text lines are marked.
 
 The training scans are upright Latin manuscripts with few pictures. So the windows are augmented heavily: they
 are resized, turned, inverted, mirrored, binarised, partly erased, and covered with synthetic drawings, stamps
@@ -29,7 +29,7 @@ class Window(NamedTuple):
     grey: np.ndarray  # uint8 (SIDE, SIDE)
     sizes: np.ndarray  # float32 (SIDE / 4, SIDE / 4): the script's size in pixels, or 0 off the writing
     turns: int  # the number of quarter turns anticlockwise
-    negative: bool  # whether it was inverted
+    negative: bool  # whether the window was inverted
 
 
 class FinderTask(nn.Module):
@@ -132,7 +132,8 @@ def _cut(
 def _centre(grey: np.ndarray, sizes: np.ndarray, rng: np.random.Generator, on_writing: bool) -> np.ndarray:
     """Draw the y and x of a window's centre.
 
-    Off the writing, take the most textured of 12 places, since pictures and stamps teach more than margins.
+    If `on_writing` is false, the most textured of 12 random places outside the writing is chosen, since the network
+    learns more from pictures and stamps than from blank margins.
     """
     wanted = np.argwhere((sizes[::8, ::8] > 0) == on_writing) * 8 * MAP_STEP
     places = rng.choice(wanted, 1 if on_writing else 12) if len(wanted) else np.zeros((1, 2), int)

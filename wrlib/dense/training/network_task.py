@@ -1,8 +1,9 @@
 """Train the dense network on pairs of windows by one writer, and then fit its whitenings.
 
-A run starts from `weights`: "scratch", "imagenet" or another source of ResNet-18 weights, or for fine-tuning
-"shipped" or the file or run folder of a dense retriever. After training come the whitening of cell features, the
-whitening of whole descriptors, and the table of `Strangers`, in this order.
+The parameter `weights` says where training starts. It is "scratch", "imagenet" or another source of ResNet-18
+weights. To fine-tune, it is "shipped", or the file or run folder of a dense retriever. After training, three things
+are fitted, in this order: the whitening of cell features, the whitening of whole descriptors, and `Strangers`, a
+table of the similarities between different writers.
 """
 
 import itertools
@@ -44,7 +45,7 @@ def starting_retriever(weights: str, compute: Compute = CPU) -> DenseRetriever |
 
 
 def starting_network(weights: str, seed: int, width: int, channels: int, fine_blocks: int) -> DenseNetwork:
-    """Return the network to train. One that is fine-tuned keeps its own shape, whatever shape is given."""
+    """Return the network to train. When fine-tuning, the size arguments are ignored."""
     torch.manual_seed(seed)
     if start := starting_retriever(weights):
         return start.network
@@ -55,7 +56,7 @@ def starting_network(weights: str, seed: int, width: int, channels: int, fine_bl
 
 
 def chosen_finder(finder: str, weights: str, compute: Compute) -> Finder:
-    """Load the finder that `finder` names, or else that of the model to fine-tune, or else the shipped one."""
+    """Load the finder that `finder` names. By default, use the finder of the model to fine-tune, or else wrlib's."""
     if finder:
         return load_finder(_path(finder), compute)
     start = starting_retriever(weights, compute)
@@ -63,7 +64,7 @@ def chosen_finder(finder: str, weights: str, compute: Compute) -> Finder:
 
 
 def finder_fingerprint(finder: str) -> str:
-    """Identify a finder by its weights, which are the same in its own run and in any model that holds it."""
+    """Hash a finder's weights, so that the result is the same whichever model file it was loaded from."""
     return load_finder(_path(finder), CPU).fingerprint
 
 
@@ -149,9 +150,10 @@ def fit_page_whitening(
     ridge: float,
     seed: int,
 ) -> None:
-    """Fit WCCN on the descriptors of `count` augmented windows."""
+    """Fit within-class covariance normalisation (WCCN) on the descriptors of `count` augmented windows."""
     rng = np.random.default_rng([seed, 2])
-    # Each page that is used gets at least four windows. Without labels, WCCN has only these to compare.
+    # Each page that is used gets at least four windows. Without writer labels, WCCN can compare only windows of the
+    # same page.
     pages = np.resize(rng.permutation(len(windows))[: max(1, count // 4)], count)
     described = _describe(retriever, windows, pages, FITTING_WINDOW, rng, jitter=1.0)
     retriever.whitening = fit_within_writer_whitening(described, np.asarray(writers)[pages], rank, ridge)
@@ -169,7 +171,9 @@ def embed_windows(
 def fit_strangers(
     retriever: DenseRetriever, inks: Sequence[np.ndarray], writers: Sequence[str], windows: Windows
 ) -> Strangers | None:
-    """Tabulate the similarities between different held-out writers, for words, lines, a page and all pages.
+    """Tabulate the similarities between different held-out writers, for four amounts of writing.
+
+    The amounts are a few words, two short lines, one page, and all pages of a writer.
 
     `inks`, `writers` and `windows` describe the same pages. Return None if the writers are too few.
     """

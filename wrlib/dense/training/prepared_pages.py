@@ -1,8 +1,9 @@
 """Prepare pages for training, keep them in the cache, and cut the dense network's windows from them.
 
-Pages are read from disk as they are needed, so memory does not grow with their number. For the finder, a page is
-stored as its scan and a map of the text lines in its layout file. For the dense network it is stored as its ink
-strength. A window is binarised only after it has been distorted, which imitates other scanners, pens and thresholds.
+Pages are read from disk as they are needed, so memory does not grow with their number. For the finder (the network
+that locates writing), a page is stored as its scan and a map of the text lines in its layout file. For the dense
+network it is stored as its `ink_strength`, the darkness of each pixel relative to the strokes nearby. A window is
+binarised only after it has been distorted, which imitates other scanners, pens and thresholds.
 """
 
 import hashlib
@@ -31,7 +32,7 @@ from wrlib.pages.scans import Page, read_scan, resize
 BODY = 0.15, 0.85  # the body of a line lies between these quantiles of the heights of its upright strokes
 SAME_SIZE = 1.4  # a line whose size is within this factor of its page's median is given the median
 MAP_STEP = 4  # pixels of the scan for each entry in the map of sizes
-MARKED_RECIPE = "marked", 1, SCRIPT_SIZE  # a cache key: raise the number when `read_marked_page` changes
+MARKED_RECIPE = "marked", 1, SCRIPT_SIZE  # a cache key: increase the 1 when `read_marked_page` changes
 PLACES = 1024  # the number of inked pixels that are drawn from each page as centres for its windows
 LARGEST_SIDE = 2048  # pixels: a larger page is cropped to this, so that it takes at most 4 MB in the cache
 

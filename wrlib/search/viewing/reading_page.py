@@ -39,7 +39,8 @@ ODD_SIZE = 1.7  # script has an odd size if it is this many times larger or smal
 LEAST_SIZE = 5  # pixels of letter height, below which script has lost its detail
 LIKELY_COPY = 0.75  # a page and its nearest neighbour are tested for being copies only above this similarity
 TINT = 0, 70, 230, 190  # the colour of the writing that was found, as RGBA
-OVERLAY_SHARE = 0.25  # bytes for the image of that writing, as a fraction of those for the preview
+# The size in bytes allowed for the overlay of the found writing, relative to the scan's preview.
+OVERLAY_SHARE = 0.25
 
 
 @dataclass
@@ -59,9 +60,10 @@ class Reading:
 
 
 def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None = None) -> list[Reading]:
-    """Write one HTML file with a reading of each page, and of each scan that `update_index` has `left_out`.
+    """Write one HTML file that shows what was found on each page, and on each scan that `update_index` left out.
 
-    Return the readings, the doubtful first. Raise if `path` holds another kind of file.
+    Return a `Reading` per scan, starting with those that the user should check. Raise if `path` holds another kind
+    of file.
     """
     path, left_out = user_path(path), left_out or {}
     check_destination(path, READING, index.inputs)
@@ -89,7 +91,10 @@ def write_reading(path: Path, index: Index, left_out: Mapping[str, str] | None =
 
 
 def _of_every_kind(readings: Sequence[Reading]) -> list[Reading]:
-    """Choose the readings to show. The kinds of doubt take turns, so that blank versos do not crowd out the rest."""
+    """Choose the readings to show.
+
+    They are drawn from each kind of doubt in turn, so that blank versos do not crowd out the rest.
+    """
     kinds = (list(own) for _, own in groupby(range(len(readings)), lambda place: readings[place].gravest))
     in_turn = (place for places in zip_longest(*kinds) for place in places if place is not None)
     doubtful_first = sorted(in_turn, key=lambda place: not readings[place].doubts)
@@ -97,7 +102,10 @@ def _of_every_kind(readings: Sequence[Reading]) -> list[Reading]:
 
 
 def _read(index: Index, page: Page, most_bytes: int) -> Reading:
-    """Find the writing on a page. `most_bytes` is the size of its preview; with 0, no overlay is made."""
+    """Find the writing on a page.
+
+    `most_bytes` is the size limit of the page's preview image. If it is 0, no overlay of the writing is made.
+    """
     try:
         writing = index.retriever.read(page)
     except (ValueError, OSError) as error:

@@ -1,7 +1,7 @@
 """Mattick et al. (2024), on learned patch aggregators: its ten claims, and the figures that its text gives.
 
-The claims find their runs by the grid names of params/study.yml. The paper's figures are for Historical-WI. Our copy
-of it lacks the tables, so most claims come without an effect size.
+The claims find their runs by the grid names of params/study.yml. The paper's figures are for Historical-WI. The
+available copy of the paper lacks its tables, so most claims come without an effect size.
 """
 
 from statistics import fmean
@@ -224,7 +224,7 @@ def judged_claims(study: Study) -> list[JudgedClaim]:
 
 
 def main_findings(grid: str) -> list[Part]:
-    """Return the comparisons behind the main findings, for one of the grids that have a larger budget."""
+    """Return the comparisons behind the main findings, for one of the grids with a larger training budget."""
 
     def cell(aggregator: str, loss: str = "infonce") -> Runs:
         return Runs({"grid": grid, "aggregator": aggregator, "loss": loss, "weights": "scratch"})
