@@ -1,4 +1,4 @@
-"""The interface of every retrieval method, and the functions that run one over a collection."""
+"""The interface of every retrieval method, and the functions that run a method over a collection."""
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -20,11 +20,11 @@ Transform = Callable[[np.ndarray], np.ndarray]  # embeddings (N, D) -> embedding
 class Retriever:
     """Turns a page into an embedding. Pages are ranked by the cosine of their embeddings.
 
-    Only `embed_page` is required, and a class that has it need not inherit from this one.
+    Only `embed_page` is required, and a class with that method need not inherit from `Retriever`.
     """
 
     thread_safe = False  # whether `embed_page` may work on several pages at once
-    most_workers: int | None = MOST_WORKERS  # the most pages at once; None allows one for each core
+    most_workers: int | None = MOST_WORKERS  # the limit on pages at once; None allows one per core
     needs_fit = False  # whether `fit` must be called before `embed_page`; `fit` sets it to False
 
     def embed_page(self, page: Page) -> np.ndarray:

@@ -1,7 +1,7 @@
 """Score embedded pages under a protocol: leave-one-out, other documents only, or separate queries.
 
-This module works out from the pages which of them a query may rank, and can re-rank them by a similarity graph.
-`wrlib.metrics` then computes the scores.
+This module uses the pages' labels to decide which pages each query may rank, and can re-rank the pages by a
+similarity graph. `wrlib.metrics` then computes the scores.
 """
 
 from collections import Counter
@@ -47,7 +47,8 @@ def score_collection(
 
     A query never ranks a byte-identical copy of itself, nor with `other_documents` a page of its own document. A
     page whose writer is unknown is ranked by the queries, but is never a query or a match. A failed page scores 0 as
-    a query, and is a match that the others never find. The result's `query_pages` numbers the gallery's pages first.
+    a query, and is a match that the others never find. The indices in the result's `query_pages` refer to the
+    gallery's pages followed by the queries.
     """
     if rerank and queries:
         raise ValueError(NO_RERANKING_OF_QUERIES)

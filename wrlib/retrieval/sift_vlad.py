@@ -28,7 +28,8 @@ POOLINGS = ("gmp", "sum")
 VOCABULARY_SAMPLE = 100_000  # descriptors on which k-means is fitted
 RIDGE = 1.0  # the regularisation of generalised max pooling
 PCA_DIMENSIONS = 32  # descriptors are reduced to this size before they are clustered into pseudo-labels
-# A patch gets no pseudo-label if its distance to the nearest centre exceeds this share of that to the second.
+# A patch gets no pseudo-label if its distance to the nearest centre exceeds this fraction of its distance to the
+# second nearest.
 MAX_DISTANCE_RATIO = 0.9
 MAX_ROUNDS = 50  # the most iterations of the active set method for one exemplar SVM
 
@@ -55,7 +56,7 @@ class SiftVlad(Retriever):
 
     @property
     def can_fit(self) -> bool:
-        return not self._loaded  # a new vocabulary would not match the negatives in a model file
+        return not self._loaded  # a new vocabulary would not match the model file's SVM negatives
 
     def fit(self, pages: Sequence[Page]) -> None:
         if self.can_fit:

@@ -1,7 +1,7 @@
 """The input of the patch methods: 32 × 32 patches of a page's binarised ink, centred on its SIFT keypoints.
 
 Patches overlap many times over, so a page is stored as its ink, at one bit a pixel, and its keypoints. Each batch
-is cut from these on the device that trains. `erode` and `dilate` are the two augmentations of Mattick et al.
+is cut from these on the training device. `erode` and `dilate` are the two augmentations of Mattick et al.
 """
 
 from collections.abc import Sequence
@@ -21,9 +21,9 @@ from wrlib.pages.ink import BlankPage, read_ink
 from wrlib.pages.scans import Page
 
 PATCH_SIDE = 32  # pixels
-MIN_KEYPOINTS = 4  # a page with fewer counts as blank
+MIN_KEYPOINTS = 4  # a page with fewer keypoints counts as blank
 HOST_MEMORY_BYTES = 256 << 20
-# These are part of the cache's keys. Raise the first number whenever binarisation or keypoint detection changes.
+# These are part of the cache's keys. Increase the first number whenever binarisation or keypoint detection changes.
 KEYPOINT_SETTINGS = (1, PATCH_SIDE, cv2.__version__)
 
 

@@ -25,14 +25,15 @@ class Views:
         return np.tile(pages[:, None, None], (1, 2, 2)), pages
 
     def writer(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Draw pairs of two pages by one writer. A writer with a single page gives it twice."""
+        """Draw pairs of two pages by one writer. For a writer with a single page, that page is used twice."""
         writers = _draw(self.writers, pairs, rng)
         return self._two_pages(writers, rng)[..., None].repeat(2, 2), writers
 
     def mixed(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draw the pairs of mixed InfoNCE. They are those of `writer`, but every second pair invents a writer.
 
-        Its views take half of their patches from each of two real writers, and its label stands for that combination.
+        The views of such a pair take half of their patches from each of two real writers, and its label stands for
+        that combination.
         """
         pages, labels = self.writer(pairs, rng)
         own = labels[::2]

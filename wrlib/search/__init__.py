@@ -1,10 +1,10 @@
-"""The scholar's tool: make a folder of scans searchable, and find the pages that one hand wrote.
+"""The search tools: make a folder of scans searchable, and find the pages that one hand wrote.
 
     iiif/            download a manuscript from a library into a folder
     indexing.py      `wrlib index`, whose steps are changes.py, encoding.py and adapting.py
     store.py         the index on disk
     index.py         the index opened for searching, and the ranking of its pages
-    queries.py       `wrlib search`: from scans to their matches, and how far to trust these
+    queries.py       `wrlib search`: find the matches of query scans, and say how reliable they are
     results.py       the matches as text, CSV or HTML; destinations.py keeps them from overwriting other files
     hands/           `wrlib group` and `wrlib compare`
     viewing/         the HTML pages

@@ -49,7 +49,10 @@ class FolderChanges:
 
     @property
     def labels(self) -> Path | None:
-        """Where the remembered label file is now. One that lay among the scans has moved with them."""
+        """The current path of the label file that the index recorded.
+
+        If the file was inside the folder of scans, it is looked for at that folder's new location.
+        """
         labels, old = self.before.labels, self.before.folder
         if labels and labels.is_relative_to(old) and (self.folder / labels.relative_to(old)).exists():
             return self.folder / labels.relative_to(old)

@@ -45,7 +45,7 @@ def encode_missing(
     count, left_out = 0, {}
 
     def missing_pages() -> Iterator[tuple[Page, tuple]]:
-        """Yield each page with the first five cells of its future row."""
+        """Yield each page to embed, with the first five values of its row in the table `pages`."""
         for name in tqdm(_incomplete_files(database, files), desc="indexing", unit="file", delay=2):
             file = os.fsencode(name)
             done = dict(database.execute("SELECT frame, frames FROM pages WHERE file = ?", [file]).fetchall())

@@ -26,13 +26,16 @@ from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE
 from wrlib.search.index import Index
 
-CHANGE_COST = 0.04  # the hand changes between two pages only if that gains this much affinity
+# The hand changes between two pages only if that gains this much affinity (similarity above the threshold for a
+# shared hand; see `clustering`).
+CHANGE_COST = 0.04
 LINE_REACH = 1.5 * SCRIPT_SIZE  # pixels; ink further than this from the middle of every line is ignored
 LEAST_LINES = 2  # on a page by two hands, each must have written at least this many lines
 # A page's ink and parchment can shift the scores of all its lines alike, so a common offset is fitted too.
-# It is shrunk towards 0, as if this many more lines had shown no offset.
+# The offset is shrunk towards 0, as if the page had this many more lines with an offset of 0.
 OFFSET_LINES = 8
-STRANGER = 0.65  # an unknown hand's lines are taken to score this fraction of what the known hand's lines do
+# Lines by an unknown hand are assumed to get this fraction of the score of the known hand's lines.
+STRANGER = 0.65
 # A change within a page must reduce the squared error by this much, where the two hands score 1 and 0.
 LEAST_GAIN = 0.1
 LEAST_GAIN_UNKNOWN = 1.0  # the same limit, for a new hand that has no page of its own
@@ -40,7 +43,7 @@ LEAST_GAIN_UNKNOWN = 1.0  # the same limit, for a new hand that has no page of i
 # For finding lines:
 STRIP = 96  # pixels; lines are taken to be level within a vertical strip of this width
 MOST_STEP = 10  # pixels by which lines may rise or fall from one strip to the next
-GUTTER = 0.15  # columns are parted where the ink falls below this fraction of its typical density
+GUTTER = 0.15  # text columns are split where the ink falls below this fraction of its typical density
 MAIN_COLUMN = 0.4  # a column narrower than this fraction of the widest is taken for a marginal note
 LEAST_PEAK = 0.25  # a peak with less than this fraction of a typical line's ink is taken for a gloss
 

@@ -21,13 +21,18 @@ MOST_PAGES = 25_000  # clustering holds two matrices of all pairs, which take 2.
 BLOCK_ROWS = 1024  # rows converted to single precision at a time, to bound the memory
 
 NEIGHBOURS = 8  # a page's threshold is set from this many nearest pages
-FURTHER = 1.28  # a page accepts others up to this many times its neighbours' cosine distance
+# Another page can be by the same hand if its cosine distance is at most this many times that of the page's nearest
+# neighbours.
+FURTHER = 1.28
 MUCH_CLOSER = 1.7  # the nearest page is "much closer" if the next ones are this many times as far away
 EXPECTED_STRANGERS = 0.3  # on average, this many pages by other hands may exceed a page's threshold
-ALWAYS_STANDS_OUT = 0.45  # but it lies at most this fraction of the way from the median similarity to 1
-PLAIN_WEIGHT = 0.3  # a threshold is lowered by this times (the nearest page's plain similarity − ONE_HAND)
+# The threshold from EXPECTED_STRANGERS is capped at this fraction of the way from the page's median similarity to 1.
+ALWAYS_STANDS_OUT = 0.45
+# A page's threshold is lowered by this factor times (its unadapted similarity to its nearest page − ONE_HAND).
+PLAIN_WEIGHT = 0.3
 
-# These are "plain" similarities, taken before adaptation, so they mean the same in every collection.
+# The next four are "plain" similarities, taken before the embeddings are adapted to the collection, so they mean the
+# same in every collection.
 ONE_HAND = 0.65  # typical of two pages by one hand
 UNLIKE = 0.5  # two pages by one hand are rarely less similar
 CROWDED = 0.67  # if even the fifth to eighth neighbours are this similar, the hand has many pages
@@ -88,7 +93,7 @@ def _thresholds(matrix: Tensor, embeddings: Tensor, adapted: bool) -> Tensor:
 
 
 def _neighbours(matrix: Tensor, embeddings: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the similarities, rows and plain similarities of each page's nearest pages, near copies last."""
+    """Return the similarities, rows and plain similarities of each page's nearest pages, ranking near copies last."""
     # The results are allocated once: thousands of small tensors between large temporary ones would fragment
     # the heap and waste gigabytes.
     shape = len(matrix), min(2 * NEIGHBOURS, len(matrix) - 1)

@@ -22,13 +22,14 @@ from wrlib.search.index import Index
 from wrlib.search.queries import Query, eligible_rows, encode_query, query_pages, shows_query
 
 RAREST = 500  # chances below one in this many are too small to estimate, and are not given as numbers
-VERDICTS = {  # a chance gets the wording and the strength of the first limit that it is below
+VERDICTS = {  # upper limits of the chance, each with its wording and strength; the first that fits applies
     0.002: ("very unusually alike", "strong"),
     0.02: ("unusually alike", "possible"),
     0.15: ("somewhat alike", "weak"),
     math.inf: ("not unusually alike", "weak"),
 }
-# A pair is among the closest if at most the share CLOSE of an index's pages is closer, and not close if FAR or more is.
+# A pair counts as among the closest if at most the fraction CLOSE of an index's pages are closer matches. It counts
+# as not close if at least the fraction FAR are closer.
 CLOSE, FAR = 0.02, 0.5
 HELD_OUT = (
     "Those hands wrote the Latin alphabet, in many styles and centuries. Two hands of one script, school or "
@@ -146,7 +147,7 @@ def _among_index(index: Index, one: Query, other: Query, similarity: float) -> _
 
 
 def _by_strangers(index: Index, one: Query, other: Query, comments: list[str]) -> _Finding:
-    """Estimate the chance by the index's S-norm, or from the held-out hands if the index gives no estimate."""
+    """Estimate the chance from the index's own pages, or from the held-out hands if the index gives no estimate."""
     if index.caveat or not index.adaptation:
         found = _among_held_out(index.retriever, one, other)
         return found._replace(sentences=[*found.sentences, *comments])

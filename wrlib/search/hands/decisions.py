@@ -1,8 +1,8 @@
 """Read the user's corrections to a grouping from a label file, and apply them.
 
-A named page keeps its hand, and the name spreads over the page's group. Groups that get the same name are
-joined, and a group that gets two names is divided if it falls into two parts. The column `not_with` lists
-pages or hands that a page must not be grouped with.
+If the file names a page's hand, the page gets that name, and so do the other pages of its group. Groups that get the
+same name are joined, and a group that gets two names is divided if its pages form two distinct clusters. The column
+`not_with` lists pages or hands that a page must not be grouped with.
 """
 
 import warnings
@@ -18,18 +18,19 @@ from wrlib.pages.labels import LabelSummary, apply_labels, examples, match_rows
 from wrlib.pages.scans import Page
 from wrlib.search.hands.clustering import ALONE, hand_fits, renumbered
 
-NOT_WITH = "not_with"  # the heading of that column
-SEPARATOR = " | "  # between the names in one of its cells
+NOT_WITH = "not_with"  # the heading of the column that lists what a page must not be grouped with
+SEPARATOR = " | "  # separates the names in a `not_with` cell
 ROUNDS = 5  # iterations of k-means when a group is divided between several names
 LEAST_GAP = 0.1  # to divide a group, affinity within its parts must exceed that between them by this much
-# When the user moves a page, another follows if it is closer to that page than to its RIVALS nearest in its own group.
+# When the user moves a page to another hand, a page of its old group moves with it if it is closer to the moved page
+# than, on average, to this many nearest pages of its own group.
 RIVALS = 3
 
 
 class NotWith(NamedTuple):
     """An entry of a `not_with` list. One entry can stand for many pages, such as all pages of a named hand."""
 
-    name: str  # as it is written into a table
+    name: str  # the entry's text, as written in the output table
     rows: np.ndarray  # the rows of the pages that it stands for
     is_hand: bool  # whether it names a hand, and not a page or a file
 
@@ -133,7 +134,7 @@ def follow_decisions(affinities: np.ndarray, groups: np.ndarray, decisions: Deci
     named = np.full(len(groups), ALONE)
     _, numbers = np.unique(list(decisions.names.values()), return_inverse=True)
     named[list(decisions.names)] = len(groups) + numbers
-    # Rejected pages leave their groups, and names spread over the pages that remain.
+    # A page leaves its group if its `not_with` list names a member, and names spread over the pages that remain.
     has_left = np.zeros(len(groups), bool)
     has_left[[row for row, others in decisions.apart() if groups[row] in groups[others]]] = True
     hands = np.where(has_left, ALONE, groups)

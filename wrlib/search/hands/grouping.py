@@ -3,8 +3,9 @@
 This joins the steps of the other modules: `clustering` makes the groups, `books` uses the order of the pages,
 and `decisions` applies the user's corrections.
 
-The result can be written as a table, which users correct in place and give back as a label file. So its first row
-holds a checksum of all other cells, and a table whose checksum no longer matches is never overwritten.
+The result can be written as a table, which users correct in place and give back as a label file. To protect such
+edits, its first row holds a checksum of all other cells, and a table whose checksum no longer matches is never
+overwritten.
 """
 
 import csv
@@ -55,12 +56,13 @@ MOST_LISTED = 40  # the printed summary lists this many hands; the CSV table has
 class Grouping:
     """The hands of an index. `hands`, `certainties` and `rivals` have an entry for each of `index.pages`.
 
-    A page's certainty is the margin, in affinity, by which it fits its hand better than another hand or none.
-    It is not a probability, and it is NaN for a page that shares its hand with no other.
+    A page's certainty is the margin, in affinity, by which the page fits its own hand better than any other hand, or
+    than staying alone. (Affinity is similarity minus the threshold for a shared hand; see `clustering`.) It is not a
+    probability, and it is NaN for a page that shares its hand with no other.
     """
 
     index: Index
-    hands: list[str]  # "" for a page that is left alone
+    hands: list[str]  # each page's hand, or "" for a page that belongs to no group
     certainties: list[float]
     rivals: list[str]  # the hand that each page fits best, apart from its own
     decisions: Decisions
@@ -112,7 +114,8 @@ class Grouping:
     def table(self) -> pd.DataFrame:
         """Return a row for each page, with `COLUMNS` followed by the columns of the index's catalogue.
 
-        The catalogue's writer columns are left out, since they would compete with `hand` when the table is read back.
+        The catalogue is the index's label file. Its writer columns are left out, since they would compete with
+        `hand` when the table is read back.
         """
         lines, rows = {change.row: change.line for change in self.changes}, []
         for row in self.order:
@@ -168,7 +171,7 @@ def group_pages(index: Index, in_order: bool = False, labels: Path | str | None 
 def _smoothed(
     matrix: np.ndarray, hands: np.ndarray, ordered: list[list[int]], decisions: Decisions
 ) -> np.ndarray:
-    """Return the hands after smoothing along each of the `ordered` books. Named pages keep theirs."""
+    """Return the hands after smoothing along each of the `ordered` books. Pages that the user named keep their hand."""
     fits = hand_fits(matrix, hands)
     decisions.forbid(fits, hands)
     smoothed = hands.copy()

@@ -36,7 +36,7 @@ MOST_JSON_BYTES, MOST_IMAGE_BYTES = 100_000_000, 500_000_000
 JSON_TYPES = "application/ld+json, application/json;q=0.9, */*;q=0.1"
 IMAGE_TYPES = "image/jpeg, image/*;q=0.9, */*;q=0.1"
 IMAGE_FORMATS = ("JPEG", "PNG", "TIFF", "JPEG2000", "WEBP", "GIF", "BMP")
-TILES = "tiles"  # a stand-in address, which means that the image is stitched from the service's tiles
+TILES = "tiles"  # used in place of an address to mean that the image is stitched from the service's tiles
 MOST_TILES = 1000  # the most tiles that are requested for one page
 LARGE_ENOUGH = 0.75  # once an image has this fraction of the expected side, no other address is tried
 THUMBNAIL_SIDE = 500  # pixels; a smaller image is refused as a thumbnail if a larger one was expected
@@ -96,7 +96,10 @@ class Client(requests.Session):
 
 
 class _PacedAdapter(HTTPAdapter):
-    """Keeps the pause for each host. As an adapter, it also sees every retry and every step of a redirect."""
+    """Enforces the pause between requests to the same host.
+
+    As an adapter, it also sees every retry and every step of a redirect.
+    """
 
     def __init__(self) -> None:
         super().__init__()
@@ -120,19 +123,20 @@ class FetchedImage(NamedTuple):
     content: bytes
     address: str
     size: Size
-    is_flat: bool  # whether most of it is one exact shade of grey, as in a placeholder and not in a scan
+    is_flat: bool  # whether most pixels have exactly the same grey level, which suggests a placeholder
 
 
 class Downloader:
-    """Downloads the images of one manuscript, and learns from each what to expect of the next."""
+    """Downloads the images of one manuscript, and remembers the server's behaviour from one image to the next."""
 
     def __init__(
         self, client: Client, long_side: int | None, check: Callable[[FetchedImage, str], None]
     ) -> None:
         """`check(image, source)` is called for each downloaded image, and raises a ValueError to reject it."""
         self.client, self.long_side, self.check = client, long_side or math.inf, check
-        self.rights: dict[str, None] = {}  # the statements found in info.json files, in order
-        # An info.json costs a request. Once one has told us nothing new, the next is read only after a failure.
+        self.rights: dict[str, None] = {}  # the rights statements from info.json files, in order
+        # Each info.json costs a request. Once an info.json has added nothing to the manifest, those of later images
+        # are read only if the download fails.
         self.trusts_manifest = False
         # Some servers shrink every image without saying so. This is the longer side of the last such answer.
         self.silent_limit = 0
@@ -140,7 +144,8 @@ class Downloader:
     def download(self, picture: Picture, briefly: bool) -> tuple[FetchedImage, bool]:
         """Return the largest usable image, and whether it is smaller than expected.
 
-        If there is none, raise the first error. With `briefly`, only the wanted size is asked for.
+        If there is none, raise the first error. With `briefly`, only the wanted size is requested, and no fallback
+        is tried.
         """
         self.source, self.picture = picture.source, picture
         self.knows_shape = False  # only info.json is trusted for the shape; manifests often get it wrong
@@ -194,7 +199,7 @@ class Downloader:
                 yield picture.address(side)
 
     def _read_info(self) -> str:
-        """Correct the picture by its info.json, and return another address at which its service may answer."""
+        """Update `self.picture` from its info.json, and return an alternative address for its image service."""
         address = f"{self.source}/info.json"
         try:
             content, final_address = self.client.read(address)
