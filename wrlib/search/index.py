@@ -1,7 +1,7 @@
-"""An index that is open for searching: its pages, their embeddings, and the ranking of them against a query.
+"""An index that is open for searching: its pages, their embeddings, and their ranking against a query.
 
-`open_index` reads a small index into memory and compares every page. A large one stays on disk, and only a
-shortlist of its pages is compared. `queries.py` turns scans into the embeddings that are asked for here.
+`open_index` reads a small index into memory and compares every page. A large index stays on disk, and only a
+shortlist of its pages is compared. `queries.py` turns scans into the query embeddings that this module takes.
 """
 
 import os
@@ -34,7 +34,7 @@ READ_ROWS = 1024  # pages that are read from disk, or adapted, at once
 SHORTLIST, PER_MATCH = 1000, 10
 NOT_ADAPTED = "the index is unfinished or mostly copies, so it cannot say how close other hands come"
 
-RowFilter = Callable[[Iterable[int]], Iterator[int]]  # passes on those rows that are allowed as matches
+RowFilter = Callable[[Iterable[int]], Iterator[int]]  # yields only the rows that are allowed as matches
 
 
 @dataclass(eq=False, repr=False)
@@ -58,8 +58,8 @@ class Index:
 
     @property
     def caveat(self) -> str:
-        """Why this index cannot estimate `Match.strangers` from its own pages, or "" if there is no obstacle."""
-        if not self.retriever.adapts:  # a model that does not adapt uses its own table of strangers
+        """Why this index cannot estimate how close other hands come to a query (`Match.strangers`), or "" if it can."""
+        if not self.retriever.adapts:  # such a model has its own table of similarities between writers
             return ""
         if self.adaptation:
             return self.adaptation.cohort.caveat

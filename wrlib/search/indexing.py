@@ -66,7 +66,7 @@ class _Request:
     files: list[str]  # the scans that are now in the folder
     prune: bool
     compute: Compute  # where this process runs the networks
-    device: str  # where the SLURM jobs run them
+    device: str  # where the SLURM jobs run the networks
     slurm: Mapping[str, Any] | None
 
 
@@ -218,7 +218,7 @@ def _upgrade(index: Path, model: Path | None, wanted: store.Encoding, request: _
     update = _update_pages(staging, None, replace(request, prune=True))
 
     with store.open_database(index) as old, store.open_database(staging) as new:
-        changes = _check_upgrade(old, index, request)  # again, since a disk may have gone in the meantime
+        changes = _check_upgrade(old, index, request)  # again, since a disk may have been unmounted
         encoded = Counter(os.fsdecode(file) for (file,) in new.execute("SELECT file FROM pages WHERE ink"))
         lost = sum(max(0, n - encoded[changes.moved.get(name, name)]) for name, n in changes.pages.items())
         if not request.prune and (

@@ -170,8 +170,8 @@ def find_matches(index: Index, query: Query, top: int = 10, other_folders: bool 
 def _expected_strangers(index: Index, query: Query, nearest: dict[int, float]) -> list[float]:
     """Estimate for each match how many pages by other hands would come as close.
 
-    The estimate comes from the index's own pages. A line-pitch model, which does not adapt, uses its table of the
-    similarities between writers that were held out from its training.
+    The estimate comes from the index's own pages. A model from an early release (`dense.line_pitch`) has no
+    adaptation, and instead uses its table of the similarities between writers that were held out from its training.
     """
     pages, table, rows = len(index.pages), index.retriever.strangers, list(nearest)
     if index.adaptation and rows:

@@ -85,7 +85,7 @@ def write_page(path: Path | str, index: Index, answers: Sequence[Answer]) -> Non
 
 
 def check_count(path: Path, matches: int) -> None:
-    """Raise if so many matches are more than the HTML page at `path` can show."""
+    """Raise if this number of matches exceeds what the HTML page at `path` can show."""
     if matches > MOST_PICTURED:
         raise ValueError(
             f"{path}: a page shows at most {MOST_PICTURED:,} matches: lower --top, or give fewer queries"

@@ -24,12 +24,13 @@ from wrlib.pages.layout_files import with_layout_file
 from wrlib.pages.scans import Page
 
 FORMAT_VERSION = 2
-FORMAT_1_PREPARATION = "line-pitch"  # format 1 does not record how pages were prepared, as there was one way
+# Format 1 does not record how pages were prepared, as there was only one way.
+FORMAT_1_PREPARATION = "line-pitch"
 DATABASE, LOCK_FILE = "index.sqlite", ".lock"
 UPGRADE_FOLDER = ".upgrade"  # the subfolder in which an upgrade builds the new index
 
 # Paths are stored as bytes, because not every file name is valid text. A blank page has `ink` 0 and no
-# embedding. `adapting.py` fills the tables `parts` and `adaptation`, which format 1 lacks, and adds two more.
+# embedding. `adapting.py` fills the tables `parts` and `adaptation`, which format 1 lacks, and adds two more tables.
 SCHEMA = """
 CREATE TABLE about (format_version INTEGER, model TEXT, folder BLOB, labels BLOB, preparation TEXT);
 CREATE TABLE pages (
@@ -97,7 +98,7 @@ def encoding_of(retriever: DenseRetriever) -> Encoding:
 def create(index: Path, folder: Path, model: Path | None, compute: Compute | None = None) -> None:
     """Make an empty index for the scans in `folder`, by default with the shipped model.
 
-    The database is written last and atomically, so a folder that has one is a valid index.
+    The database is written last and atomically, so a folder that has a database is a valid index.
     """
     encoding = encoding_of(load_dense(model, compute))
     with atomic_write(index / MODEL_FILE) as temporary:

@@ -30,7 +30,8 @@ from wrlib.search.iiif.manifests import Manuscript, Node, address_of, is_collect
 from wrlib.search.iiif.records import page_files, record_of
 
 LONG_SIDE = 3000  # pixels
-MOST_MEMBERS = 2000  # the limit for one collection, counting manifests, inner collections and further pages
+# The limit for one collection, counting manifests, inner collections and its result pages.
+MOST_MEMBERS = 2000
 MOST_SEQUENCES = 100  # at most this many sequences of one manifest are requested
 MOST_FAILURES = 3  # after this many failed pages in a row, only some of the following pages are asked for
 STOP_AFTER = {  # the fetch stops after this many failures of one kind in a row, with this message
@@ -41,14 +42,14 @@ STOP_AFTER = {  # the fetch stops after this many failures of one kind in a row,
 
 @dataclass
 class FetchSummary:
-    """What a fetch did. `str()` words it for the user."""
+    """What a fetch did. `str()` gives a summary for the user."""
 
     folder: Path
     manuscripts: list[Path] = field(default_factory=list)  # the folder of each manuscript
     downloaded: list[Path] = field(default_factory=list)
     kept: list[Path] = field(default_factory=list)  # the pages that were already there
     missing: list[str] = field(default_factory=list)  # each page or manifest that failed, with the cause
-    notes: list[str] = field(default_factory=list)  # what the user should know, though it is no failure
+    notes: list[str] = field(default_factory=list)  # remarks for the user that are not failures
     stopped: str = ""  # why the fetch ended early
 
     @property
@@ -234,7 +235,7 @@ class _ManuscriptFetch:
         """Download pages in order, without asking for every page of a book that is restricted or broken.
 
         After several failures in a row, the next eight pages are tried at one size only, and then just the 16th, the
-        32nd and so on, and the very last. As soon as one arrives, the skipped pages are tried too, going backwards.
+        32nd and so on, and the very last. As soon as a page arrives, the skipped pages are tried too, going backwards.
         """
         waiting, failures = self.waiting, 0
         skipped: list[str] = []
@@ -276,7 +277,10 @@ class _ManuscriptFetch:
         return True
 
     def _reject_copy(self, answer: FetchedImage, source: str) -> None:
-        """Raise if another page has the same bytes. If they look like a placeholder, fetch that page anew too."""
+        """Raise if another page has the same bytes.
+
+        If the image looks like a placeholder, also delete that other page and queue it to be fetched again.
+        """
         twin = self.folder.copy_of(answer.content, source)
         if twin and not answer.is_flat:
             raise ValueError(f"{answer.address}: gave the same image as for {twin}; check that page too")

@@ -1,7 +1,8 @@
 """Store each manuscript in a folder whose files follow the order of its manifest, and list them in labels.csv.
 
-A hidden record says which files wrlib wrote. When the manifest changes, those files are renamed, together with their
-layout files and their rows in labels.csv. A page that has left the manifest gets a hidden name, and is not deleted.
+A hidden JSON file, the `Record`, says which files wrlib wrote. When the manifest changes, those files are renamed,
+together with their layout files and their rows in labels.csv. A page that has left the manifest gets a hidden name,
+and is not deleted.
 """
 
 import csv
@@ -41,7 +42,7 @@ class LabelRow(NamedTuple):
 
 
 class ManuscriptFolder:
-    """The folder of one manuscript. `top` is the folder with labels.csv, which is this one or its parent."""
+    """The folder of one manuscript. `top` is the folder with labels.csv, either this folder or its parent."""
 
     def __init__(self, top: Path, path: Path, record: Record) -> None:
         self.top, self.path, self.record = top, path, record
@@ -63,7 +64,7 @@ class ManuscriptFolder:
         return renamed, withdrawn
 
     def adopt(self, current: Record, wanted: Iterable[str]) -> list[str]:
-        """Copy the manifest's ids and labels into the record. Return the `wanted` names that are new to it.
+        """Copy the manifest's ids and labels into the record. Return the `wanted` names that the record lacked.
 
         Pages are entered in the record before they are downloaded. The record is thus written only twice for a
         manuscript, and yet a killed fetch leaves no file that the record does not know.
@@ -280,7 +281,7 @@ class LabelSheet:
         self._as_read = [cells.copy() for cells in self.rows]
 
     def rename(self, new_names: Mapping[str, str]) -> None:
-        """Make the rows of renamed files name them again. A row may name its file without the suffix."""
+        """Put the new names of renamed files into their rows. A row may name its file without the suffix."""
         names = {_stem(old): _stem(new) for old, new in new_names.items()} | dict(new_names)
         for cells in self.rows:
             cells[self.columns[0]] = names.get(self._file(cells), cells[self.columns[0]])

@@ -25,7 +25,7 @@ class Picture:
     max_area: float = math.inf
     tile: Size = (0, 0)
     tile_factors: tuple[int, ...] = ()  # the factors by which the tiled copies of the image are reduced
-    own_address: str = ""  # what the manifest gives as the image's id, beside its service
+    own_address: str = ""  # the image's own id in the manifest, as opposed to its service's address
 
     def address(self, long_side: float = math.inf) -> str:
         """Return the address of the picture, as near to `long_side` pixels as the service allows."""

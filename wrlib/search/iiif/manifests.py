@@ -77,7 +77,7 @@ def is_collection(document: Node) -> bool:
 
 
 def members_of(collection: Node) -> list[Node]:
-    """Return a collection's manifests and inner collections, then its further pages."""
+    """Return a collection's manifests and inner collections, then links to its next pages if it is paginated."""
     keys = ("items", "members", "collections", "manifests", "first", "next")
     return [member for key in keys for member in _links(collection.get(key))]
 
@@ -135,7 +135,10 @@ def _pictures(canvas: Node) -> dict[str, Picture]:
 
 
 def _painted(bodies: Any, canvas: Node) -> Iterator[Picture]:
-    """Yield the images in an annotation's body. Of alternatives, such as an ultraviolet one, take the default."""
+    """Yield the images in an annotation's body.
+
+    If there is a choice, such as between normal and ultraviolet light, take the default image.
+    """
     for body in _links(bodies):
         kind = _kind(body)
         is_image = "image" in kind or (not kind and str(body.get("format", "image")).startswith("image"))
@@ -232,7 +235,7 @@ def _cell(label: Any) -> str:
 
 
 def text_of(value: Any) -> str:
-    """Return the English wording of a label, or else its first."""
+    """Return the English text of a label, or else its text in the first language given."""
     english = [n.get("@value") if n.get("@language") == "en" else n.get("en") for n in nodes(value)]
     return next(iter(_texts(english) or _texts(value)), "")
 

@@ -1,4 +1,4 @@
-"""The record of what was fetched into a folder, and how its manuscript and pages are recognised later.
+"""Record what was fetched into a folder, and recognise the same manuscript and pages in a later fetch.
 
 Libraries insert leaves, correct labels, renumber canvases and change the tokens in their addresses. No single id
 survives all of that, so several are compared.
@@ -39,7 +39,7 @@ class Saved(BaseModel):
     address: str  # the address that gave the image
     long_side: int | None  # the size that was asked for
     canvas: str = ""  # the id of its canvas
-    folio: str = ""  # this and the link are what wrlib last wrote into labels.csv
+    folio: str = ""  # `folio` and `link` are what wrlib last wrote into labels.csv
     link: str = ""
 
 
@@ -87,7 +87,10 @@ def page_files(manuscript: Manuscript) -> Iterator[tuple[str, Canvas, Picture]]:
 
 
 def safe_name(number: str, label: str) -> str:
-    """Join a number and the ASCII letters and digits of a label. The number rules out Windows's names, such as CON."""
+    """Join a number and the ASCII letters and digits of a label.
+
+    The number avoids the names that Windows reserves, such as CON.
+    """
     unaccented = "".join(c for c in unicodedata.normalize("NFKD", label) if not unicodedata.combining(c))
     words = "-".join(re.findall("[A-Za-z0-9]+", unaccented))[:LONGEST_NAME].rstrip("-")
     return f"{number}_{words}" if words else number
@@ -103,7 +106,7 @@ class Traits:
         self.sources = {page.source for page in _pages(record)} or {first_source}
 
     def likeness(self, held: "Traits") -> int:
-        """Return 0 if a folder holds another manuscript. Otherwise, the more the two agree on, the higher the result.
+        """Score how well these traits match `held`, those of an existing folder. 0 means a different manuscript.
 
         No trait is enough alone: libraries reuse ids and titles, different books share an image of a colour
         chart, and a user saves one manifest after another under the same file name.
@@ -119,13 +122,13 @@ class Traits:
 
 
 class _Page(NamedTuple):
-    """The parts of a file's name and of its entry by which a page is recognised."""
+    """The parts of a file's name and of its entry in the record by which a page is recognised."""
 
     name: str
     number: str  # its place in the manifest, as the name spells it
     label: str  # the rest of the name, without the suffix
     canvas: str
-    source: str  # without its token
+    source: str  # without its access token
     exact_source: str
 
 
@@ -138,7 +141,8 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
     old, new = _pages(held), _pages(current)
     was, now = _places_of_unique_labels(old), _places_of_unique_labels(new)
     unique_labels, numbers = was.keys() & now.keys(), {page.number for page in new}
-    # Many libraries number their ids by position. After an insertion the labels have then moved, but not the ids.
+    # Many libraries number their ids by position. When they insert a leaf, the labels move to other positions, but
+    # the ids do not.
     labels_moved = held.length not in (0, current.length) and any(was[u] != now[u] for u in unique_labels)
 
     def identifies(trait: Callable[[_Page], str]) -> bool:

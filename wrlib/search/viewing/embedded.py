@@ -1,9 +1,9 @@
-"""Prepare the data that an HTML page embeds: previews of the scans, and the starting point for the user's decisions.
+"""Prepare the data that an HTML page embeds: previews of the scans, and the initial state of the user's corrections.
 
 The previews share a fixed number of bytes, so that a page stays small enough to mail. When the user zooms in
 further than a preview allows, the page's script tries to load the scan itself.
 
-The pages are made to be passed on, and a path gives away the user's name and how their disk is organised. So they
+The HTML pages are meant to be shared, and a path gives away the user's name and how their disk is organised. So they
 name a scan only by its path within the indexed folder, or by its file name if it is not in an index.
 """
 
@@ -67,13 +67,16 @@ class Preview:
 
     @property
     def file(self) -> dict[str, str | int] | None:
-        """How the page's script finds the scan in a folder that the user chooses; None if browsers cannot show it."""
+        """The path and size by which the HTML page's script finds the scan in a folder that the user picks.
+
+        It is None if browsers cannot show the scan's format.
+        """
         path = "/".join(self.page.path.parts[-1 - self.page.name.count("/") :])
         return {"path": path, "size": self.file_bytes} if path.lower().endswith(IN_BROWSERS) else None
 
     @property
     def sources(self) -> list[str]:
-        """Addresses from which a browser may load the full scan: its file, and links in the catalogue."""
+        """Addresses from which a browser may load the full scan: its file, and links in the label file."""
         linked = [value for value in self.page.columns.values() if is_web_address(value)]
         return [url for url in (self.href, *linked) if url.partition("?")[0].lower().endswith(IN_BROWSERS)]
 
@@ -105,7 +108,7 @@ def with_progress(title: str, work: Callable[[Item], Done], items: Collection[It
 
 
 def bytes_for_each(previews: int) -> int:
-    """Return how many bytes each preview may take on a page that has this many."""
+    """Return how many bytes each preview may take on an HTML page with this number of previews."""
     return min(max(LEAST_BYTES, PREVIEW_BYTES // max(1, previews)), MOST_BYTES)
 
 
@@ -165,8 +168,8 @@ def decision_data(
 def shared_queries(queries: Iterable[Page], index: Index | None) -> dict[Page, Page]:
     """Map each page of a query, whose name is the path that the user typed, to the page that is shown for it.
 
-    A page of the index gets the name and the catalogue's columns that it has there. Any other gets its file
-    name, with a number if an earlier query has the same.
+    A page of the index gets the name and the label columns that it has in the index. Any other page gets its file
+    name, with a number if an earlier query has the same name.
     """
     shown: dict[Page, Page] = {}
     outside: dict[tuple[Path, int], Page] = {}
@@ -184,7 +187,7 @@ def shared_queries(queries: Iterable[Page], index: Index | None) -> dict[Page, P
 
 
 def shared_columns(page: Page) -> dict[str, str]:
-    """Return a page's columns from the catalogue. A cell that is an absolute path keeps only its file name."""
+    """Return a page's label columns, safe for sharing. A cell that is an absolute path keeps only its file name."""
     return {
         heading: PureWindowsPath(cell).name if ABSOLUTE_PATH.fullmatch(cell) else cell
         for heading, cell in page.columns.items()

@@ -79,8 +79,8 @@ def write_groups(path: Path, grouping: Grouping) -> None:
 def _shown(grouping: Grouping) -> list[int]:
     """Return the rows that get a preview.
 
-    If there are too many, the changes of hand come first. Then the hands take turns: each gives its most
-    typical page, followed by its least certain ones.
+    If there are too many pages, those with a change of hand are chosen first. The rest are drawn from each hand in
+    turn: first the hand's most typical page, and then its pages from the least certain up.
     """
     alone = [row for row in grouping.order if not grouping.hands[row]]
     queues = [[rows[0], *rows[:0:-1]] for rows in grouping.members.values()][: MOST_PREVIEWS // 3]

@@ -29,7 +29,9 @@ from wrlib.search.viewing.words import LEAST_WORDS, WordShapes, describe_words, 
 
 MATCH_WORDS, COMPARISON_WORDS = 4, 10  # pairs of similar words shown for a match, and for a comparison
 ALL_WORDS, MOST_WORDS = 5000, 200  # the most candidate words on all scans together, and on one scan
-STRONG, WEAK = 0.1, 1  # a match is strong with under 0.1 expected strangers, and weak with 1 or more
+# A match is strong if fewer than STRONG pages by other hands are expected to come as close (`Match.strangers`), and
+# weak if WEAK or more are.
+STRONG, WEAK = 0.1, 1
 
 
 class Excerpt(NamedTuple):
@@ -54,7 +56,7 @@ class Pair(NamedTuple):
 def strengths(index: Index, answer: Answer) -> list[str]:
     """Return how far to trust each match: "strong", "possible", "weak", or "" where the index cannot say.
 
-    If the index gives no expected strangers, no match is strong. One is then weak if it is unlike the query,
+    If the index cannot estimate `Match.strangers`, no match is strong. A match is then weak if it is unlike the query,
     or far behind the best match.
     """
     best = max((match.similarity for match in answer.matches if not match.is_copy), default=0)
@@ -111,7 +113,7 @@ def write_matches(path: Path, index: Index, answers: Sequence[Answer]) -> None:
 def write_comparison(path: Path, comparison: PageComparison, index: Index | None = None) -> None:
     """Write a comparison as one HTML file. Raise if `path` holds anything but an earlier comparison.
 
-    Scans that are in `index` are shown with its catalogue's columns.
+    Scans that are in `index` are shown with their label columns.
     """
     path, queries = user_path(path), (comparison.first, comparison.second)
     check_destination(path, COMPARISON, [*queries[0].inputs, *queries[1].inputs])
@@ -142,7 +144,7 @@ def _heading(query: Query, shown: Mapping[Page, Page]) -> dict[str, Any]:
 
 
 def _excerpt_of(retriever: DenseRetriever, query: Query, shown: Mapping[Page, Page]) -> Excerpt:
-    """Return what to show of a query. Of several pages, that is the one with the most writing."""
+    """Return what to show of a query. For a query of several pages, show the page with the most writing."""
     inks = (np.count_nonzero(retriever.read(page, query.rectangle).ink) for page in query.pages)
     page = query.pages[int(np.argmax(list(inks))) if len(query.pages) > 1 else 0]
     return Excerpt(shown[page], query.rectangle)
@@ -151,7 +153,10 @@ def _excerpt_of(retriever: DenseRetriever, query: Query, shown: Mapping[Page, Pa
 def _read_pairs(
     retriever: DenseRetriever, excerpts: Sequence[tuple[Excerpt, Excerpt]], count: int, folder: Path
 ) -> tuple[list[Pair], list[Preview]]:
-    """Return the pairs with `count` similar words each, and their previews. Pairs that share a scan share the work."""
+    """Return the pairs with `count` similar words each, and their previews.
+
+    A scan that is in several pairs is processed only once.
+    """
     distinct = list(dict.fromkeys(excerpt for pair in excerpts for excerpt in pair))
     most = min(max(LEAST_WORDS, ALL_WORDS // max(1, len(distinct))), MOST_WORDS)
 
@@ -184,5 +189,8 @@ def _is_pictured(match: Match) -> bool:
 
 
 def _name_in_decisions(page: Page, index: Index | None) -> str:
-    """Return the page's name, with a mark if it is not indexed, so that `group --labels` cannot take it for another."""
+    """Return the page's name for the user's label file.
+
+    A page outside the index is marked as such, so that `group --labels` cannot mistake it for an indexed page.
+    """
     return f"{page.name} (not in the index)" if index and index.row_of(page) is None else page.name

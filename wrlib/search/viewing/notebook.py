@@ -19,7 +19,7 @@ def results_folder(scans: Path, out: str, demo: str = "") -> Path:
 
 
 def current_index(scans: Path, kept: Path, labels: str, prune: bool, is_demo: bool, device: str) -> Index:
-    """Bring the index in `kept` up to date, and open it.
+    """Bring the index in the results folder `kept` up to date, and open it.
 
     A demo's index is pruned and upgraded without asking, since a new wrlib may draw other synthetic pages or
     ship another model.

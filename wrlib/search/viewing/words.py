@@ -27,7 +27,7 @@ ROWS = 8  # the strip's height
 GAP = 2  # the space between two words
 SHAPE = 3, 8  # rows and columns to which each word's features are pooled, so that any two can be compared
 CHANNELS = 64  # words are compared on this many leading channels, which suffice to find the same letters
-LEAST_WORDS = 20  # this many words are taken if a page has them, even if they are not clearly apart
+LEAST_WORDS = 20  # at least this many words are taken if a page has them, even without clear gaps
 WIDTH_WEIGHT = 0.25  # two words' cosine is lowered by this times the log of the ratio of their widths
 
 
