@@ -177,7 +177,7 @@ def match_shares(ranks: np.ndarray, pages: int) -> dict[str, np.ndarray]:
     above, tied, matches_above, matches_tied, matches = ranks
 
     def chance_of_only(wanted: np.ndarray, k: int) -> np.ndarray:
-        """Return the chance that all tied pages that land in the top k come from a given `wanted` of them."""
+        """Return the chance that all tied pages that land in the top k belong to a given subset of size `wanted`."""
         drawn = np.arange(k)[:, None]
         odds = np.maximum(wanted - drawn, 0) / np.maximum(tied - drawn, 1)
         return np.where(drawn < np.minimum(k - above, tied), odds, 1).prod(axis=0)

@@ -89,7 +89,7 @@ def load_pretrained(module: nn.Module, network: str, weights: str, heads: tuple[
         # timm's own converter resamples position embeddings to the input size that the network was built for.
         convert = getattr(inspect.getmodule(type(module)), "checkpoint_filter_fn", None)
         state = convert(state, module) if convert else state
-    # Timm's InceptionV3 weights lack the auxiliary classifier.
+    # The InceptionV3 weights from timm lack the auxiliary classifier.
     if not any(name.startswith("AuxLogits.") for name in state):
         heads += tuple(name for name, _ in module.named_modules() if name.startswith("AuxLogits."))
     copy_weights(module, state, f"{network} (weights = {weights!r})", heads)

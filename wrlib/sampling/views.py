@@ -32,8 +32,8 @@ class Views:
     def mixed(self, pairs: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Draw the pairs of mixed InfoNCE. They are those of `writer`, but every second pair invents a writer.
 
-        The views of such a pair take half of their patches from each of two real writers, and its label stands for
-        that combination.
+        The views of such a pair take half of their patches from each of two real writers, and the pair's label
+        stands for that combination.
         """
         pages, labels = self.writer(pairs, rng)
         own = labels[::2]

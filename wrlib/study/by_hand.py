@@ -86,7 +86,8 @@ class Guard:
             k: copy.deepcopy(v) if is_plain_data(v) else v for k, v in values.items() if k not in reused
         }
         self._misused: set[str] = set()  # parameters that were changed, and then read by a cell
-        self._trained: dict[str, Execution] = {}  # each cell's first training, by the cell's id or source
+        # The execution in which each cell first trained, keyed by the cell's id or source.
+        self._trained: dict[str, Execution] = {}
         self._log: list[Execution] = []
         self._start = 0  # where in the log this run begins
         shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

@@ -26,7 +26,7 @@ from wrlib.study.kernel import ERROR_MARKER, kill_descendants
 from wrlib.study.private_paths import hide_paths
 from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, SKIPPED_FILE
 
-# The notebook writes its result under this name. It is renamed only once the executed notebook is saved too.
+# The notebook writes its result under this name. The file is renamed only once the executed notebook is saved too.
 PENDING_FILE = "result.pending.json"
 KILL_WAIT_SECONDS = 600  # longer than SLURM waits between SIGTERM and SIGKILL
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
@@ -51,7 +51,7 @@ def execute_run(
     wait: bool = True,
     server: ForkServer | None = None,
 ) -> Outcome:
-    """Start or resume one run. Without `wait`, raise filelock.Timeout if another runner is at work on it."""
+    """Start or resume one run. Without `wait`, raise filelock.Timeout if another runner is executing it."""
     folder = job.folder
     folder.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(folder / ".lock", blocking=wait):
@@ -162,7 +162,7 @@ def run_locally(jobs: Sequence[Job], workers: int) -> Iterator[tuple[Job, Outcom
                 if server:
                     server.close()
                 return
-            except filelock.Timeout:  # another runner is on this run, so come back to it last
+            except filelock.Timeout:  # another runner holds this run, so retry it last
                 waiting.put((job, True))
             except Exception as error:
                 ended.put((job, Outcome("failed", f"{type(error).__name__}: {error}")))

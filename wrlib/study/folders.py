@@ -1,7 +1,8 @@
 """Write into a study's folder without losing what it holds.
 
-A folder belongs to one study, and refuses any other. That study may change, by an edit or by `--set`: its
-finished runs stay in the store, and a results.csv that would lose rows is first kept under `earlier/`.
+A folder belongs to one study, and no other study may write into it. The study itself may change, by an edit or by
+`--set`. Its finished runs then stay in the store (the folder that holds the runs' folders), and a results.csv that
+would lose rows is first copied to `earlier/`. The "plan" is the content of study.json.
 """
 
 import csv
@@ -123,8 +124,9 @@ def write_plan(
 ) -> None:
     """Write study.json, with the summary notebooks named so that no absolute path is needed to find them.
 
-    A shipped summary goes by its name. A user's goes by its path from the folder if both lie in the working
-    folder. Otherwise, and always for a `standalone` folder, it is copied in, without its outputs.
+    A summary notebook that comes with wrlib is listed by its name. A user's notebook is listed by its path relative
+    to `folder`, if both are inside the working folder. Otherwise, and always for a `standalone` folder, the notebook
+    is copied into `folder` without its outputs.
     """
     names, real = [], folder.resolve()
     for number, notebook in enumerate(map(Path.resolve, summaries), 1):
@@ -144,7 +146,10 @@ def write_plan(
 
 
 def copy_study(study: Study, target: Path) -> Study:
-    """Copy what is needed to rebuild the report. Models and executed notebooks, which show the data, stay behind."""
+    """Copy what is needed to rebuild the report.
+
+    Models are not copied, nor are the executed notebooks, which show the data.
+    """
     summaries = study.summary_notebooks()
     check_study_folder(target)
     check_same_study(target, study.plan, "--copy-to")

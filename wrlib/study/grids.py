@@ -29,7 +29,7 @@ class PlannedRun:
     notebook: Notebook
     parameters: dict[str, Any]  # all of them, defaults included
     grids: list[str]  # the names of the grids that ask for this run
-    optional: bool  # whether it is skipped, and does not fail, if its weights or data cannot be had
+    optional: bool  # whether it is skipped, and does not fail, if its weights or data are unavailable
     id: str = ""
 
     @property
@@ -148,7 +148,11 @@ class _Expansion:
     def _with_settings(
         self, notebook: Notebook, parameters: dict[str, Any], settings: Mapping[str, Mapping[str, Any]]
     ) -> Iterator[dict[str, Any]]:
-        """Yield the parameters with each combination of the settings, which are given by place. Later places win."""
+        """Yield the parameters with each combination of the settings.
+
+        `settings` is keyed by where they were written, such as "shared" or "--set". Later entries override earlier
+        ones.
+        """
         axes = {}
         for place, written in settings.items():
             for dotted, value in written.items():
@@ -228,7 +232,7 @@ def _check_count(runs: int) -> None:
 
 
 def _rule_changes(rules: Sequence[Rule], notebook: Notebook, parameters: dict[str, Any]) -> dict[str, Any]:
-    """Return what the rules that match these parameters set."""
+    """Return the values that are set by the rules whose `when` matches these parameters."""
 
     def matches(name: str, wanted: Any) -> bool:
         choices = wanted if isinstance(wanted, list) else [wanted]

@@ -1,8 +1,8 @@
 """A run's identity: the hash that names its folder, and so decides whether a finished run can be reused.
 
-It covers the notebook's name and revision, and the parameters that differ from their defaults. A parameter
-that names data, weights or code counts by their content, so moving a file changes nothing and editing it
-makes a new run. Any change to this hash would make users compute their stored runs again.
+The hash covers the notebook's name and revision, and the parameters that differ from their defaults. If a parameter
+names data, weights or code, their content is hashed instead of their path, so moving a file changes nothing and
+editing it makes a new run. Any change to this hash would make users compute their stored runs again.
 """
 
 import ast
@@ -25,7 +25,7 @@ from wrlib.io.plugins import is_plugin, search_working_folder
 from wrlib.study.parameter_types import Network, RefersTo, Settings, Weights
 from wrlib.study.parameters import NOT_IN_IDENTITY, SETTINGS_SUFFIX, Notebook, signature_of
 
-# Given a key of CONTENT_OF and a parameter's value, it returns what to hash for that value.
+# A function that takes a key of CONTENT_OF and a parameter's value, and returns what to hash for that value.
 FindContent = Callable[[str, Any], Any]
 
 

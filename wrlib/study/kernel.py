@@ -21,7 +21,8 @@ from jupyter_client.kernelspec import KernelSpec
 from jupyter_client.provisioning import LocalProvisioner
 
 ERROR_MARKER = "wrlib-error: "  # starts the line of output that tells the runner why the notebook failed
-# A Unix socket's path may have 103 bytes on macOS, and ours add about 30 to the temporary folder's path.
+# A Unix socket's path may have 103 bytes on macOS, and the kernel's sockets add about 30 to the temporary folder's
+# path.
 LONGEST_TEMPORARY_FOLDER = 70
 PDF_FIGURES = ["--InlineBackend.figure_formats=png", "--InlineBackend.figure_formats=pdf"]
 

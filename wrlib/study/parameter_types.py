@@ -15,7 +15,10 @@ from wrlib.io.plugins import check_device_name, is_plugin, not_among, resolve
 
 
 class RefersTo(NamedTuple):
-    """Marks a parameter that names data, weights or code. A run's identity holds their content, not the name."""
+    """Marks a parameter that names data, weights or code.
+
+    A run's id is computed from the content that the parameter refers to, and not from the name.
+    """
 
     what: str  # a key of `identity.CONTENT_OF`
 

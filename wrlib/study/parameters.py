@@ -47,7 +47,8 @@ class Notebook:
     types: dict[str, Any]
     revision: int
     checks: tuple[str, ...] = ()  # the source of each cell with the tag `checks`
-    # For an earlier revision, the runs whose results have not changed since: {1: [{"data": ["hands"]}]}.
+    # Maps an earlier revision to the runs whose results have not changed since then, and which therefore keep their
+    # ids: {1: [{"data": ["hands"]}]}.
     unchanged_since: dict[int, list[dict[str, list]]] = field(default_factory=dict)
 
     @property
@@ -96,7 +97,7 @@ class Notebook:
 
 
 def unknown_parameter(name: str, known: Iterable[str], roles: Iterable[str]) -> str:
-    """Return the error message for a name that is no parameter. It may be a typo, or a setting without its role."""
+    """Return the error message for an unknown parameter. It may be a typo, or a setting without its role."""
     message = f"the parameter {not_among(name, known)}"
     if roles and "." not in name and not get_close_matches(name, known, cutoff=0.8):
         message += f" A method's own setting is written {' or '.join(f'{role}.{name}' for role in roles)}."
@@ -115,7 +116,7 @@ def code_cells(path: Path) -> list[Cell]:
 
 
 def parse_cell(source: str) -> ast.Module:
-    """Parse a cell, which may use IPython's magics. One that cannot be executed counts as empty."""
+    """Parse a cell, which may use IPython's magics. A cell with a syntax error counts as empty."""
     with suppress(SyntaxError):
         return ast.parse(source)
     from IPython.core.inputtransformer2 import TransformerManager

@@ -1,7 +1,7 @@
 """Keep the folders of the author's disk out of results and reports, which are made to be shared.
 
-`/home/ada/scans/cvl` is written as `.../cvl`. Where a study names two paths that end alike, each keeps as many
-parts as tell them apart, since summaries must not mistake two data sets for one.
+`/home/ada/scans/cvl` is written as `.../cvl`. Where a study names two paths that end alike, each keeps enough parts
+to tell them apart, since summaries must not mistake two data sets for one.
 """
 
 import os
@@ -15,7 +15,8 @@ ABSOLUTE = re.compile(r"(~?/|[A-Z]:[\\/]|\\\\)\S")
 START = r"""(?:(?<![^\s'"`(\[{=,:>])(?<!base64,)|(?<=\dm)|(?<=file://))"""
 NAME = r"""[^\s/'"`<>\x1b]+"""
 FOLDERS = rf"~?(?:/{NAME})+(?=/)|~(?=/)|[A-Z]:(?:[\\/]+{NAME})+(?=[\\/])"
-BASE64_OUTPUTS = ("image/png", "image/jpeg", "application/pdf")  # in a notebook; a line may look like a path
+# Notebook outputs that are left alone, since a line of base64 may look like a path.
+BASE64_OUTPUTS = ("image/png", "image/jpeg", "application/pdf")
 
 
 def hide_paths(content: Any, parameters: Any = None) -> Any:

@@ -1,7 +1,7 @@
 """Turn executed notebooks into HTML that needs no script and no network.
 
-The prose and outputs of the summary notebooks become the body of the report, with each table and figure also
-as files to cite. A run's notebook becomes a page of its own.
+The prose and outputs of the summary notebooks become the body of the report, and each table and figure is also saved
+as files for use in a paper. A run's notebook becomes a page of its own.
 """
 
 import base64
@@ -64,7 +64,8 @@ class ReportBody:
 
     contents: list[Heading] = field(default_factory=list)
     blocks: list[Markup] = field(default_factory=list)
-    files: dict[str, bytes] = field(default_factory=dict)  # each is named after the heading above it
+    # The tables and figures, each named after the heading above it.
+    files: dict[str, bytes] = field(default_factory=dict)
     claims: list[dict[str, Any]] = field(default_factory=list)  # the rows of claims.csv
 
     def add_notebook(self, cells: list[dict[str, Any]]) -> None:

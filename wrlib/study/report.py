@@ -94,7 +94,10 @@ def _summarise(folder: Path, notebooks: list[Path], workers: int) -> tuple[Repor
 
 
 def replace_files(folder: Path, files: Iterable[tuple[str, bytes]]) -> set[str]:
-    """Write the files of a report, and return their names. Delete the last report's other files, but no one else's."""
+    """Write the files of a report, and return their names.
+
+    Files that only the previous report had are deleted. Files that wrlib did not write are kept.
+    """
     listing = folder / FILES_LIST
     if not listing.exists():
         write_text(listing, FILES_NOTICE + "\n")

@@ -151,7 +151,7 @@ def _find_summary(name: str, folder: Path) -> Path:
 
 
 def _current_summary(name: str, folder: Path) -> str:
-    """Return the notebook that took over a merged summary, unless the user has one of the old name."""
+    """Return the current name of a summary notebook that was merged into another, unless the old name still exists."""
     try:
         _find_summary(name, folder)
     except FileNotFoundError:

@@ -88,7 +88,7 @@ class Run:
 
     @property
     def compute(self) -> Compute:
-        """The device and precision that the parameters of those names ask for."""
+        """The device and precision that the parameters `device` and `precision` ask for."""
         self._check_parameters()
         return self._compute
 
@@ -161,7 +161,8 @@ class Run:
         }
         plain = json.loads(json.dumps(result, default=_as_json))
         text = json.dumps(hide_paths(plain, self._values), separators=(",", ":"))
-        # The runner asks for another name, and renames the file once the executed notebook is saved.
+        # Under `wrlib run`, the file gets a temporary name, and the runner renames it once the executed notebook is
+        # saved.
         write_text(folder / os.environ.get("WRLIB_RESULT_FILE", RESULT_FILE), text + "\n")
         if "WRLIB_RESULT_FILE" not in os.environ and rank() == 0:
             shutil.rmtree(self._checkpoints, ignore_errors=True)
@@ -185,7 +186,7 @@ class Run:
         """Delete the checkpoints that a run with other parameters left in a folder that was chosen by hand."""
         owner = self._checkpoints / "parameters.json"
         own = json.dumps([self._notebook.name, self._parameters], default=_as_json)
-        # A finished run deletes its checkpoints and replaces its model, so neither may be another program's.
+        # Finishing deletes the checkpoints and replaces the model file, so make sure that wrlib wrote both.
         model = self._folder / MODEL_FILE
         is_known = owner.exists() or (self._folder / ".lock").exists()
         foreign = [self._checkpoints] if not is_known and any(self._checkpoints.glob("*")) else []

@@ -31,7 +31,7 @@ class StudyFile(pydantic.BaseModel, coerce_numbers_to_str=True):
 def read_study_file(path: Path, including: tuple[Path, ...] = ()) -> StudyFile:
     """Return the study with its includes merged in, key by key. Later files win, and rules are appended.
 
-    `including` holds the files that led to this one, to detect a circle.
+    `including` holds the files that led to this one, to detect circular includes.
     """
     if path.resolve() in including:
         raise ValueError(f"{path} includes itself")

@@ -1,4 +1,7 @@
-"""Data-parallel training in several processes under torchrun. In a single process it changes nothing."""
+"""Data-parallel training in several processes under torchrun.
+
+In a single process, `replicate` and `gather` have no effect.
+"""
 
 import os
 

@@ -23,7 +23,7 @@ from wrlib.io.files import user_path
 from wrlib.training.distributed import gather, rank, replicate
 from wrlib.training.state import STATE_FILE, TrainingState
 
-LAST_PLATEAU = 2  # training with `patience` ends at this plateau of the validation score
+LAST_PLATEAU = 2  # training with `patience` ends when the validation score has reached this many plateaus
 
 
 def count_plateaus(scores: Iterable[float], patience: int) -> int:

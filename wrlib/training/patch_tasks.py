@@ -118,8 +118,8 @@ class PatchTask(nn.Module):
     def _draw_keypoints(self, halves: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Return the page and keypoint of each patch, and whether it exists, each as (2 × pairs, patches).
 
-        `halves` comes from a sampler of `Views`. The two views of a pair take turns along one random order of a
-        page's keypoints, so they never share a patch. A page with too few keypoints leaves places empty.
+        `halves` comes from a sampler of `Views`. A page's keypoints are shuffled and dealt alternately to the two
+        views of a pair, so they never share a patch. A page with too few keypoints leaves places empty.
         """
         place = np.arange(self.patches)
         pages, turns = halves[:, :, place % 2], 2 * place + np.arange(2)[:, None]

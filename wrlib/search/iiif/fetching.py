@@ -30,7 +30,7 @@ from wrlib.search.iiif.manifests import Manuscript, Node, address_of, is_collect
 from wrlib.search.iiif.records import page_files, record_of
 
 LONG_SIDE = 3000  # pixels
-# The limit for one collection, counting manifests, inner collections and its result pages.
+# The limit for one collection, counting manifests, inner collections and the pages of a paginated collection.
 MOST_MEMBERS = 2000
 MOST_SEQUENCES = 100  # at most this many sequences of one manifest are requested
 MOST_FAILURES = 3  # after this many failed pages in a row, only some of the following pages are asked for

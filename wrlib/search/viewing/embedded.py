@@ -187,7 +187,7 @@ def shared_queries(queries: Iterable[Page], index: Index | None) -> dict[Page, P
 
 
 def shared_columns(page: Page) -> dict[str, str]:
-    """Return a page's label columns, safe for sharing. A cell that is an absolute path keeps only its file name."""
+    """Return a page's label columns for display. A cell that is an absolute path keeps only its file name."""
     return {
         heading: PureWindowsPath(cell).name if ABSOLUTE_PATH.fullmatch(cell) else cell
         for heading, cell in page.columns.items()

@@ -19,7 +19,10 @@ UNMATCHED = {"learning_rate", "weight_decay", "precision", "seed"}
 
 
 class Side(NamedTuple):
-    """One term of a contrast: `weight` times the mean, over the cells among `runs`, of the score under `prefix`."""
+    """One term of a weighted sum of scores.
+
+    Its value is `weight` times the mean, over the cells among `runs`, of the score whose name starts with `prefix`.
+    """
 
     weight: float
     runs: Sequence[Result]

@@ -40,7 +40,10 @@ def one_legend() -> None:
 
 
 def scaling(axis: plt.Axes, curves: Sequence[dict], score: str, label: str, colour: Any) -> None:
-    """Plot the runs' mean scaling curve in canonical order, with a band for the range of the shuffled orders."""
+    """Plot the runs' mean score against the number of writers in the gallery.
+
+    The line adds the writers in order of name, and the band shows the range over shuffled orders.
+    """
     line, low, high = (100 * np.mean([c[score + part] for c in curves], 0) for part in ("", "_low", "_high"))
     axis.plot(curves[0]["writers"], line, label=label, color=colour, marker="." if len(line) < 4 else None)
     axis.fill_between(curves[0]["writers"], low, high, color=colour, alpha=0.12, linewidth=0)

@@ -15,7 +15,7 @@ from wrlib.study.results import Result, cells
 # The style is inline, so that JupyterLab shows the colours too.
 BADGE = '<b style="padding: 0 .4em; border-radius: .3em; color: #fff; background: {}; display: inline-block">{}</b>'
 COLOURS = dict(zip(VERDICTS, ("#17692f", "#b3261e", "#8a5a00", "#1f5f99", "#5f6368"), strict=True))
-# Besides the length of training, a caption names these parameters as a run's budget.
+# Besides the length of training, a caption lists these parameters under "Budget".
 BUDGET = {
     "batch_size": "batches of {}",
     "patches": "{} patches a view",

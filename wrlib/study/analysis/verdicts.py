@@ -1,4 +1,4 @@
-"""A paper's claim as a row of data, and the one rule that gives it a verdict.
+"""Represent a paper's claims as data, and give each claim a verdict by a common rule.
 
 A claim has one or more parts. Each part compares two sets of runs, and the rule reads the 95% interval of that
 difference, first minus second:
@@ -83,7 +83,7 @@ class JudgedClaim(NamedTuple):
 
     @property
     def shown(self) -> JudgedPart | None:
-        """The part that stands for the claim in a table: the first that is decided, or else the first that ran."""
+        """The part that stands for the claim in a table: the first with a clear verdict, or else the first that ran."""
         return next(iter(self.decided + self.tested), None)
 
     @property
@@ -101,7 +101,8 @@ class JudgedClaim(NamedTuple):
 def judge(claim: Claim, study: Study) -> JudgedClaim:
     """Judge each part, with its interval corrected for the number of parts that ran (Bonferroni).
 
-    The claim agrees or disagrees if all its decided parts do, and holds in part if they differ.
+    Parts that are too close to call are ignored. If all other parts have the same verdict, that is the claim's
+    verdict. If they differ, it is "in part".
     """
     sides = [_sides(part, study) for part in claim.parts]
     tests = sum(map(bool, sides))
@@ -165,7 +166,7 @@ def _sides(part: Part, study: Study) -> list[Side]:
         return tuple(run.parameters[name] for name in ("data", *part.over))
 
     shared = set.intersection(*(set(map(values, side.runs)) for side in sides))
-    # Scores on different data sets cannot be averaged, so the study's first one that all sides have is taken.
+    # Scores on different data sets cannot be averaged, so use the first data set that all sides have.
     data = next((run.parameters["data"] for run in sides[0].runs if values(run) in shared), None)
     kept = {value for value in shared if value[0] == data}
     return [side._replace(runs=[r for r in side.runs if values(r) in kept]) for side in sides if kept]

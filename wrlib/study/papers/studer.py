@@ -132,7 +132,7 @@ CLAIMS = [
             for network in deep
             for weights, words in _WEIGHTS.items()
             if (task, network, weights)
-            != ("writers", "inception_v3", "scratch")  # It loses in the paper too.
+            != ("writers", "inception_v3", "scratch")  # In the paper, this loses to cnn3.
         ],
     ),
     *(
@@ -185,8 +185,8 @@ def judged_claims(study: Study) -> list[JudgedClaim]:
 def longest_trained(study: Study) -> Study:
     """Keep the runs of this paper's tasks. If a network was trained to convergence, drop its fixed-budget runs.
 
-    The paper trains to convergence, and a short budget favours pre-trained weights. Runs with `stretch` have no
-    pre-trained twin, and are left out.
+    The paper trains to convergence, and a short budget favours pre-trained weights. Runs whose training is
+    lengthened by `stretch` have no pre-trained counterpart, and are left out.
     """
 
     def setting(run: Result) -> tuple:

@@ -1,8 +1,8 @@
 """Check a run's settings before it starts, so that a long study does not fail halfway.
 
 The notebooks call these functions in their cells with the tag `checks`. Each raises a ValueError that names the
-settings at fault. Most try the real network on a few random inputs, so its own checks need not be repeated here.
-They download nothing, and leave PyTorch's random generator as it was.
+settings at fault. Most try the real network on a few random inputs, so the network's own checks need not be repeated
+here. They download nothing, and leave PyTorch's random generator as it was.
 """
 
 import re

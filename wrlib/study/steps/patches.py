@@ -27,8 +27,9 @@ from wrlib.study.steps.scoring import record_retrieval
 from wrlib.training.distributed import rank
 from wrlib.training.loop import train
 
-INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and its centres on this many patches.
-VALIDATION_PATCHES = 128  # The limit per page; with more, validating would take longer than training.
+INITIAL_PATCHES = 2048  # A new model fits its batch normalisation and any VLAD centres on this many patches.
+# Patches per page in validation; with more, validating would take longer than training.
+VALIDATION_PATCHES = 128
 
 Scored = dict[str, tuple[np.ndarray, RetrievalScores]]  # The embeddings and scores of each set of pages.
 

@@ -1,4 +1,4 @@
-"""Train a network of the pre-training study once for each learning rate, and keep the one that validates best.
+"""Train a network of the pre-training study once for each learning rate, and keep the model that validates best.
 
 In a cross-validation, each fold makes this search on its own, and `record_folds` combines the folds.
 """
@@ -79,11 +79,11 @@ def search_rates(
 
 
 def record_folds(run: Run, searches: Sequence[Search]) -> None:
-    """Record the searches of all folds in the run, under the names that a single search has.
+    """Record the searches of all folds in the run, under the same names as for a single search.
 
-    The run has converged only if every fold has, and `chosen_rate` is the folds' median. The validation curve is
-    their mean, in which a fold that has ended keeps its last score. The loss curve and `trained_steps` are those of
-    the longest fold. If there are several folds, `details["folds"]` holds the figures of each.
+    The run has converged only if every fold has, and `chosen_rate` is the folds' median. The validation curve is the
+    mean over the folds, in which a fold that has ended keeps its last score. The loss curve and `trained_steps` are
+    those of the longest fold. If there are several folds, `details["folds"]` holds the figures of each.
     """
     folds = {}
     for number, search in sorted(enumerate(searches), key=lambda pair: len(pair[1].history)):

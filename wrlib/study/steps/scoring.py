@@ -83,7 +83,7 @@ def _record(run: Run, prefix: str, rankings: Rankings, writers: list[str]) -> No
 
 
 def _record_by_collection(run: Run, prefix: str, scores: RetrievalScores, pages: Sequence[Page]) -> None:
-    """In a set that joins several collections, also record the mean over each one's queries, such as `iam_map`."""
+    """In a set that joins several collections, also record the mean score per collection, such as `iam_map`."""
     sources = np.array([pages[query].columns.get(COLLECTION, "") for query in scores.query_pages])
     for name in filter(None, dict.fromkeys(sources.tolist())):
         for score in ("top1", "map"):
