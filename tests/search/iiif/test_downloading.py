@@ -151,3 +151,18 @@ def test_a_service_with_only_tiles(library, tmp_path, version, size, factor):
             library.answers[f"/a/1/{left},{top},{width},{height}/{asked}/0/default.jpg"] = tile.getvalue()
     (path,) = fetch_manifest(url, tmp_path, size).downloaded
     assert np.abs(np.array(Image.open(path).convert("L"), int) - scan.reduce(factor)).max() < 8
+
+
+def test_a_copy_of_another_page_is_not_kept_at_another_size(library, tmp_path):
+    url = library.book()
+    library.answers |= {page(3): library.answers[page(1)], page(3, size="full"): jpeg("a1", (4000, 6000))}
+    (missing,) = fetch_manifest(url, tmp_path).missing
+    assert "page 3" in missing and list(marks(tmp_path).values()) == ["a1", "a2"]
+
+
+def test_a_plain_file_of_another_shape_than_the_manifest_states_is_named(library, tmp_path):
+    url = library.book()
+    resource = library.answers["/a"]["sequences"][0]["canvases"][1]["images"][0]["resource"]
+    resource |= {"@id": library.publish("logo", jpeg("logo", (6000, 2000))), "service": None}
+    (note,) = fetch_manifest(url, tmp_path).notes
+    assert "(0002_1v.jpg) have another shape" in note

@@ -20,6 +20,7 @@ STYLES = {  # how a library spells the id of a canvas, its label, and the addres
     "token in the query": ("/canvas/{place}?token={token}", "", "/image/{leaf}?token={token}"),
     "token in the path": ("/canvas/{leaf}", "{place}", "/{token}/image/{leaf}"),
     "token, numbered canvases": ("/canvas/{place}", "{leaf}", "/{token}/image/{leaf}"),
+    "token, numbered canvases and labels": ("/canvas/{place}", "{place}", "/{token}/image/{leaf}"),
     "token everywhere": ("/{token}/canvas/{leaf}", "{leaf}", "/{token}/image/{leaf}"),
 }
 
@@ -148,6 +149,20 @@ def test_an_excerpt_with_the_same_title_does_not_replace_the_book(library, publi
     publish("b")
     fetch_manifest(library.publish("excerpt", library.answers["/ms"] | {"@id": f"{library.url}/b"}), tmp_path)
     assert "".join(marks(tmp_path).values()) == "abcdb"
+
+
+@pytest.mark.parametrize("is_same", [True, False])
+def test_a_book_whose_every_address_has_changed_is_known_by_an_image(library, publish, tmp_path, is_same):
+    fetch_manifest(publish("abc", "token everywhere"), tmp_path)
+    annotate(tmp_path)
+    publish("Xabc", "token everywhere")
+    if not is_same:  # This is another book, with the same title and labels.
+        library.answers |= {f"/u/image/{leaf}": jpeg(leaf.upper(), (20, 30)) for leaf in "abc"}
+    moved = library.publish("moved", library.answers["/ms"] | {"@id": f"{library.url}/moved"})
+    assert fetch_manifest(moved, tmp_path).complete
+    assert "".join(marks(tmp_path).values()) == ("Xabc" if is_same else "abcXABC")
+    if is_same:
+        check(tmp_path, "Xabc", "abc")
 
 
 def test_a_users_file_is_never_renamed_over(publish, tmp_path):

@@ -41,6 +41,7 @@ MOST_TILES = 1000  # the most tiles that are requested for one page
 LARGE_ENOUGH = 0.75  # once an image has this fraction of the expected side, no other address is tried
 THUMBNAIL_SIDE = 500  # pixels; a smaller image is refused as a thumbnail if a larger one was expected
 SHAPE_TOLERANCE = 0.1  # how far an answer's aspect ratio may differ from the expected one, as a fraction
+SKETCH_TOLERANCE = 10  # grey levels by which the sketches of one picture at two sizes may differ
 SMALLER_SIDES = (2000, 1000)  # pixels; asked for when a library does not give larger images
 
 
@@ -124,6 +125,11 @@ class FetchedImage(NamedTuple):
     address: str
     size: Size
     is_flat: bool  # whether most pixels have exactly the same grey level, which suggests a placeholder
+    sketch: bytes  # its grey levels at 16 × 16 pixels
+
+    def looks_like(self, other: "FetchedImage") -> bool:
+        """Whether the two show the same picture, perhaps at different sizes."""
+        return all(abs(a - b) <= SKETCH_TOLERANCE for a, b in zip(self.sketch, other.sketch, strict=True))
 
 
 class Downloader:
@@ -150,11 +156,14 @@ class Downloader:
         self.source, self.picture = picture.source, picture
         self.knows_shape = False  # only info.json is trusted for the shape; manifests often get it wrong
         self.results: dict[str, FetchedImage | Exception] = {}  # by address, so that none is requested twice
+        self.rejected: dict[
+            FetchedImage, ValueError
+        ] = {}  # the answers that `check` has rejected, with the cause
         for address in self._routes(briefly):
             if address not in self.results:
                 self.results[address] = self._try(address)
             answer = self._judged(self.results[address])
-            if isinstance(answer, Exception) or not self._has_expected_shape(answer):
+            if isinstance(answer, Exception) or not self.has_expected_shape(answer):
                 continue
             if not self._is_shrunk(answer) or max(answer.size) == self.silent_limit:
                 break
@@ -264,18 +273,19 @@ class Downloader:
         came = f"{result.address}: an image of {result.size[0]} × {result.size[1]} pixels came"
         if self._is_shrunk(result) and max(result.size) < THUMBNAIL_SIDE:
             return ValueError(f"{came}, which is only a thumbnail")
-        if self.knows_shape and not self._has_expected_shape(result):
+        if self.knows_shape and not self.has_expected_shape(result):
             return ValueError(f"{came}, which does not have the page's shape")
         try:
             self.check(result, self.source)
         except ValueError as error:
-            return error
-        return result
+            return self.rejected.setdefault(result, error)
+        # A wrong picture has other bytes at another size, so `check` would let it pass there.
+        return next((error for wrong, error in self.rejected.items() if result.looks_like(wrong)), result)
 
     def _is_shrunk(self, answer: FetchedImage) -> bool:
         return max(answer.size) < LARGE_ENOUGH * self.picture.expected_side(self.long_side)
 
-    def _has_expected_shape(self, answer: FetchedImage) -> bool:
+    def has_expected_shape(self, answer: FetchedImage) -> bool:
         """Compare the aspect ratios in either orientation, since a server may or may not apply the EXIF rotation."""
         short, long = sorted(self.picture.size)
         expected = max(answer.size) * short / long if long else min(answer.size)
@@ -289,9 +299,10 @@ def _decoded(content: bytes, address: str) -> FetchedImage:
             check_size(image.size)
             size = image.size
             image.draft(None, (1, 1))  # a JPEG is then decoded to its end, but at an eighth of its size
-            counts = image.convert("L").histogram()
+            grey = image.convert("L")
+            counts, sketch = grey.histogram(), grey.resize((16, 16)).tobytes()
     except Image.DecompressionBombError:
         raise ValueError(f"{address}: larger than the limit of {MAX_PIXELS / 1e6:g} megapixels") from None
     except Exception:  # decoders raise nearly every type of error
         raise ValueError(f"{address}: the answer is damaged, or not an image") from None
-    return FetchedImage(content, address, size, is_flat=max(counts) > sum(counts) / 2)
+    return FetchedImage(content, address, size, is_flat=max(counts) > sum(counts) / 2, sketch=sketch)

@@ -4,6 +4,7 @@ import statistics
 import sys
 from collections import Counter, deque
 from collections.abc import Container, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
@@ -193,13 +194,14 @@ class _ManuscriptFetch:
     ) -> None:
         self.fetch, self.summary, self.manuscript = fetch, fetch.summary, manuscript
         self.current = record_of(manuscript, address, fetch.size)
-        self.folder = destination.folder_for(self.current, place)
+        self.folder = destination.folder_for(self.current, place, self._sample)
         self.downloader = Downloader(fetch.client, fetch.size, self._reject_copy)
         self.files = {name: (canvas, picture) for name, canvas, picture in page_files(manuscript)}
         self.wanted = [name for name, (canvas, _) in self.files.items() if canvas.number in fetch.pages]
         self.waiting = deque(self.wanted)  # the pages that are still to be tried
         self.sides: dict[str, int] = {}  # the longer side in pixels of each page that was downloaded
         self.shrunk: set[str] = set()  # the pages that came smaller than expected
+        self.misshapen: list[str] = []  # the pages that came in another shape than the manifest states
         self.placeholders: set[bytes] = set()  # the images that are known to stand in for a page
         self.errors: dict[str, Exception] = {}  # why each missing page is missing
 
@@ -230,6 +232,15 @@ class _ManuscriptFetch:
             self.fetch.in_a_row[Refused] = 0
         elif any(isinstance(error, Refused) for error in self.errors.values()):
             self.fetch.count_failure(Refused(self.manuscript.shelfmark))
+
+    def _sample(self, name: str) -> bytes:
+        """Return a page's image, by which an earlier folder may be recognised, or nothing if it does not arrive."""
+        picture = next(picture for own, _, picture in page_files(self.manuscript) if own == name)
+        with suppress(Failed, ValueError):
+            downloader = Downloader(self.fetch.client, self.fetch.size, lambda *_: None)
+            answer, _ = downloader.download(picture, briefly=True)
+            return b"" if answer.is_flat else answer.content
+        return b""
 
     def _download_all(self) -> None:
         """Download pages in order, without asking for every page of a book that is restricted or broken.
@@ -274,6 +285,8 @@ class _ManuscriptFetch:
         self.sides[name] = max(answer.size)
         if is_shrunk:
             self.shrunk.add(name)
+        if not self.downloader.has_expected_shape(answer):
+            self.misshapen.append(name)
         return True
 
     def _reject_copy(self, answer: FetchedImage, source: str) -> None:
@@ -313,6 +326,8 @@ class _ManuscriptFetch:
         tiny = min(THUMBNAIL_SIDE, statistics.median_high(sides.values()) / 4) if sides else 0
         small = [f"{n}: {sides[n]} pixels" for n in sorted(sides) if n in self.shrunk or sides[n] < tiny]
         self._note(small, "came smaller than expected, and the library gave no larger image")
+        misshapen = sorted(sides.keys() & self.misshapen)
+        self._note(misshapen, "have another shape than the manifest states; check that they are pages")
 
     def _page_name(self, name: str) -> str:
         canvas = self.files[name][0]

@@ -11,9 +11,9 @@ import io
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
+from functools import cache, cached_property
 from itertools import count
 from pathlib import Path
 from typing import NamedTuple
@@ -211,15 +211,36 @@ class Destination:
         self._claimed: dict[tuple[str, ...], ManuscriptFolder] = {}
         self._unclaimed = {folder: Traits(folder.record) for folder in self.folders}
 
-    def folder_for(self, current: Record, place_in_collection: int | None) -> ManuscriptFolder:
+    def folder_for(
+        self, current: Record, place_in_collection: int | None, sample: Callable[[str], bytes]
+    ) -> ManuscriptFolder:
         """Return the folder in which this manuscript was fetched before, or else a new one."""
         key, traits = (current.identity, *(page.source for page in current.pages.values())), Traits(current)
         if key not in self._claimed:
             likeness = {folder: n for folder, held in self._unclaimed.items() if (n := traits.likeness(held))}
             earlier = max(likeness, key=likeness.__getitem__, default=None)
+            earlier = earlier or self._folder_by_image(current, traits, sample)
             self._claimed[key] = earlier or self._new_folder(current, place_in_collection)
             self._unclaimed.pop(self._claimed[key], None)
         return self._claimed[key]
+
+    def _folder_by_image(
+        self, current: Record, traits: Traits, sample: Callable[[str], bytes]
+    ) -> ManuscriptFolder | None:
+        """Recognise a manuscript whose addresses have all changed, by downloading one page with `sample`.
+
+        The page is the middle one of those in the folder, since books may share a cover or a colour chart.
+        """
+        sample = cache(sample)
+        for folder, held in self._unclaimed.items():
+            if traits.may_have_moved_from(held):
+                new_names = match_pages(folder.record, current)[0]
+                names = sorted(name for name in new_names if folder.holds(name))
+                if names and (folder.path / (middle := names[len(names) // 2])).read_bytes() == sample(
+                    new_names[middle]
+                ):
+                    return folder
+        return None
 
     def _new_folder(self, current: Record, place_in_collection: int | None) -> ManuscriptFolder:
         """Choose a new subfolder, or for a single manuscript the destination itself if that is empty."""

@@ -102,6 +102,7 @@ class Traits:
     def __init__(self, record: Record) -> None:
         self.id, _, first_source = (TOKEN.sub("", part) for part in record.identity.partition(" "))
         self.address, self.shelfmark = TOKEN.sub("", record.address), record.shelfmark
+        self.length = record.length
         self.canvases = {page.canvas for page in _pages(record)} - {""}
         self.sources = {page.source for page in _pages(record)} or {first_source}
 
@@ -119,6 +120,11 @@ class Traits:
         points += _mostly_within(held.canvases, self.canvases)
         points += 2 * _mostly_within(held.sources, self.sources)
         return points if points >= 3 else 0
+
+    def may_have_moved_from(self, held: "Traits") -> bool:
+        """Whether this could be the held manuscript at new addresses, and not a mere excerpt of it."""
+        is_whole = 2 * self.length > held.length
+        return self.shelfmark == held.shelfmark and is_whole and not self.sources & held.sources
 
 
 class _Page(NamedTuple):
@@ -153,6 +159,13 @@ def match_pages(held: Record, current: Record) -> tuple[dict[str, str], set[str]
             return False
         return bool(set(map(trait, old)) & set(map(trait, new)) - {""})
 
+    # A new token in the path changes every source, but the ends of the sources may still show which pages moved.
+    if not {page.source for page in old} & {page.source for page in new}:
+        shortened = _with_short_sources(old), _with_short_sources(new)
+        fewer, more = sorted(({page.source: page.number for page in pages} for pages in shortened), key=len)
+        if fewer.keys() <= more.keys() and not fewer.items() <= more.items():
+            old, new = shortened
+
     by_source, by_canvas = identifies(lambda page: page.source), identifies(lambda page: page.canvas)
     keys: list[Callable[[_Page], Hashable]] = []  # the most reliable first
     if by_source:
@@ -180,6 +193,12 @@ def _pages(record: Record) -> list[_Page]:
         canvas, source = TOKEN.sub("", saved.canvas), TOKEN.sub("", saved.source)
         pages.append(_Page(name, number, label, canvas, source, saved.source))
     return pages
+
+
+def _with_short_sources(pages: list[_Page]) -> list[_Page]:
+    """Return the pages without the host and the folders with which all their sources start."""
+    start = len(os.path.commonprefix([page.source.split("/")[:-1] for page in pages]))  # noqa: RUF071
+    return [page._replace(source=page.source.split("/", start)[-1]) for page in pages]
 
 
 def _grouped(pages: Iterable[_Page], key: Callable[[_Page], Hashable]) -> defaultdict[Hashable, list[_Page]]:
