@@ -62,7 +62,15 @@ def test_the_origin_of_the_writers_names_is_told(tmp_path):
 
 @pytest.mark.parametrize(
     "folders",
-    ["trainset testset", "Train val", "task1 task2", "pages lines words", "icdar17-training-color other"],
+    [
+        "trainset testset",
+        "Train val",
+        "task1 task2",
+        "pages lines words",
+        "icdar17-training-color other",
+        "CVLTrain CVLTest",
+        "trainval holdout",
+    ],
 )
 def test_splits_and_tasks_are_no_writers_unless_a_label_file_says_so(tmp_path, folders):
     collection(tmp_path, *(f"{folder}/1-1.png" for folder in folders.split()))

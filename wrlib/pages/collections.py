@@ -24,8 +24,9 @@ SPLITS = ("train", "validation", "test")
 FOLDER_NAMES, FILE_NAMES = "folder names", "file names"  # values of `Page.writer_source`
 # Data sets give such names to folders of splits, tasks or kinds of image, so they do not name writers.
 NOT_A_WRITER = re.compile(
-    r"(.*[\W_\d])?(train(ing)?|test(ing)?|val|valid(ation)?|dev|eval(uation)?|gallery|quer(y|ies)|task|split|fold"
-    r"|pages|lines|words|images|colou?r|gr[ae]y(scale)?|binar(y|i[sz]ed))(set|data|images)?([\W_\d].*)?",
+    r"(.*[\W_\d]|.*(?-i:(?=Train|Test)))?"
+    r"(train(ing|val)?|holdout|test(ing)?|val|valid(ation)?|dev|eval(uation)?|gallery|quer(y|ies)|task|split|fold"
+    r"|pages|lines|words|images|colou?r|gr[ae]y(scale)?|binar(y|i[sz]ed))(sets?|data|images)?([\W_\d].*)?",
     re.IGNORECASE,
 )
 
