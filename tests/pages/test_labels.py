@@ -87,6 +87,7 @@ def test_a_short_label_file_keeps_its_letters(tmp_path, writer, note, encoding):
         ("file,hand,scribe\na.png,1,A\nb.png,1,B\n", "line 3: the columns 'hand' and 'scribe'"),
         ("file,writer,writer\na.png,1,A\nb.png,2,A\n", "could each name the writer"),
         ("file,writer\nx/A.png,1\nX/A.PNG,2\n", "both name x/a.png"),
+        ("shelfmark,title,date\nMS 1,a,1410\nMS 2,b,1420\n", "found no header"),
         ("\n", "has no rows"),
         ("plik,colour,size\na.png,red,1\n", "found no header"),
         ("file,writer\nother.png,1\n", "no row names a file"),
@@ -147,7 +148,25 @@ def test_a_file_without_writers_is_a_catalogue(labelled, tmp_path, text):
 
 @pytest.mark.parametrize(
     "cell",
-    ["unknown", "?", "???", "-", "n/a", "#N/A", "N.N.", "Anon.", "[Anonymous]", "Unknown hand", "inconnu"],
+    [
+        "unknown",
+        "?",
+        "???",
+        "-",
+        "n/a",
+        "#N/A",
+        "N.N.",
+        "Anon.",
+        "[Anonymous]",
+        "Unknown hand",
+        "inconnu",
+        "NaN",
+        "nan",
+        "not identified",
+        "no writer",
+        "Unspecified",
+        "unbekannte Hand",
+    ],
 )
 def test_a_placeholder_is_no_writer(labelled, cell):
     names = "ms/a.png", "ms/b.png", "ms/c.png"
@@ -169,6 +188,8 @@ def test_a_name_that_tells_writers_apart_is_no_placeholder(labelled, cell):
     [
         ("file,writer\nms.1,X\n007,Y", "XXY"),
         ("folder,writer\nMS.1/,X\n7,Y", "XXY"),
+        ("date,manuscript,scribe\n1410,ms.1,X\n1420,007,Y", "XXY"),
+        ("Image File Name;Writer;Notes\na.png;X;\nb.png;X;torn\nc.png;Y;", "XXY"),
         ("file,writer\nmine,Z\nms.1/quire,Y\nc.png,X", "ZYX"),
         ("file,writer\nD:\\old\\mine\\ms.1,X\nD:\\old\\mine\\007,Y", "XXY"),
     ],

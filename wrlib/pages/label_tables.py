@@ -46,8 +46,10 @@ ID_COLUMNS = ("id", "wid", "identity", "class", "class id", "author id", "person
 PLACEHOLDER = re.compile(
     "(hand|scribe|writer|author|main)?(unknown|notknown|unk|unidentified|unattributed|unassigned|unnamed|uncertain"
     "|unclear|undetermined|anon|anonymous|anonymus|none|null|tbd|various|several|multiple|mixed|notavailable"
-    "|notapplicable|inconnue?|anonyme?|unbekannt|onbekend|ignoto|sconosciuto|anonimo|anónimo|desconocido)"
-    "(hands?|scribes?|writers?|authors?)?"
+    "|notapplicable|inconnue?|anonyme?|unbekannt|onbekend|ignoto|sconosciuto|anonimo|anónimo|desconocido"
+    "|unkown|unspecified|undefined|indeterminate|unsure|missing|no(writer|scribe|hand|author|name|data)"
+    "|not(identified|attributed|assigned|specified|given|recorded|sure)|nonidentifiée?|unbekannter?)"
+    "(hands?|scribes?|writers?|authors?|schreiber)?"
 )
 HEADER_WITHIN = 50  # rows: a title and notes may stand above the header
 SEPARATORS = ",;\t| "  # a space counts as a separator only in a file of two columns
@@ -147,7 +149,7 @@ def find_table(path: Path, column_names: Sequence[str], pages: Sequence[Page] = 
                 readings.append((separator, _split(path, text, separator)))
             except ValueError as error:  # it matters only if this is the file's true separator
                 errors.append(error)
-    table = _known_header(readings, column_names)
+    table = _known_header(readings, column_names) or _header_by_pages(readings, column_names, pages)
     if not table and errors:
         raise errors[0]
     if not (rows := readings[0][1]):
@@ -192,6 +194,7 @@ def is_placeholder(name: str) -> bool:
     """
     letters = re.sub(r"[\s?.,/#()\[\]<>_–—-]", "", unicodedata.normalize("NFKC", name).casefold())
     is_abbreviation = letters in ("na", "nn", "nk") and not name.isalpha()  # n/a, #N/A, N.N.
+    is_abbreviation |= name in ("nan", "NaN")  # Programs write an empty cell so, while Nan is a name.
     return bool(name) and (not letters or is_abbreviation or PLACEHOLDER.fullmatch(letters) is not None)
 
 
@@ -286,9 +289,40 @@ def _known_header(readings: Parses, column_names: Sequence[str]) -> Table | None
     return None
 
 
+def _header_by_pages(readings: Parses, column_names: Sequence[str], pages: Sequence[Page]) -> Table | None:
+    """Find a header of three or more columns that has a label column, but an unknown heading over the files.
+
+    The files' column is then the only one in which most cells name a page or a folder.
+    """
+    names = _names_within(pages)
+
+    def names_pages(column: int, rows: Rows) -> bool:
+        cells = [cells[column] for _, cells in rows if len(cells) > column]
+        return 2 * sum(writer_key(PureWindowsPath(cell).name) in names for cell in cells) > len(rows)
+
+    for separator, rows in readings:
+        for number, (line, header) in enumerate(rows[:HEADER_WITHIN] if separator != " " else []):
+            if len(header) > 2 and (labels := find_columns(header, column_names)):
+                below = rows[number + 1 :]
+                found = [n for n in range(len(header)) if n not in labels and names_pages(n, below)]
+                if len(found) == 1:
+                    header = [cell.strip() for cell in header]
+                    header[found[0]] = FILE_COLUMNS[0]
+                    return Table(header, below, line, separator)
+    return None
+
+
+def _names_within(pages: Sequence[Page]) -> set[str]:
+    """Return the keys of the pages' file names, with and without suffix, and of their subfolders' names."""
+    return {writer_key(name) for page in pages for name in (*page.name.split("/"), page.path.stem)}
+
+
 def _two_columns(readings: Parses, column_names: Sequence[str], pages: Sequence[Page]) -> Table | None:
     """Read a file of two columns, file name and label, that has unknown headings or none."""
+    is_wide = any(len(rows[0][1]) > 2 for separator, rows in readings if rows and separator != " ")
     for separator, rows in readings:
+        if separator == " " and is_wide and len(rows[0][1]) == 1:  # The spaces then lie within cells.
+            continue
         rows = list(dropwhile(lambda row: len(row[1]) == 1 and not has_image_suffix(row[1][0]), rows))
         widths = [len(cells) for _, cells in rows]  # a title has one cell, and so has a row without a label
         if max(widths, default=0) != 2 or widths.count(2) < widths.count(1):
@@ -307,8 +341,7 @@ def _two_columns(readings: Parses, column_names: Sequence[str], pages: Sequence[
 
 def _is_heading(cell: str, below: list[str], pages: Sequence[Page]) -> bool:
     """Say whether a column's first cell is a heading: it names no page or folder, and is unlike the cells below."""
-    names = {writer_key(name) for page in pages for name in (*page.name.split("/"), page.path.stem)}
-    if writer_key(PureWindowsPath(cell).name) in names:
+    if writer_key(PureWindowsPath(cell).name) in _names_within(pages):
         return False
     if all(map(has_image_suffix, below)):
         return True
