@@ -180,6 +180,17 @@ def test_text_lines_come_in_the_pixels_of_the_scan(marked, tmp_path):
         read_text_lines(Page(tmp_path / "a.png"), (600, 400))
 
 
+def test_outlines_that_cut_through_every_letter_give_way_to_the_baselines(tmp_path):
+    grey, baselines = np.full((1000, 1000), 255, np.uint8), range(200, 800, 40)
+    for y in baselines:
+        grey[y - 20 : y, 200:800:8] = 0
+    Image.fromarray(grey).save(tmp_path / "a.png")
+    lines = "".join(line((200, y - 14, 600, 14), f'BASELINE="{y}"') for y in baselines)
+    (tmp_path / "a.xml").write_text(alto(lines, size=(1000, 1000)))
+    mask, _ = marked_text(Page(tmp_path / "a.png"), grey)
+    assert mask[grey == 0].all()
+
+
 def test_the_layout_of_another_scan_is_set_aside_but_a_renamed_one_is_used(marked, tmp_path):
     named = (
         "<Description><sourceImageInformation><fileName>D:\\old\\b.png</fileName></sourceImageInformation>"

@@ -25,8 +25,8 @@ PROPORTION_TOLERANCE = 0.02  # the share by which the aspect ratios of layout an
 OVERHANG = 0.05  # how far an outline may reach beyond the page, as a share of the page's side
 CLEARLY_MORE = 1.15  # the ratio of edge strengths that decides between two orientations of a mask
 BAND = 0.65  # how far a line's band reaches to each side of its baseline, in line spacings
-# The bands are added to the mask if it covers less than this share of the strokes that it would cover with them.
-BANDS_BELOW = 0.85
+# The bands are added to the mask if the outlines cover less than this share of the strokes that both cover.
+BANDS_BELOW = 0.8
 # The same limit for the blocks. It is lower, since blocks may include decoration that the lines rightly leave out.
 BLOCKS_BELOW = 0.6
 WHOLE_PAGE = 0.85  # blocks that cover more than this share of the page do not say where the writing is
@@ -139,13 +139,17 @@ def _main_text(masks: _Masks, edges: np.ndarray, name: str) -> np.ndarray:
     # The mask is widened a little, since outlines often clip ascenders and descenders.
     mask: np.ndarray = cv2.dilate(masks.tightest, np.ones((9, 9), np.uint8))
 
-    def share_held(looser: np.ndarray) -> float:
-        held, missed = np.count_nonzero(strokes & mask), np.count_nonzero(strokes & free & (looser > mask))
+    def share_held(tighter: np.ndarray, looser: np.ndarray) -> float:
+        held, missed = (
+            np.count_nonzero(strokes & tighter),
+            np.count_nonzero(strokes & free & (looser > tighter)),
+        )
         return held / (held + missed) if missed else 1
 
-    if share_held(masks.bands) < BANDS_BELOW:
+    # The outlines are judged as drawn, since widening hides that they cut through every letter.
+    if share_held(masks.tightest, masks.bands) < BANDS_BELOW:
         mask |= masks.bands & free
-    if masks.tightest is masks.blocks or share_held(masks.blocks) < BLOCKS_BELOW:
+    if masks.tightest is masks.blocks or share_held(mask, masks.blocks) < BLOCKS_BELOW:
         if masks.blocks.mean() > WHOLE_PAGE:
             raise ValueError(f"{name} marks the whole page as a block, and few or none of its lines")
         mask |= masks.blocks & free
