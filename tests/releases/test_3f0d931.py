@@ -60,7 +60,10 @@ def test_runs_keep_their_identities_until_their_notebook_raises_its_revision():
     path = Path("identities.yml")
     planned = plan_runs(read_study_file(path), path, {})
     pairs = zip(identify_runs(planned), ANSWERS["identities"], strict=True)
-    assert {run.notebook.name for run, pinned in pairs if run.id != pinned} == {"aggregator_loss"}
+    assert {run.notebook.name for run, pinned in pairs if run.id != pinned} == {
+        "aggregator_loss",
+        "crop_retrieval",
+    }
     at_revision_1 = [replace(run, notebook=replace(run.notebook, revision=1)) for run in planned]
     assert [run.id for run in identify_runs(at_revision_1)] == ANSWERS["identities"]
 

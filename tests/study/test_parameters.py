@@ -16,7 +16,14 @@ def test_a_notebook_needs_exactly_one_parameters_cell(tmp_path):
 
 @pytest.mark.parametrize(
     "cell",
-    ["revision=2", "revision: int = 2", "revision  =  2  # why", "%time pass\nx = 1; revision = (\n2)"],
+    [
+        "revision=2",
+        "revision: int = 2",
+        "revision  =  2  # why",
+        "%time pass\nx = 1; revision = (\n2)",
+        "%%time\nrevision = 2",
+        "revision = 1\nrevision = 2",
+    ],
 )
 def test_a_revision_is_read_however_it_is_spelt(tmp_path, write_notebook, cell):
     assert read_notebook(write_notebook(tmp_path / "n.ipynb", ["seed = 0", cell])).revision == 2

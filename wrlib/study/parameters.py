@@ -13,6 +13,7 @@ import inspect
 import json
 import os
 import pkgutil
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -117,6 +118,9 @@ def code_cells(path: Path) -> list[Cell]:
 
 def parse_cell(source: str) -> ast.Module:
     """Parse a cell, which may use IPython's magics. A cell with a syntax error counts as empty."""
+    source = re.sub(
+        r"\A\s*%%.*", "", source
+    )  # The body of a cell magic, such as %%time, is mostly Python too.
     with suppress(SyntaxError):
         return ast.parse(source)
     from IPython.core.inputtransformer2 import TransformerManager
@@ -172,15 +176,17 @@ def _assignment(line: ast.stmt) -> tuple[str, ast.expr] | None:
 
 
 def _declared(cells: list[Cell], name: str, default: Any) -> Any:
-    """Return the first value that the notebook gives to this variable. Raise if that is not a plain literal."""
+    """Return the last value that the notebook gives to this variable. Raise if that is not a plain literal."""
+    value = default
     for line in (line for cell in cells if name in cell.source for line in parse_cell(cell.source).body):
         assigned = (n.id for n in ast.walk(line) if isinstance(n, ast.Name) and isinstance(n.ctx, ast.Store))
         if name in assigned and not isinstance(line, ast.FunctionDef | ast.ClassDef):
             if assignment := _assignment(line):
                 with suppress(ValueError):
-                    return ast.literal_eval(assignment[1])
+                    value = ast.literal_eval(assignment[1])
+                    continue
             raise ValueError(f"write `{name} = {default}` with a literal value, not `{ast.unparse(line)}`")
-    return default
+    return value
 
 
 def _with_home(value: Any) -> Any:
@@ -261,7 +267,8 @@ def signature_of(role: str, parameters: Mapping[str, Any]) -> Signature:
         return Signature(role, choice, {})
     method, name = resolve(choice, built_in), name_of(choice, built_in)
     # A module without a constructor inherits that of nn.Module, whose **kwargs accepts nothing.
-    if not callable(method) or method.__init__.__qualname__ == "Module.__init__":
+    constructors = [base.__name__ for base in getattr(method, "__mro__", ()) if "__init__" in vars(base)]
+    if not callable(method) or constructors == ["Module", "object"]:
         return Signature(role, name, {})
     try:
         signature = inspect.signature(method, eval_str=True)

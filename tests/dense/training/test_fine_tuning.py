@@ -25,7 +25,7 @@ def test_fine_tuning_goes_on_past_bad_pages_and_saves_a_model_with_a_finder(tmp_
     (run,) = pd.read_csv(tmp_path / "out/results.csv")["run"]
     folder = next((tmp_path / "out").rglob(run))
     assert load_dense(folder).finder.fingerprint == load_dense().finder.fingerprint
-    assert "2 were left out" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
+    assert "2 of these pages were left out" in (tmp_path / "out/report.html").read_text(encoding="utf-8")
     assert all(
         f"{name}: " in (folder / "run.ipynb").read_text("utf-8") for name in ("blank.png", "broken.jpg")
     )

@@ -167,7 +167,7 @@ CLAIMS = [
                 for loss in ("infonce", "vicreg")
             ),
         ],
-        "The paper also finds triplet the cheapest, which cannot show where every loss gets the same patches a step.",
+        "The paper also finds triplet the cheapest, which we cannot test: all losses see as many patches per step.",
     ),
     Claim(
         "α leaves zero",
@@ -181,7 +181,7 @@ CLAIMS = [
             )
             for when, prefix in (("under", "decayed_alpha_"), ("without", "free_alpha_"))
         ],
-        "A point is here a hundredth of α.",
+        "The difference is in hundredths of α.",
     ),
     Claim(
         "2,000 patches suffice",
