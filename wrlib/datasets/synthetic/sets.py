@@ -24,7 +24,7 @@ from wrlib.pages.label_images import labels_from_masks
 from wrlib.pages.scans import Page, resize
 
 
-class SetSize(NamedTuple):
+class Settings(NamedTuple):
     """The size and seed of a synthetic writer data set.
 
     Its `repr`, class name included, is part of the set's fingerprint.
@@ -38,8 +38,8 @@ class SetSize(NamedTuple):
 
 
 SYNTHETIC_SETS = {
-    "synthetic-tiny": SetSize(10, 6, 3, (144, 256), seed=1),
-    "synthetic": SetSize(30, 20, 3, (256, 384), seed=2),
+    "synthetic-tiny": Settings(10, 6, 3, (144, 256), seed=1),
+    "synthetic": Settings(30, 20, 3, (256, 384), seed=2),
 }
 
 SCAN_WRITERS = {"train": 10, "test": 3}
@@ -106,7 +106,7 @@ def synthetic_folder(name: str) -> Path:
     return _rendered_folder(name, files)
 
 
-def _writer_page(settings: SetSize, writer: int, page: int) -> np.ndarray:
+def _writer_page(settings: Settings, writer: int, page: int) -> np.ndarray:
     style = Style.random(np.random.default_rng([settings.seed, writer]))
     rng = np.random.default_rng([settings.seed, writer, page + 1])
     return render_page(style, random_text(rng, 40), settings.size, rng)
