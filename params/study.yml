@@ -23,6 +23,10 @@ grids:
 
   # The settings are chosen in short runs that see validation writers alone.
   rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
+  higher_rates:  # The highest of the three rates won in these cells, so they try one more.
+    like: rates
+    learning_rate: 0.03
+    cases: [{aggregator: netvlad}, {aggregator: mean, loss: cross_entropy}]
   vicreg_settings:  # Each case sees the same number of patches a step.
     like: rates
     aggregator: transformer
@@ -140,5 +144,7 @@ grids:
 rules:  # The winners of `vicreg_settings` and `rates`. A cell that `rates` has not decided gets 0.003.
   - {when: {loss: vicreg}, set: {loss.weights: [25, 25, 10]}}
   - {when: {aggregator: [mean, netvlad, transformer, weighted_mean]}, set: {learning_rate: 0.003}}
+  - {when: {aggregator: mean, loss: cross_entropy}, set: {learning_rate: 0.01}}
+  - {when: {aggregator: netvlad, loss: [cross_entropy, infonce]}, set: {learning_rate: 0.01}}
 
 summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]
