@@ -87,8 +87,8 @@ def _helps(task: str) -> Claim:
     """Build the claim that pre-training helps with a task, leaving out the networks that lose in the paper."""
     losers = [network for network in DEEP if TASKS[task].gain(network) < 0]
     parts = [_as_published(task, network) for network in STAND_INS + DEEP if network not in losers]
-    exception = "".join(f" (all but {name})" for name in losers)
-    return Claim(f"helps with {task}", f"Pre-training helps with {task}{exception}.", parts)
+    exception = " ".join(f"The paper excepts {name}." for name in losers)
+    return Claim(f"helps with {task}", f"Pre-training helps with {task}.", parts, exception)
 
 
 def _beats(says: str, task: str, first: tuple[str, str], second: tuple[str, str]) -> Part:
@@ -206,4 +206,4 @@ def _with_caveat(judged: JudgedClaim, study: Study) -> JudgedClaim:
     caveat = f"Judged on {', '.join(dict.fromkeys(run['network'] for run in runs))}."
     if fixed := dict.fromkeys(run["network"] for run in runs if not run.get("patience")):
         caveat += f" Some runs of {', '.join(fixed)} had a fixed budget, which favours pre-training."
-    return judged._replace(claim=judged.claim._replace(caveat=caveat))
+    return judged._replace(claim=judged.claim._replace(caveat=f"{caveat} {judged.claim.caveat}".strip()))
