@@ -55,7 +55,7 @@ def check_outputs(
     top: int = 10,
     other_folders: bool = False,
 ) -> None:
-    """Raise before the search any error that `write_table` or `write_page` would raise after it."""
+    """Check the output paths and the number of matches first, so that no search ends in a refusal to write."""
     inputs = [*index.inputs, *{page.path for query in queries for page in query}]
     if csv:
         check_destination(csv, TABLE, inputs)

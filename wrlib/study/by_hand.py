@@ -120,7 +120,8 @@ class Guard:
                 continue  # the cell only shows something
             if not times and not (self._knows_file and "run" in reads):
                 continue  # the executed notebook may be a copy without this cell
-            # Cells that use the run may change each other's objects in place, as training does with a model.
+            # A cell depends on each earlier cell that assigns a name which it reads. Two cells that both read `run`
+            # depend on each other too, since the first may change an object in place, as training changes a model.
             inputs = [
                 t
                 for other, t in ran_at.items()
@@ -147,7 +148,7 @@ class Guard:
         now = self._namespace.get(name)
         if now is value:
             return True
-        try:  # running the parameters cell again restores the value as typed, such as "InfoNCE"
+        try:  # A new run of the parameters cell may turn "infonce" back into "InfoNCE", which is no change.
             again = self._values | {name: self._notebook.checked(name, now)}
             return bool(self._notebook.with_checked_settings(again)[name] == value)
         except ValueError:

@@ -40,8 +40,9 @@ def search_rates(
 ) -> tuple[Any, Search]:
     """Train a `new_task()` at each of the run's `learning_rates`. Return the model with the highest `validate(model)`.
 
-    The run's parameters set the length: `steps`, or else `epochs` of `epoch_samples` samples with a validation
-    after each, and either is multiplied by `stretch`. With AdamW the rate warms up and then follows a cosine, and
+    Training lasts `epochs` epochs of `epoch_samples` samples, with a validation after each, or `steps` steps if
+    `epochs` is 0. `stretch` multiplies that length.
+     With AdamW the rate warms up and then follows a cosine, and
     with SGD it falls to a tenth every `drop_epochs`. With `patience`, training goes on until validation stops
     improving, for at most `epochs`. Each `fold` keeps its own checkpoints.
     """
