@@ -42,7 +42,7 @@ def search_rates(
 
     Training lasts `epochs` epochs of `epoch_samples` samples, with a validation after each, or `steps` steps if
     `epochs` is 0. `stretch` multiplies that length.
-     With AdamW the rate warms up and then follows a cosine, and
+    With AdamW the rate warms up and then follows a cosine, and
     with SGD it falls to a tenth every `drop_epochs`. With `patience`, training goes on until validation stops
     improving, for at most `epochs`. Each `fold` keeps its own checkpoints.
     """
