@@ -7,7 +7,7 @@ include: study
 
 grids:  # Drop the included grids that are tied to other data sets.
   rates: null
-  higher_rates: null
+  further_rates: null
   vicreg_settings: null
   unlabelled: null
   characters: null

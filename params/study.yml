@@ -23,10 +23,12 @@ grids:
 
   # The settings are chosen in short runs that see validation writers alone.
   rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
-  higher_rates:  # The highest of the three rates won in these cells, so they try one more.
+  further_rates:  # The highest or the lowest of the three rates won in these cells, so they try the next one.
     like: rates
-    learning_rate: 0.03
-    cases: [{aggregator: netvlad}, {aggregator: mean, loss: cross_entropy}]
+    cases:
+      - {aggregator: mean, loss: cross_entropy, learning_rate: 0.03}
+      - {aggregator: netvlad, loss: [cross_entropy, infonce], learning_rate: 0.03}
+      - {aggregator: transformer, loss: [cross_entropy, infonce], learning_rate: 0.0003}
   vicreg_settings:  # Each case sees the same number of patches a step.
     like: rates
     aggregator: transformer
@@ -146,5 +148,6 @@ rules:  # The winners of `vicreg_settings` and `rates`. A cell that `rates` has 
   - {when: {aggregator: [mean, netvlad, transformer, weighted_mean]}, set: {learning_rate: 0.003}}
   - {when: {aggregator: mean, loss: cross_entropy}, set: {learning_rate: 0.01}}
   - {when: {aggregator: netvlad, loss: [cross_entropy, infonce]}, set: {learning_rate: 0.01}}
+  - {when: {aggregator: transformer, loss: [cross_entropy, infonce]}, set: {learning_rate: 0.001}}
 
 summaries: [summary_claims, summary_aggregators, summary_pretraining, summary_retriever]
