@@ -7,12 +7,14 @@ from PIL import Image
 
 from wrlib.cli import main
 from wrlib.dense import SHIPPED, load_dense, load_finder
-from wrlib.dense.retriever import TILE, page_tiles
+from wrlib.dense.retriever import EARLIER_PASSES, PASSES, TILE, page_tiles
 from wrlib.dense.training.network_task import finder_fingerprint, starting_retriever
 from wrlib.io.compute import choose_compute
+from wrlib.io.model_files import load_model, save_model
 from wrlib.pages.ink import find_ink
 
-FINGERPRINT = "8b8edb4f0dcd7b23709cf20b0d9c07c0302b040fac8f46ab08d9ec46312b63d3"
+FINGERPRINT = "585e747bed66340636f7ffc69f4a0cab13fa3562236b0ebfee38e6c6e4d37283"
+WITHOUT_VARIED_PENS = "8b8edb4f0dcd7b23709cf20b0d9c07c0302b040fac8f46ab08d9ec46312b63d3"
 
 
 @pytest.fixture(scope="module")
@@ -32,6 +34,21 @@ def test_the_shipped_weights_are_small():
 def test_the_default_model_has_the_fingerprint_that_released_indexes_hold(retriever, tmp_path):
     retriever.save(tmp_path / "copy.safetensors")
     assert retriever.fingerprint == load_dense(tmp_path / "copy.safetensors").fingerprint == FINGERPRINT
+
+
+def test_a_model_file_that_does_not_mention_pens_keeps_its_fingerprint_and_its_passes(retriever, tmp_path):
+    tensors, description = load_model(SHIPPED)
+    del description["varied_pens"]
+    save_model(tmp_path / "earlier.safetensors", tensors, description)
+    earlier = load_dense(tmp_path / "earlier.safetensors", retriever.compute)
+    assert earlier.fingerprint == WITHOUT_VARIED_PENS and not earlier.varied_pens
+    assert EARLIER_PASSES[:3] == [(1.0, None, (0, 0)), (0.85, None, (4, 0)), (1.18, None, (2, 2))]
+
+
+def test_a_full_page_is_seen_with_its_own_pen_a_thinner_one_and_a_thicker_one():
+    strokes = np.tile(np.arange(1000) % 20 < 4, (1000, 1))  # A fifth is ink, at any scale.
+    own, thin, thick = (tiles.mean() for tiles in page_tiles(strokes, 18, PASSES, 0.95))
+    assert thin < own - 0.005 and thick > own + 0.03
 
 
 def test_a_tilde_is_the_home_folder(retriever, tmp_path, monkeypatch):
@@ -57,7 +74,7 @@ def test_bf16_changes_little(retriever, ink):
 
 def test_a_full_page_gets_a_bounded_sample_and_a_word_more_passes():
     rng = np.random.default_rng(0)
-    page, word = (page_tiles(rng.random(shape) < 0.2, 24, 10) for shape in ((3000, 2000), (60, 200)))
+    page, word = (page_tiles(rng.random(shape) < 0.2, 24, PASSES) for shape in ((3000, 2000), (60, 200)))
     assert [tiles.shape for tiles in page] == [(8, *TILE)] * 3
     assert [len(tiles) for tiles in word] == [1] * 10
 

@@ -3,7 +3,7 @@
 1. `finder.py`: a small network finds the handwriting on the scan, and measures its size, orientation and polarity.
 2. `writing.py`: the writing is turned upright, scaled to a standard size, freed of ruling (`ruling.py`), and
    binarised. The result is a `Writing`.
-3. `retriever.py`: 18 tiles are sampled from the ink, at three sizes.
+3. `retriever.py`: 18 tiles are sampled from the ink, at three sizes and with three widths of pen.
 4. `network.py`: the start of a ResNet-18 gives a feature vector for each cell of 8 × 8 pixels. On x86
    processors, `int8.py` runs the same network in 8-bit integers.
 5. `network.py`: the features of the inked cells are pooled into one descriptor (second-order pooling).
@@ -46,6 +46,7 @@ def load_dense(path: Path | str | None = None, compute: Compute | None = None) -
         "passes": description["passes"],
         "least_fill": description.get("least_fill", SCANT),
         "graded_links": description.get("graded_links", False),
+        "varied_pens": description.get("varied_pens", False),
         "cell_whitening": Whitening.from_tensors(cells).to(compute.device) if cells else None,
         "whitening": Whitening.from_tensors(pages).to(compute.device) if pages else None,
         "strangers": strangers,

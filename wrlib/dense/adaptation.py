@@ -1,10 +1,10 @@
 """Adapt embeddings to a collection, without labels.
 
 What all pages share, such as their script and scanner, is removed by subtracting their mean. What varies within a
-hand, such as the text and its size, is shrunk by within-class covariance normalisation (WCCN). WCCN is fitted twice:
-first on the "parts" of each page (the embeddings of its two halves at three sizes), and then on "links": pairs of
-pages that are mutual nearest neighbours, and so mostly by the same hand. No step depends on the order or the names
-of the pages.
+hand, such as the text, its size and the pen, is shrunk by within-class covariance normalisation (WCCN). WCCN is
+fitted twice: first on the "parts" of each page (the embeddings of its two halves in three sizes and pens), and then
+on "links": pairs of pages that are mutual nearest neighbours, and so mostly by the same hand. No step depends on the
+order or the names of the pages.
 """
 
 import hashlib

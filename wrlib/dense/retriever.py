@@ -33,23 +33,26 @@ from wrlib.retrieval.whitening import Whitening
 
 TILE = 128, 256  # a tile's height and width in pixels
 # Each pass has a scale, a threshold that is applied after blurring (under 0.5 it thickens the strokes, over 0.5
-# it thins them), and a shift down and to the right in pixels.
+# it thins them), and a shift down and to the right in pixels. A full page gets only the first three. They differ in
+# both size and pen, so that the adaptation learns from them to discount both.
 PASSES = [
     (1.0, None, (0, 0)),
+    (0.88, 0.6, (1, 5)),
+    (1.14, 0.3, (3, 1)),
+    (1.0, 0.3, (4, 4)),
     (0.85, None, (4, 0)),
     (1.18, None, (2, 2)),
-    (1.0, 0.3, (4, 4)),
     (1.0, 0.6, (0, 4)),
     (0.88, 0.3, (6, 2)),
     (1.14, 0.6, (2, 6)),
     (1.0, None, (6, 6)),
-    (1.14, 0.3, (3, 1)),
-    (0.88, 0.6, (1, 5)),
 ]
+EARLIER_PASSES = [
+    PASSES[number] for number in (0, 4, 5, 3, 6, 7, 8, 9, 2, 1)
+]  # in models of earlier releases
 LEAST_PASSES = 3  # even a full page gets this many passes, one at each of three sizes
-SCANT = (
-    0.3  # a tile with less than this share of a typical tile's ink is used only on a page that has few tiles
-)
+# A tile with less than this share of a typical tile's ink is used only on a page that has few tiles.
+SCANT = 0.3
 TILES_AT_ONCE = 6  # the batch size on a CPU, where small batches stay in the cache
 BLOCK = 768  # pixels: `cell_map` runs the network on squares of this side, which bounds the memory
 MARGIN = 56  # pixels of context around a block. It covers a cell's receptive field, so blocks leave no seams.
@@ -59,7 +62,7 @@ MARGIN = 56  # pixels of context around a block. It covers a cell's receptive fi
 class DenseRetriever(Retriever):
     """Finds the writing on a scan, and embeds it by pooling the features of its inked cells.
 
-    Besides its embedding, a page has *parts*: the embeddings of its two halves at each of up to three sizes.
+    Besides its embedding, a page has *parts*: the embeddings of its two halves in up to three sizes and pens.
     The adaptation learns from them how one hand varies.
     """
 
@@ -69,10 +72,10 @@ class DenseRetriever(Retriever):
     second_order: bool = True  # whether cells are pooled by their outer products, or else by their mean
     passes: int = 1  # the maximum number of passes of test-time augmentation
     most_tiles: int = 18  # the limit on tiles per page; 18 tiles are 0.6 megapixels
-    least_fill: float = (
-        0.95  # a page with tiles to spare skips those with less than this share of a typical tile's ink
-    )
+    # A page with tiles to spare skips those with less than this share of a typical tile's ink.
+    least_fill: float = 0.95
     graded_links: bool = True  # whether the adaptation weights its links, which earlier releases did not
+    varied_pens: bool = True  # whether the first passes differ in pen, which they did not in earlier releases
     cell_whitening: Whitening | None = None  # PCA whitening of each cell's features
     whitening: Whitening | None = None  # whitening of the pooled descriptor
     # A table in earlier model files. Nothing reads it, but it is part of the fingerprint that their indexes hold.
@@ -168,7 +171,8 @@ class DenseRetriever(Retriever):
     def fingerprint(self) -> str:
         """A hash of the weights and settings, by which an index recognises the model that made it."""
         weights = self._hash(self._tensors() | self.finder.tensors())
-        return hashlib.sha256(repr((weights, self.most_tiles)).encode()).hexdigest()
+        settings = (self.most_tiles, "varied pens") if self.varied_pens else (self.most_tiles,)
+        return hashlib.sha256(repr((weights, *settings)).encode()).hexdigest()
 
     def save(self, path: Path) -> None:
         """Write the model file that `load_dense` reads."""
@@ -181,6 +185,7 @@ class DenseRetriever(Retriever):
             "most_tiles": self.most_tiles,
             "least_fill": self.least_fill,
             "graded_links": self.graded_links,
+            "varied_pens": self.varied_pens,
         }
         save_model(user_path(path), self._tensors() | self.finder.tensors(), description)
 
@@ -195,7 +200,8 @@ class DenseRetriever(Retriever):
 
     def _part_sums(self, ink: np.ndarray) -> Tensor:
         """Return the `pooled_sums` (sizes, 2, ...) of the first and the second half of a page's inked cells."""
-        passes = page_tiles(ink, self.most_tiles, self.passes, self.least_fill) if ink.any() else []
+        changes = (PASSES if self.varied_pens else EARLIER_PASSES)[: self.passes]
+        passes = page_tiles(ink, self.most_tiles, changes, self.least_fill) if ink.any() else []
         sums = []
         for tiles in passes:
             whole = torch.from_numpy(tiles).to(self.compute.device)[:, None].float()
@@ -268,20 +274,20 @@ class DenseRetriever(Retriever):
 
 
 def page_tiles(
-    ink: np.ndarray, most_tiles: int, most_passes: int, least_fill: float = SCANT
+    ink: np.ndarray, most_tiles: int, changes: Sequence[tuple], least_fill: float = SCANT
 ) -> list[np.ndarray]:
     """Return the tiles of each pass over `ink` (H, W), as bool (n, 128, 256) in reading order.
 
     A full page spends `most_tiles` on three passes, each evenly spread over the page. A few words need fewer
-    tiles, and get up to `most_passes` passes instead.
+    tiles, and get more of the passes in `changes` instead.
     """
     rows, columns = (np.flatnonzero(ink.any(axis)) for axis in (1, 0))
     shades = np.multiply(
         ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], np.uint8(255), dtype=np.uint8
     )
-    share = -(-most_tiles // min(most_passes, LEAST_PASSES))
+    share = -(-most_tiles // min(len(changes), LEAST_PASSES))
     passes: list[np.ndarray] = []
-    for number, (size, threshold, shift) in enumerate(PASSES[:most_passes]):
+    for number, (size, threshold, shift) in enumerate(changes):
         height, width = (max(1, round(side * size)) for side in shades.shape)
         # The ink is resized straight into a sheet of whole tiles, which saves copying it.
         ends = height + shift[0], width + shift[1]
