@@ -144,7 +144,7 @@ grids:
   # The small network calls everything background for hundreds of steps, so it gets longer epochs and a lower rate.
   layout_small: {like: layout, network: cnn5, weights: scratch, batch_size: 16, epoch_crops: 4800, learning_rates: [0.0005]}
 
-  # The shipped `same_hand`. It learns from `training` alone, and the sets in `data` choose two constants.
+  # The shipped `same_hand`. It learns from `training` alone, and the sets in `data` choose three constants.
   same_hand:
     notebook: same_hand
     optional: true
@@ -152,7 +152,7 @@ grids:
     training: [[hands, hands-fragments]]
     tests: [[hands]]
     draws: 30
-    simulated: 500
+    simulated: 2500
     trials: 20
     networks: 4
     steps: 80

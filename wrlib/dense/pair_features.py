@@ -30,6 +30,7 @@ TYPICAL_RELIABILITY = 0.75  # assumed for a page whose halves are not known
 # Pages with little or poor writing resemble each other whoever wrote them, so no more allowance is made for them.
 LEAST_RELIABILITY = 0.65
 RIDGE = 0.1  # of the regression that estimates a reliability from an embedding
+LOG_COUNT = -2  # the feature that is the logarithm of the number of pages, counted up to NEIGHBOURS + 1
 BLOCK_ROWS = 512  # rows of a matrix of all pairs that are held in single precision at a time
 
 

@@ -56,6 +56,7 @@ class Calibration:
     outputs: Tensor  # (hidden,)
     strangers: list[float]  # the log odds that each share in `CHANCES` of the pairs by two hands reaches
     in_groups: float  # the weight of `same_hand` in the affinities by which pages are grouped
+    joins_from: float  # the mean `same_hand` above which a large group takes in another
     network: str  # the `network_hash` of the model that it was fitted for
 
     def log_odds(self, features: Tensor) -> Tensor:

@@ -18,7 +18,7 @@ from wrlib.search.hands.books import (
     find_change_line,
     smoothest_hands,
 )
-from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, join_probable
+from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, join_alike, renumbered
 
 seeds = st.integers(0, 10_000)
 
@@ -83,11 +83,47 @@ def test_a_page_is_split_where_its_lines_change_and_not_if_they_stay(seed, first
     assert (split and split.line) == (first_lines if 0 < first_lines < 20 else None)
 
 
+def judged(sizes, means):
+    """Return `same_hand` for groups of these sizes with these means between them, and each page's group."""
+    groups = np.repeat(np.arange(len(sizes)), sizes)
+    matrix = np.array(means, np.float16)[groups][:, groups]
+    np.fill_diagonal(matrix, 0)
+    return matrix, renumbered(groups)
+
+
+@pytest.mark.parametrize("sizes", [(4, 4), (4, 2), (1, 4), (3, 9)])
+@pytest.mark.parametrize("across", [0.2, 0.3])
+def test_a_large_group_takes_in_what_exceeds_the_least_mean(sizes, across):
+    hands = join_alike(*judged(sizes, [[0.9, across], [across, 0.9]]), 0.25)
+    assert (hands == 0).all() == (across > 0.25)
+
+
+def test_small_groups_do_not_join_each_other():
+    matrix, hands = judged((3, 3, 4), [[0.9, 0.8, 0], [0.8, 0.9, 0], [0, 0, 0.9]])
+    assert adjusted_rand_score(hands, join_alike(matrix, hands, 0.25)) == 1
+
+
+def test_a_lone_page_joins_the_hand_that_it_fits_best_and_not_the_largest():
+    hands = join_alike(*judged((9, 4, 1), [[0.9, 0, 0.4], [0, 0.9, 0.6], [0.4, 0.6, 0]]), 0.25)
+    assert hands[-1] == hands[9] != hands[0]
+
+
+def test_a_group_is_compared_with_all_pages_of_a_joined_hand():
+    # The third group has 0.4 with four pages and 0.1 with twelve, which is a mean of 0.175.
+    hands = join_alike(*judged((12, 4, 4), [[0.9, 0.8, 0.1], [0.8, 0.9, 0.4], [0.1, 0.4, 0.9]]), 0.25)
+    assert hands[0] == hands[12] != hands[16]
+
+
 @pytest.mark.parametrize(
-    ("others", "across", "is_joined"), [(4, 0.7, True), (4, 0.6, False), (1, 0.85, True), (1, 0.8, False)]
+    ("books", "across", "is_joined"),
+    [
+        ([[0, 1, 2, 3, 4, 5, 6]], 0.6, False),  # One stint follows the other.
+        ([[0, 1, 2, 3, 4, 5, 6]], 0.95, True),
+        ([[0, 1, 4, 5, 6, 2, 3]], 0.6, True),  # The second group lies within the first.
+        ([[0, 1, 2, 3], [4, 5, 6]], 0.6, True),  # They are in different books.
+        ([[0, 1, 4], [2, 5, 3, 6]], 0.6, True),  # They mingle in one of two books.
+    ],
 )
-def test_a_hand_takes_in_only_what_is_likely_its_own(others, across, is_joined):
-    first = np.arange(4 + others) < 4  # The pooled odds are 28/3, 6, 34/3 and 8, and likely is 9.
-    matrix = np.where(first[:, None] == first, 0.95, across).astype(np.float16)
-    hands = join_probable(matrix, np.where(first, 0, 1 if others > 1 else ALONE))
+def test_two_stints_of_a_book_are_joined_only_if_one_hand_is_likely(books, across, is_joined):
+    hands = join_alike(*judged((4, 3), [[0.9, across], [across, 0.9]]), 0.25, list(map(np.array, books)))
     assert (hands == 0).all() == is_joined

@@ -20,7 +20,7 @@ NEIGHBOURS = 8  # a page's threshold is set from this many nearest pages
 # Another page can be by the same hand if its cosine distance is at most this many times that of the page's nearest
 # neighbours.
 FURTHER = 1.28
-MUCH_CLOSER = 1.7  # the nearest page is "much closer" if the next ones are this many times as far away
+MUCH_CLOSER = 1.5  # the nearest page is "much closer" if the next ones are this many times as far away
 EXPECTED_STRANGERS = 0.3  # on average, this many pages by other hands may exceed a page's threshold
 # The threshold from EXPECTED_STRANGERS is capped at this fraction of the way from the page's median similarity to 1.
 ALWAYS_STANDS_OUT = 0.45

@@ -1,7 +1,10 @@
 """Cluster pages into hands by their `affinities`, without being told how many hands there are."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
+from scipy.sparse import csr_array
 
 from wrlib.dense.pair_features import BLOCK_ROWS
 from wrlib.dense.same_hand import LIKELY
@@ -10,7 +13,7 @@ ALONE = -1  # hands are numbered from 0, and this marks a page that belongs to n
 MOST_PAGES = 25_000  # grouping holds four matrices of all pairs, which take 4.7 GiB at this size
 # Evidence from more pages of one group adds no more: they share its pen and its paper, and so its errors.
 MOST_POOLED = 16
-LEAST_JOINED = 3  # A hand with fewer pages takes in no others.
+LEAST_LARGE = 4  # A group with fewer pages takes in no others.
 
 
 def check_page_count(pages: int, job: str) -> None:
@@ -22,13 +25,18 @@ def check_page_count(pages: int, job: str) -> None:
 
 
 def average_linkage(affinities: np.ndarray) -> np.ndarray:
-    """Join groups while their mean affinity is above 0, and return each page's hand.
+    """Join groups while their mean affinity is above 0, and return each page's hand."""
+    return renumbered(_linked_groups(affinities, np.ones(len(affinities))))
+
+
+def _linked_groups(affinities: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """Apply average linkage to items that stand for `sizes` pages each, and return a label for each item.
 
     This is the nearest-neighbour chain algorithm. SciPy has it too, but works in double precision and needs
     four times the memory.
     """
     means = torch.from_numpy(affinities).clone().fill_diagonal_(-torch.inf)
-    groups, sizes = np.arange(len(means)), np.ones(len(means))
+    groups, sizes = np.arange(len(means)), sizes.copy()
     closed = torch.zeros(len(means))  # -inf for a group that was joined to another, or can join none
     chain: list[int] = []
     while chain or closed.max() == 0:
@@ -47,7 +55,7 @@ def average_linkage(affinities: np.ndarray) -> np.ndarray:
             sizes[kept] += sizes[joined]
         else:
             chain.append(best)
-    return renumbered(groups)
+    return groups
 
 
 def renumbered(groups: np.ndarray) -> np.ndarray:
@@ -75,30 +83,52 @@ def hand_fits(same_hand: np.ndarray, hands: np.ndarray, count: int) -> np.ndarra
     """Return the probability (pages, `count`) that each page is by the hand of each group's other pages, or NaN."""
     fits = mean_fits(same_hand, hands, count)
     for hand, means in enumerate(fits.T):
-        means[:] = _pooled(means, np.minimum(np.sum(hands == hand) - (hands == hand), MOST_POOLED))
+        # n pairs count as √n independent witnesses.
+        witnesses = np.minimum(np.sum(hands == hand) - (hands == hand), MOST_POOLED) ** 0.5
+        means[:] = witnesses * means / (witnesses * means + 1 - means)
     return fits
 
 
-def join_probable(same_hand: np.ndarray, hands: np.ndarray) -> np.ndarray:
-    """Let each hand, the largest first, take in the hands and the lone pages that are likely its own.
+def join_alike(
+    same_hand: np.ndarray, hands: np.ndarray, least: float, books: Sequence[np.ndarray] = ()
+) -> np.ndarray:
+    """Join large groups whose mean `same_hand` exceeds `least`, and let them take in small groups and lone pages.
 
     Local thresholds split a large hand wherever some of its pages are unusually alike, as those of one sitting are.
+    `books` lists the rows of each book in reading order. Groups that follow each other there without mingling look
+    like the stints of two scribes, so they are joined only if one hand is likely.
     """
     groups = np.where(hands == ALONE, hands.max() + 1 + np.arange(len(hands)), hands)
-    groups = np.unique(groups, return_inverse=True)[1]
-    counts = np.bincount(groups)
-    for hand in np.argsort(-counts, kind="stable")[: np.sum(counts >= LEAST_JOINED)]:
-        while size := np.sum(groups == hand):
-            sizes = np.bincount(groups)
-            sums = np.bincount(groups, same_hand[groups == hand].mean(0, np.float32))
-            chances = _pooled(sums / sizes.clip(1), min(size, MOST_POOLED) * sizes.clip(1, MOST_POOLED))
-            chances[hand] = 0
-            if chances.max() < LIKELY:
-                break
-            groups[groups == chances.argmax()] = hand
-    return renumbered(groups)
+    _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
+    by_size = np.argsort(-sizes, kind="stable")  # The large groups get the first numbers.
+    groups, sizes, large = np.argsort(by_size)[groups], sizes[by_size], int(np.sum(sizes >= LEAST_LARGE))
+    if not large:
+        return hands
+    fits = mean_fits(same_hand, np.where(groups < large, groups, ALONE), large)
+    margins = _weighted_means(fits, groups, np.ones(len(groups))) - np.float32(least)
+    margins[_are_stints(groups, large, books) & (sizes > 1)[:, None]] -= LIKELY - least
+    between = (margins[:large] + margins[:large].T) / 2
+    joined = _linked_groups(between.astype(np.float16), sizes[:large])
+    joined = np.unique(joined, return_inverse=True)[1]
+    others = _weighted_means(margins[large:].T, joined, sizes[:large])
+    taken = np.where(others.max(0) > 0, others.argmax(0), np.arange(large, len(sizes)))
+    return renumbered(np.concatenate([joined, taken])[groups])
 
 
-def _pooled(means: np.ndarray, pairs: np.ndarray) -> np.ndarray:
-    """Turn mean probabilities into those of whole groups. n pairs count as √n independent witnesses."""
-    return pairs**0.5 * means / (pairs**0.5 * means + 1 - means)
+def _weighted_means(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted mean of each group's rows."""
+    shares = (weights / np.bincount(groups, weights)[groups]).astype(np.float32)
+    return csr_array((shares, (groups, np.arange(len(groups))))) @ rows
+
+
+def _are_stints(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:
+    """For each group and each of the first `large`, tell whether they share a book and never mingle in one."""
+    meet, mingle = np.zeros((2, groups.max() + 1, large), bool)
+    for book in books:
+        present, first = np.unique(groups[book], return_index=True)
+        last = len(book) - 1 - np.unique(groups[book][::-1], return_index=True)[1]
+        is_large = present < large
+        cells = np.ix_(present, present[is_large])
+        meet[cells] = True
+        mingle[cells] |= (first[:, None] <= last[is_large]) & (first[is_large] <= last[:, None])
+    return meet & ~mingle

@@ -14,7 +14,7 @@ from wrlib.search.hands.clustering import (
     ALONE,
     average_linkage,
     hand_fits,
-    join_probable,
+    join_alike,
     mean_fits,
     renumbered,
 )
@@ -59,10 +59,12 @@ def _judged(index: Index) -> tuple[JudgedPairs, Pairs | None]:
 def sort_into_hands(index: Index, books: Sequence[Sequence[int]] = ()) -> Sorting:
     """Sort the pages into hands. `books` lists the rows of each book in reading order, if the order is to count."""
     judged, pairs = _judged(index)
-    matrix = affinities(pairs, judged.same_hand, load_calibration().in_groups) if pairs else judged.same_hand
+    calibration = load_calibration()
+    matrix = affinities(pairs, judged.same_hand, calibration.in_groups) if pairs else judged.same_hand
     del pairs  # Its two matrices make room for the one that clustering needs.
     without_copies = [judged.places[[row for row in book if row not in judged.copies]] for book in books]
-    hands = follow_books(matrix, join_probable(judged.same_hand, average_linkage(matrix)), without_copies)
+    hands = join_alike(judged.same_hand, average_linkage(matrix), calibration.joins_from, without_copies)
+    hands = follow_books(matrix, hands, without_copies)
     return Sorting(**vars(judged), hands=hands[judged.places])
 
 
