@@ -91,7 +91,7 @@ class LinePitchRetriever(DenseRetriever):
             sums = torch.stack([self.window_sums(_augmented(whole, n)) for n in range(passes)])
             parts = [sums.mean(0)]
         else:
-            blocks = self._blocks(ink)
+            blocks = self._blocks(ink, self._float_network)
             parts = [
                 pooled_sums(cells.flatten(1, 2), inked, self.second_order) for *_, cells, inked in blocks
             ]

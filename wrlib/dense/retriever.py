@@ -160,7 +160,7 @@ class DenseRetriever(Retriever):
 
     def cell_map(self, ink: np.ndarray) -> Tensor:
         """Return the features (⌈H / 8⌉, ⌈W / 8⌉, C) of every cell of a page. Cells without ink are zero."""
-        blocks = list(self._blocks(ink))
+        blocks = list(self._blocks(ink, self._fast_network))
         features = torch.zeros(*(-(-side // STRIDE) for side in ink.shape), blocks[0][2].shape[3])
         for row, column, cells, inked in blocks:
             _, rows, columns, _ = cells.shape
@@ -207,7 +207,7 @@ class DenseRetriever(Retriever):
             whole = torch.from_numpy(tiles).to(self.compute.device)[:, None].float()
             batches = whole.split(TILES_AT_ONCE if whole.is_cpu else self.most_tiles)
             # Cells are ordered by column, so that a single tile splits into a left and a right half.
-            cells = torch.cat([self._tile_network(batch) for batch in batches]).transpose(1, 2)
+            cells = torch.cat([self._fast_network(batch) for batch in batches]).transpose(1, 2)
             inked = self._whiten_cells(cells[inked_cells(whole).view(len(whole), -1, cells.shape[1]).mT])
             counted = torch.ones(1, len(inked), dtype=torch.bool, device=inked.device)
             halves = zip(inked[None].tensor_split(2, 1), counted.tensor_split(2, 1), strict=True)
@@ -216,7 +216,9 @@ class DenseRetriever(Retriever):
             raise BlankPage("there is no ink to describe")
         return torch.stack([torch.stack(sums[size :: self.sizes]).sum(0) for size in range(self.sizes)])
 
-    def _blocks(self, ink: np.ndarray) -> Iterator[tuple[int, int, Tensor, Tensor]]:
+    def _blocks(
+        self, ink: np.ndarray, network: Callable[[Tensor], Tensor]
+    ) -> Iterator[tuple[int, int, Tensor, Tensor]]:
         """For each block with ink, yield the row and column of its first cell, its features and `inked_cells`."""
         for top in range(0, ink.shape[0], BLOCK):
             for left in range(0, ink.shape[1], BLOCK):
@@ -226,7 +228,7 @@ class DenseRetriever(Retriever):
                 piece = ink[top - above : top + BLOCK + MARGIN, left - before : left + BLOCK + MARGIN]
                 piece = np.pad(piece, [(0, -side % STRIDE) for side in piece.shape])
                 block = torch.from_numpy(piece).to(self.compute.device)[None, None].float()
-                cells = self.cells(block)[:, above // STRIDE :, before // STRIDE :]
+                cells = self._whiten_cells(network(block)[:, above // STRIDE :, before // STRIDE :])
                 inked = inked_cells(block[..., above : above + BLOCK, before : before + BLOCK])
                 yield top // STRIDE, left // STRIDE, cells[:, : BLOCK // STRIDE, : BLOCK // STRIDE], inked
 
@@ -240,7 +242,7 @@ class DenseRetriever(Retriever):
         return lambda ink: network(ink.to(precision)).float()
 
     @cached_property
-    def _tile_network(self) -> Callable[[Tensor], Tensor]:
+    def _fast_network(self) -> Callable[[Tensor], Tensor]:
         """The network in int8 if that is allowed and works, and otherwise in floating point."""
         if self.compute.int8:
             try:

@@ -1,7 +1,7 @@
 """Process several pages at once in threads. One page on each core is faster than all cores on one page."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -15,7 +15,7 @@ MOST_WORKERS = 4  # the default limit, since each worker may hold a whole scan a
 
 def parallel_map(
     work: Callable[[Item], Done], items: Iterable[Item], most_workers: int | None = MOST_WORKERS
-) -> Iterator[Done]:
+) -> Generator[Done, None, None]:
     """Like `map`, in a thread pool. It reads only a few items ahead, which bounds the memory.
 
     The threads of PyTorch and of OpenCV are divided among the workers. With `most_workers=None`, there is one worker

@@ -87,7 +87,7 @@ def test_the_scribes_of_a_codex_stay_apart_in_a_mixed_archive(real_data, tmp_pat
     hands = sort_into_hands(open_index(tmp_path / "index")).hands[-24:]
     assert -1 not in hands and not set(hands[:14]) & set(hands[14:]) and len(set(hands[14:])) == 1
     if np.flatnonzero(hands[:14] != hands[0]).tolist() == [8, 9, 11]:
-        pytest.xfail("a known miss: three darker pages of the first scribe form a hand of their own")
+        pytest.xfail("a known miss: three stained pages of the first scribe form a hand of their own")
     assert len(set(hands[:14])) == 1
 
 

@@ -119,11 +119,15 @@ def test_a_group_is_compared_with_all_pages_of_a_joined_hand():
     [
         ([[0, 1, 2, 3, 4, 5, 6]], 0.6, False),  # One stint follows the other.
         ([[0, 1, 2, 3, 4, 5, 6]], 0.95, True),
-        ([[0, 1, 4, 5, 6, 2, 3]], 0.6, True),  # The second group lies within the first.
-        ([[0, 1, 2, 3], [4, 5, 6]], 0.6, True),  # They are in different books.
+        ([[0, 1, 4, 5, 6, 2, 3]], 0.15, True),  # The second group lies within the first.
+        ([[0, 1, 4, 5, 6, 2, 3]], 0.1, False),
+        ([[0, 1, 2, 3], [4, 5, 6]], 0.3, True),  # They are in different books.
+        ([[0, 1, 2, 3], [4, 5, 6]], 0.2, False),
         ([[0, 1, 4], [2, 5, 3, 6]], 0.6, True),  # They mingle in one of two books.
     ],
 )
-def test_two_stints_of_a_book_are_joined_only_if_one_hand_is_likely(books, across, is_joined):
+def test_stints_of_a_book_need_more_evidence_to_be_joined_and_groups_that_mingle_need_less(
+    books, across, is_joined
+):
     hands = join_alike(*judged((4, 3), [[0.9, across], [across, 0.9]]), 0.25, list(map(np.array, books)))
     assert (hands == 0).all() == is_joined

@@ -105,9 +105,6 @@ def test_from_a_manifest_to_the_entry_of_a_real_codex(
     expect(page.get_by_role("heading", name="VLO 41, in order")).to_be_visible()
     assert card(page, table["file"][6]).locator("a[href^='http://127.0.0.1']").count()
     # The library of this test numbers the 60 pages from 1r on.
-    expect(page.locator(".entry li")).to_contain_text(["ff. 21r–26v", "ff. 27r–28r", "ff. 28v–30v"])
-    if "ff. 5r–6v" in page.locator(".entry").inner_text():
-        pytest.xfail("a known miss: a few darker pages of the first scribe form a hand of their own")
     assert table["hand"].tolist() == [true[scan.name].replace("M", "hand ") for scan in scans]
     expect(page.locator(".entry li")).to_have_text(
         ["Hand A, ff. 1r–20v", "Hand B, ff. 21r–26v", "Hand C, ff. 27r–28r", "Hand D, ff. 28v–30v"]

@@ -7,7 +7,8 @@ that writes only a few lines elsewhere in the book is not found.
 
 import warnings
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import closing
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -186,14 +187,13 @@ def find_changes_of_hand(
         rows = (row for row in (*near, *pages_of[hands[own]]) if hands[row] == hands[own] and row != own)
         return next(rows, own)
 
-    def locate(suspects: list[int], references: list[int]) -> HandChange | None:
+    def locate(
+        suspects: list[int], references: list[int], lines: dict[int, LineEmbeddings]
+    ) -> HandChange | None:
         """Search the pages `suspects` for the change between the one or two hands that wrote the `references`."""
         before, after = hands[references[0]], hands[references[1]] if references[1:] else ""
         at_top = HandChange(before, after, suspects[-1]) if after else None  # the answer if no line fits
-        try:
-            lines = {row: embed_lines(index.retriever, index.pages[row]) for row in {*suspects, *references}}
-        except (ValueError, OSError) as error:
-            warnings.warn(f"{error}. No line is given for a change of hand there", stacklevel=2)
+        if not lines.keys() >= {*suspects, *references}:
             return at_top
         written = (pages_of[hands[row]] for row in references)
         centres = [centre_of(index, [row for row in rows if row not in suspects] or rows) for rows in written]
@@ -214,8 +214,31 @@ def find_changes_of_hand(
         for last in places[-1:]:  # another hand often adds a colophon or a note after the text
             suspects = list(dict.fromkeys([*book[last : last + 2], book[-1]]))
             searches.append((suspects, [reference(book, last, -1)]))
-    found = parallel_map(lambda search: locate(*search), searches)
+    read = _lines_in_turn(index, [suspects + references for suspects, references in searches])
+    found = (locate(*search, lines) for lines, search in zip(read, searches, strict=True))
     return [change for change in tqdm(found, "changes of hand", len(searches), delay=2) if change]
+
+
+def _lines_in_turn(index: Index, wanted: Sequence[list[int]]) -> Iterator[dict[int, LineEmbeddings]]:
+    """For each list of rows, yield the lines of those pages that can be read.
+
+    Neighbouring changes of hand need the same pages, so each is read once and kept until its last turn.
+    """
+
+    def read(row: int) -> LineEmbeddings | None:
+        try:
+            return embed_lines(index.retriever, index.pages[row])
+        except (ValueError, OSError) as error:
+            warnings.warn(f"{error}. No line is given for a change of hand there", stacklevel=2)
+            return None
+
+    last_turn = {row: turn for turn, rows in enumerate(wanted) for row in rows}
+    kept: dict[int, LineEmbeddings | None] = {}
+    with closing(parallel_map(read, last_turn)) as pages:
+        for turn, rows in enumerate(wanted):
+            kept |= {row: next(pages) for row in dict.fromkeys(rows) if row not in kept}
+            yield {row: lines for row in rows if (lines := kept[row])}
+            kept = {row: lines for row, lines in kept.items() if last_turn[row] > turn}
 
 
 def find_change_line(

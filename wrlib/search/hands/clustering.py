@@ -96,7 +96,8 @@ def join_alike(
 
     Local thresholds split a large hand wherever some of its pages are unusually alike, as those of one sitting are.
     `books` lists the rows of each book in reading order. Groups that follow each other there without mingling look
-    like the stints of two scribes, so they are joined only if one hand is likely.
+    like the stints of two scribes, so they are joined only if one hand is likely. Groups that mingle more often differ
+    only in their pen or their stains, so half of `least` is enough.
     """
     groups = np.where(hands == ALONE, hands.max() + 1 + np.arange(len(hands)), hands)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -106,7 +107,9 @@ def join_alike(
         return hands
     fits = mean_fits(same_hand, np.where(groups < large, groups, ALONE), large)
     margins = _weighted_means(fits, groups, np.ones(len(groups))) - np.float32(least)
-    margins[_are_stints(groups, large, books) & (sizes > 1)[:, None]] -= LIKELY - least
+    meet, mingle = _meetings(groups, large, books) & (sizes > 1)[:, None]
+    margins[meet & ~mingle] -= LIKELY - least
+    margins[mingle] += least / 2
     between = (margins[:large] + margins[:large].T) / 2
     joined = _linked_groups(between.astype(np.float16), sizes[:large])
     joined = np.unique(joined, return_inverse=True)[1]
@@ -121,9 +124,9 @@ def _weighted_means(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray) -
     return csr_array((shares, (groups, np.arange(len(groups))))) @ rows
 
 
-def _are_stints(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:
-    """For each group and each of the first `large`, tell whether they share a book and never mingle in one."""
-    meet, mingle = np.zeros((2, groups.max() + 1, large), bool)
+def _meetings(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:
+    """For each group and each of the first `large`, tell if they share a book, and if their spans overlap in one."""
+    meet, mingle = both = np.zeros((2, groups.max() + 1, large), bool)
     for book in books:
         present, first = np.unique(groups[book], return_index=True)
         last = len(book) - 1 - np.unique(groups[book][::-1], return_index=True)[1]
@@ -131,4 +134,4 @@ def _are_stints(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> 
         cells = np.ix_(present, present[is_large])
         meet[cells] = True
         mingle[cells] |= (first[:, None] <= last[is_large]) & (first[is_large] <= last[:, None])
-    return meet & ~mingle
+    return both
