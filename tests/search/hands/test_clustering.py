@@ -119,15 +119,21 @@ def test_a_group_is_compared_with_all_pages_of_a_joined_hand():
     [
         ([[0, 1, 2, 3, 4, 5, 6]], 0.6, False),  # One stint follows the other.
         ([[0, 1, 2, 3, 4, 5, 6]], 0.95, True),
-        ([[0, 1, 4, 5, 6, 2, 3]], 0.15, True),  # The second group lies within the first.
-        ([[0, 1, 4, 5, 6, 2, 3]], 0.1, False),
+        ([[0, 1, 4, 5, 6, 2, 3]], 0.3, True),  # The second group lies within the first.
+        ([[0, 1, 4, 5, 6, 2, 3]], 0.2, False),
         ([[0, 1, 2, 3], [4, 5, 6]], 0.3, True),  # They are in different books.
         ([[0, 1, 2, 3], [4, 5, 6]], 0.2, False),
         ([[0, 1, 4], [2, 5, 3, 6]], 0.6, True),  # They mingle in one of two books.
     ],
 )
-def test_stints_of_a_book_need_more_evidence_to_be_joined_and_groups_that_mingle_need_less(
-    books, across, is_joined
-):
+def test_two_stints_of_a_book_are_joined_only_if_one_hand_is_likely(books, across, is_joined):
     hands = join_alike(*judged((4, 3), [[0.9, across], [across, 0.9]]), 0.25, list(map(np.array, books)))
     assert (hands == 0).all() == is_joined
+
+
+@pytest.mark.parametrize(("alike", "is_joined"), [(range(12), True), ([5], False), (range(18, 30), False)])
+def test_pages_within_a_hand_join_it_if_most_of_its_nearby_pages_are_like_them(alike, is_joined):
+    matrix, hands = judged((30, 3), [[0.9, 0.05], [0.05, 0.9]])
+    matrix[30:, alike] = matrix[alike, 30:] = 0.5  # The mean over the whole hand stays under 0.25.
+    book = np.r_[0:6, 30:33, 6:30]
+    assert (join_alike(matrix, hands, 0.25, [book]) == 0).all() == is_joined

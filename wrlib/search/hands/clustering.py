@@ -1,6 +1,9 @@
 """Cluster pages into hands by their `affinities`, without being told how many hands there are."""
 
+from collections import defaultdict
 from collections.abc import Sequence
+from itertools import product
+from statistics import median
 
 import numpy as np
 import torch
@@ -13,6 +16,7 @@ ALONE = -1  # hands are numbered from 0, and this marks a page that belongs to n
 MOST_PAGES = 25_000  # grouping holds four matrices of all pairs, which take 4.7 GiB at this size
 # Evidence from more pages of one group adds no more: they share its pen and its paper, and so its errors.
 MOST_POOLED = 16
+NEARBY = 8  # Pages are nearby if they are at most this many pages apart in a book.
 LEAST_LARGE = 4  # A group with fewer pages takes in no others.
 
 
@@ -96,8 +100,8 @@ def join_alike(
 
     Local thresholds split a large hand wherever some of its pages are unusually alike, as those of one sitting are.
     `books` lists the rows of each book in reading order. Groups that follow each other there without mingling look
-    like the stints of two scribes, so they are joined only if one hand is likely. Groups that mingle more often differ
-    only in their pen or their stains, so half of `least` is enough.
+    like the stints of two scribes, so they are joined only if one hand is likely. Where they do mingle, it is enough
+    that their nearby pages are alike, since a hand drifts in the course of a book.
     """
     groups = np.where(hands == ALONE, hands.max() + 1 + np.arange(len(hands)), hands)
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
@@ -109,7 +113,9 @@ def join_alike(
     margins = _weighted_means(fits, groups, np.ones(len(groups))) - np.float32(least)
     meet, mingle = _meetings(groups, large, books) & (sizes > 1)[:, None]
     margins[meet & ~mingle] -= LIKELY - least
-    margins[mingle] += least / 2
+    for cell, nearby in _nearby_medians(same_hand, groups, books).items():
+        if cell[1] < large and mingle[cell]:
+            margins[cell] = max(margins[cell], nearby - least)
     between = (margins[:large] + margins[:large].T) / 2
     joined = _linked_groups(between.astype(np.float16), sizes[:large])
     joined = np.unique(joined, return_inverse=True)[1]
@@ -122,6 +128,22 @@ def _weighted_means(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray) -
     """Return the weighted mean of each group's rows."""
     shares = (weights / np.bincount(groups, weights)[groups]).astype(np.float32)
     return csr_array((shares, (groups, np.arange(len(groups))))) @ rows
+
+
+def _nearby_medians(
+    same_hand: np.ndarray, groups: np.ndarray, books: Sequence[np.ndarray]
+) -> dict[tuple[int, int], float]:
+    """For two groups, return the median `same_hand` of their pages that lie `NEARBY` in a book.
+
+    A mean would be raised by a page on which the hand changes, since that is like both hands.
+    """
+    values = defaultdict(list)
+    for book, distance in product(books, range(1, NEARBY + 1)):
+        for one, other in zip(book, book[distance:], strict=False):
+            if groups[one] != groups[other]:
+                values[groups[one], groups[other]].append(same_hand[one, other])
+                values[groups[other], groups[one]].append(same_hand[one, other])
+    return {cell: float(median(own)) for cell, own in values.items() if len(own) >= NEARBY}
 
 
 def _meetings(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:
