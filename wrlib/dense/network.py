@@ -52,10 +52,23 @@ class _Block(nn.Module):
         super().__init__()
         self.conv1, self.bn1 = _convolution(inputs, outputs, 3, stride)
         self.conv2, self.bn2 = _convolution(outputs, outputs, 3, 1)
-        self.downsample = nn.Sequential(*(_convolution(inputs, outputs, 1, stride) if stride > 1 else ()))
+        shortcut = (
+            [_Shortcut(inputs, outputs, 1, stride, bias=False), nn.BatchNorm2d(outputs)] if stride > 1 else []
+        )
+        self.downsample = nn.Sequential(*shortcut)
 
     def forward(self, maps: Tensor) -> Tensor:
         return self.bn2(self.conv2(self.bn1(self.conv1(maps)).relu_())).add_(self.downsample(maps)).relu_()
+
+
+class _Shortcut(nn.Conv2d):
+    """A strided 1 × 1 convolution that skips the pixels first.
+
+    With AVX2, PyTorch's own gradient corrupts memory if there are fewer than eight channels.
+    """
+
+    def forward(self, input: Tensor) -> Tensor:
+        return F.conv2d(input[:, :, :: self.stride[0], :: self.stride[1]], self.weight, self.bias)
 
 
 def _convolution(inputs: int, outputs: int, size: int, stride: int) -> tuple[nn.Module, nn.Module]:

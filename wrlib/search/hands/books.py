@@ -37,7 +37,8 @@ OFFSET_LINES = 8
 STRANGER = 0.65
 # A change within a page must reduce the squared error by this much, where the two hands score 1 and 0.
 LEAST_GAIN = 0.1
-LEAST_GAIN_UNKNOWN = 1.0  # the same limit, for a new hand that has no page of its own
+# The same limit for a new hand that has no page of its own. Stains or a Greek quotation can gain more than 1.
+LEAST_GAIN_UNKNOWN = 2.0
 
 # For finding lines:
 STRIP = 96  # pixels; lines are taken to be level within a vertical strip of this width
