@@ -132,7 +132,7 @@ def test_two_stints_of_a_book_are_joined_only_if_one_hand_is_likely(books, acros
 
 
 @pytest.mark.parametrize(("alike", "is_joined"), [(range(12), True), ([5], False), (range(18, 30), False)])
-def test_pages_within_a_hand_join_it_if_most_of_its_nearby_pages_are_like_them(alike, is_joined):
+def test_pages_within_a_hand_join_it_if_many_of_its_nearby_pages_are_like_them(alike, is_joined):
     matrix, hands = judged((30, 3), [[0.9, 0.05], [0.05, 0.9]])
     matrix[30:, alike] = matrix[alike, 30:] = 0.5  # The mean over the whole hand stays under 0.25.
     book = np.r_[0:6, 30:33, 6:30]

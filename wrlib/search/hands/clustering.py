@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from itertools import product
-from statistics import median
 
 import numpy as np
 import torch
@@ -113,7 +112,7 @@ def join_alike(
     margins = _weighted_means(fits, groups, np.ones(len(groups))) - np.float32(least)
     meet, mingle = _meetings(groups, large, books) & (sizes > 1)[:, None]
     margins[meet & ~mingle] -= LIKELY - least
-    for cell, nearby in _nearby_medians(same_hand, groups, books).items():
+    for cell, nearby in _nearby_likeness(same_hand, groups, books).items():
         if cell[1] < large and mingle[cell]:
             margins[cell] = max(margins[cell], nearby - least)
     between = (margins[:large] + margins[:large].T) / 2
@@ -130,10 +129,10 @@ def _weighted_means(rows: np.ndarray, groups: np.ndarray, weights: np.ndarray) -
     return csr_array((shares, (groups, np.arange(len(groups))))) @ rows
 
 
-def _nearby_medians(
+def _nearby_likeness(
     same_hand: np.ndarray, groups: np.ndarray, books: Sequence[np.ndarray]
 ) -> dict[tuple[int, int], float]:
-    """For two groups, return the median `same_hand` of their pages that lie `NEARBY` in a book.
+    """For two groups, return the `same_hand` that three in ten of their pairs of `NEARBY` pages reach.
 
     A mean would be raised by a page on which the hand changes, since that is like both hands.
     """
@@ -143,7 +142,7 @@ def _nearby_medians(
             if groups[one] != groups[other]:
                 values[groups[one], groups[other]].append(same_hand[one, other])
                 values[groups[other], groups[one]].append(same_hand[one, other])
-    return {cell: float(median(own)) for cell, own in values.items() if len(own) >= NEARBY}
+    return {cell: float(np.quantile(own, 0.7)) for cell, own in values.items() if len(own) >= NEARBY}
 
 
 def _meetings(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:
