@@ -29,6 +29,9 @@ MEAN_PAGES = 10
 TYPICAL_RELIABILITY = 0.75  # assumed for a page whose halves are not known
 # Pages with little or poor writing resemble each other whoever wrote them, so no more allowance is made for them.
 LEAST_RELIABILITY = 0.65
+# A pair can be likely only if its corrected similarity reaches ALIKE, or that of its 16th to 31st neighbours reaches
+# KINDRED. The log odds that it can reach change by STEEPNESS for each unit of similarity.
+ALIKE, KINDRED, STEEPNESS = 0.88, 0.5, 20
 RIDGE = 0.1  # of the regression that estimates a reliability from an embedding
 LOG_COUNT = -2  # the feature that is the logarithm of the number of pages, counted up to NEIGHBOURS + 1
 BLOCK_ROWS = 512  # rows of a matrix of all pairs that are held in single precision at a time
@@ -82,6 +85,7 @@ class Pairs:
     def __init__(self, embeddings: Tensor, reliabilities: Tensor, whitening: Whitening | None) -> None:
         self.plain, self.adapted = _similarities(embeddings, whitening)
         self.scales = reliabilities.clamp(LEAST_RELIABILITY, 1).rsqrt()
+        self.full_scales = reliabilities.clamp(0.1, 1).rsqrt()
         near, rows = _nearest(self.adapted)
         corrected = self.plain.gather(1, rows) * self.scales[:, None] * self.scales[rows]
         self.best = near[:, 0]
@@ -100,6 +104,7 @@ class Pairs:
         self.expanded_norms = torch.einsum("pa,pab,pb->p", weights, among, weights).clamp(min=1e-6).sqrt()
 
         bands = torch.cat([_band_means(near), _band_means(corrected)], 1)
+        self.surroundings = _band_means(corrected)[:, BANDS.index(15)]
         # Whether the pages around have matches that stand out tells many small hands from a few large ones.
         first_and_eighth = bands.view(len(rows), 2, -1)[:, :, [0, 3]].flatten(1)
         count = torch.full((len(rows), 1), rows.shape[1] + 1.0)
@@ -108,6 +113,16 @@ class Pairs:
 
     def __len__(self) -> int:
         return len(self.plain)
+
+    def headroom(self, rows: slice) -> Tensor:
+        """Return by how much the log odds of these pages' pairs (rows, pages) may exceed those of *likely*.
+
+        A few pages in a script of their own stand out from a collection just as one hand would. If a pair has no
+        kindred pages around it, standing out says nothing, and it must be nearly as alike as one page is with itself.
+        """
+        corrected = self.plain[rows].float() * self.full_scales[rows, None] * self.full_scales
+        surroundings = (self.surroundings[rows, None] + self.surroundings) / 2
+        return STEEPNESS * torch.maximum(corrected - ALIKE, surroundings - KINDRED)
 
     def features(self, rows: slice) -> Tensor:
         """Describe the pairs of these pages with every page, as (rows, pages, features). They are symmetric."""

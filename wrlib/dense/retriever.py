@@ -47,9 +47,8 @@ PASSES = [
     (1.14, 0.6, (2, 6)),
     (1.0, None, (6, 6)),
 ]
-EARLIER_PASSES = [
-    PASSES[number] for number in (0, 4, 5, 3, 6, 7, 8, 9, 2, 1)
-]  # in models of earlier releases
+# Models of earlier releases take the same passes in another order.
+EARLIER_PASSES = [PASSES[number] for number in (0, 4, 5, 3, 6, 7, 8, 9, 2, 1)]
 LEAST_PASSES = 3  # even a full page gets this many passes, one at each of three sizes
 # A tile with less than this share of a typical tile's ink is used only on a page that has few tiles.
 SCANT = 0.3

@@ -68,7 +68,8 @@ class Calibration:
         matrix, step = torch.empty_like(pairs.plain), max(1, BLOCK_PAIRS // len(pairs))
         for start in range(0, len(pairs), step):
             rows = slice(start, start + step)
-            values = self.log_odds(pairs.features(rows)[:, : rows.stop]).sigmoid()
+            most = math.log(LIKELY / (1 - LIKELY)) + pairs.headroom(rows)[:, : rows.stop]
+            values = self.log_odds(pairs.features(rows)[:, : rows.stop]).minimum(most).sigmoid()
             values[:, rows] = (values[:, rows] + values[:, rows].T) / 2  # only rounding errors differ
             matrix[rows, : rows.stop], matrix[: rows.stop, rows] = values, values.T
         return matrix.fill_diagonal_(0).numpy()

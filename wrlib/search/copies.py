@@ -4,7 +4,8 @@ The embeddings cannot tell: a smaller copy of a page is no closer to it than the
 gets a tiny sketch, which is kept in the cache. Pages whose sketches agree are then compared by their thumbnails.
 """
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from contextlib import suppress
 
 import cv2
@@ -22,17 +23,25 @@ from wrlib.search.store import read_file_state
 SIDE = 24  # a sketch has SIDE × SIDE pixels
 LEAST_CORRELATION = 0.9  # of two sketches whose thumbnails are worth comparing
 BLOCK_ROWS = 1024
+NUMBERING = re.compile(r"\d+[rv]?")
 
 
 def find_copies(index: Index) -> dict[int, int]:
-    """Map the row of each copy to the row of its original: of the same pictures, the one in the largest file."""
-    same_bytes = defaultdict(list)
-    for row, (state, (_, frame)) in enumerate(zip(index.file_states, index.places, strict=True)):
-        same_bytes[state.scan_hash, frame].append(row)
+    """Map the row of each copy to the row of its original.
+
+    Of the same pictures, the original is the one that is named like the most other scans, since it keeps its place in
+    the book. If that leaves a choice, it is the one in the largest file.
+    """
+    patterns = [NUMBERING.sub("#", page.name.rpartition("/")[2]) for page in index.pages]
+    counts = Counter(patterns)
+    namesakes = [counts[pattern] for pattern in patterns]
+    same_bytes, states, places = defaultdict(list), list(index.file_states), list(index.places)
+    for row in sorted(range(len(states)), key=lambda row: -namesakes[row]):
+        same_bytes[states[row].scan_hash, places[row][1]].append(row)
     firsts = [rows[0] for rows in same_bytes.values()]
     read = parallel_map(lambda row: _sketch(index, row), firsts)
     sketches, sizes = zip(*tqdm(read, "looking for copies", len(firsts), delay=2), strict=True)
-    order = np.argsort(-np.array(sizes), kind="stable")
+    order = np.lexsort((-np.array(sizes), -np.array(namesakes)[firsts]))
     rows, pictures = [firsts[n] for n in order], torch.from_numpy(np.stack(sketches)[order])
 
     def is_copy(pair: tuple[int, int]) -> bool:

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from wrlib.dense.adaptation import LEAST_PAGES
 from wrlib.dense.pair_features import BLOCK_ROWS, Pairs
+from wrlib.dense.same_hand import LIKELY
 
 NEIGHBOURS = 8  # a page's threshold is set from this many nearest pages
 # Another page can be by the same hand if its cosine distance is at most this many times that of the page's nearest
@@ -26,6 +27,7 @@ EXPECTED_STRANGERS = 0.3  # on average, this many pages by other hands may excee
 ALWAYS_STANDS_OUT = 0.45
 # A page's threshold is lowered by this factor times (its unadapted similarity to its nearest page − ONE_HAND).
 PLAIN_WEIGHT = 0.3
+LIKELY_WEIGHT = 0.2  # an affinity is at least this factor times (`same_hand` − LIKELY)
 
 # The next four are "plain" similarities, taken before the embeddings are adapted to the collection, so they mean the
 # same in every collection.
@@ -40,15 +42,17 @@ DEGREES_OF_FREEDOM, NINTH_DECILE = 30, 1.3104
 def affinities(pairs: Pairs, same_hand: np.ndarray, weight: float) -> np.ndarray:
     """Return the affinities of all pairs as a symmetric float16 matrix (N, N) with a zero diagonal.
 
-    A pair gains `weight` times the amount by which its `same_hand` exceeds one half.
+    A pair gains `weight` times the amount by which its `same_hand` exceeds one half. A likely pair's affinity is
+    positive whatever the thresholds are.
     """
     is_adapted = len(pairs) >= LEAST_PAGES
     matrix = (pairs.adapted if is_adapted else pairs.plain).clone().fill_diagonal_(-1)
     halves = _thresholds(matrix, pairs.plain, is_adapted) / 2
     for start in range(0, len(matrix), BLOCK_ROWS):
         rows = slice(start, start + BLOCK_ROWS)
-        gains = weight * (torch.from_numpy(same_hand[rows]).float() - 0.5)
-        matrix[rows] = matrix[rows].float() - (halves[rows, None] + halves) + gains
+        chances = torch.from_numpy(same_hand[rows]).float()
+        local = matrix[rows].float() - (halves[rows, None] + halves) + weight * (chances - 0.5)
+        matrix[rows] = torch.maximum(local, LIKELY_WEIGHT * (chances - LIKELY))
     return matrix.fill_diagonal_(0).numpy()
 
 

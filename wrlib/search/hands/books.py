@@ -194,12 +194,13 @@ def find_changes_of_hand(
         """Search the pages `suspects` for the change between the one or two hands that wrote the `references`."""
         before, after = hands[references[0]], hands[references[1]] if references[1:] else ""
         at_top = HandChange(before, after, suspects[-1]) if after else None  # the answer if no line fits
-        if not lines.keys() >= {*suspects, *references}:
+        if not lines.keys() >= set(references):
             return at_top
         written = (pages_of[hands[row]] for row in references)
         centres = [centre_of(index, [row for row in rows if row not in suspects] or rows) for rows in written]
         known = [lines[row] for row in references]
-        fits = [(fit, row) for row in suspects if (fit := find_change_line(lines[row], centres, known))]
+        readable = (row for row in suspects if row in lines)
+        fits = [(fit, row) for row in readable if (fit := find_change_line(lines[row], centres, known))]
         if not fits:
             return at_top
         (_, line), row = max(fits)
@@ -230,7 +231,10 @@ def _lines_in_turn(index: Index, wanted: Sequence[list[int]]) -> Iterator[dict[i
         try:
             return embed_lines(index.retriever, index.pages[row])
         except (ValueError, OSError) as error:
-            warnings.warn(f"{error}. No line is given for a change of hand there", stacklevel=2)
+            warnings.warn(
+                f"{error}. A change of hand near it may be put at the top of a page, not at its line",
+                stacklevel=2,
+            )
             return None
 
     last_turn = {row: turn for turn, rows in enumerate(wanted) for row in rows}

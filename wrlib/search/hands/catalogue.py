@@ -110,17 +110,25 @@ def describe_book(pages: Sequence[Page], rows: Sequence[int], copies: Mapping[in
     is_foliated = any(map(SIDE.match, labels)) or any(map(FOLIO_PREFIX.match, given))
     leaves, last, reach = [], None, 0
     for row, label, has_number in zip(rows, labels, is_numbered, strict=True):
-        reach += 1 if is_foliated else 2  # the step to the next leaf, which passes over at most a blank side
-        number = int(found[0]) if has_number and (found := re.match(r"\d+", label)) else None
-        leaves.append(Leaf(row, label, number is None or last is None or 0 <= number - last <= reach))
-        if number is not None:
-            last, reach = number, 0
+        reach += 2  # the step to the next page, which passes over at most a blank side
+        side = _side_number(label, is_foliated) if has_number else None
+        # From 5v to 5bisr is a step of -1.
+        leaves.append(Leaf(row, label, side is None or last is None or -is_foliated <= side - last <= reach))
+        if side is not None:
+            last, reach = side, 0
     units = (
         ("f.", "ff.") if is_foliated else ("p.", "pp.") if is_one_file or any(given) else ("scan", "scans")
     )
     place = first.name.rpartition("#")[0] if is_one_file else first.name.rpartition("/")[0]
     shelfmarks = {_cell(pages[row], SHELFMARK_COLUMNS) for row in rows} - {""}
     return Book(shelfmarks.pop() if len(shelfmarks) == 1 else place, units, leaves)
+
+
+def _side_number(label: str, is_foliated: bool) -> int | None:
+    """Count the sides of a book up to this label: 4 for "2r", 5 for "2v". A page's number counts them already."""
+    if not (found := re.match(r"(\d+) ?(?:bis|ter)?(v)?", label, re.IGNORECASE)):
+        return None
+    return 2 * int(found[1]) + bool(found[2]) if is_foliated else int(found[1])
 
 
 def _cell(page: Page, headings: Sequence[str]) -> str:

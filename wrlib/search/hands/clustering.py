@@ -16,6 +16,8 @@ MOST_PAGES = 25_000  # grouping holds four matrices of all pairs, which take 4.7
 # Evidence from more pages of one group adds no more: they share its pen and its paper, and so its errors.
 MOST_POOLED = 16
 NEARBY = 8  # Pages are nearby if they are at most this many pages apart in a book.
+LEAST_BOOK = 8  # Fewer pages than this are too few to tell that most are by one hand.
+LEAST_NEARBY_PAIRS = 8
 LEAST_LARGE = 4  # A group with fewer pages takes in no others.
 
 
@@ -106,11 +108,14 @@ def join_alike(
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     by_size = np.argsort(-sizes, kind="stable")  # The large groups get the first numbers.
     groups, sizes, large = np.argsort(by_size)[groups], sizes[by_size], int(np.sum(sizes >= LEAST_LARGE))
+    if len(hands) >= LEAST_BOOK and same_hand.mean(dtype=np.float32) > least:
+        large = len(sizes)  # Most of the collection seems to be by one hand, so any two groups may be joined.
     if not large:
         return hands
     fits = mean_fits(same_hand, np.where(groups < large, groups, ALONE), large)
     margins = _weighted_means(fits, groups, np.ones(len(groups))) - np.float32(least)
-    meet, mingle = _meetings(groups, large, books) & (sizes > 1)[:, None]
+    # A lone page is no stint. It keeps the usual margin, and `follow_books` weighs its neighbours.
+    meet, mingle = (own & (sizes > 1)[:, None] for own in _meetings(groups, large, books))
     margins[meet & ~mingle] -= LIKELY - least
     for cell, nearby in _nearby_likeness(same_hand, groups, books).items():
         if cell[1] < large and mingle[cell]:
@@ -134,7 +139,8 @@ def _nearby_likeness(
 ) -> dict[tuple[int, int], float]:
     """For two groups, return the `same_hand` that three in ten of their pairs of `NEARBY` pages reach.
 
-    A mean would be raised by a page on which the hand changes, since that is like both hands.
+    One page on which the hand changes is like both hands. It would raise a mean, but it has too few pairs to raise
+    this quantile.
     """
     values = defaultdict(list)
     for book, distance in product(books, range(1, NEARBY + 1)):
@@ -142,7 +148,9 @@ def _nearby_likeness(
             if groups[one] != groups[other]:
                 values[groups[one], groups[other]].append(same_hand[one, other])
                 values[groups[other], groups[one]].append(same_hand[one, other])
-    return {cell: float(np.quantile(own, 0.7)) for cell, own in values.items() if len(own) >= NEARBY}
+    return {
+        cell: float(np.quantile(own, 0.7)) for cell, own in values.items() if len(own) >= LEAST_NEARBY_PAIRS
+    }
 
 
 def _meetings(groups: np.ndarray, large: int, books: Sequence[np.ndarray]) -> np.ndarray:

@@ -161,6 +161,10 @@ def _with_decisions(rows: dict[str, Row], is_table: bool) -> dict[str, Row]:
         if is_table and row.decision == TYPED and automatic:
             return row._replace(decision=PROPOSED, number=automatic)
         is_edited = automatic != row.number if automatic else row.hand != usual.get(row.number)
+        if (
+            row.decision == REJECTED and row.number and not is_edited
+        ):  # The user left the old hand in its cell.
+            return row._replace(hand="", number=0)
         had_no_hand = row.decision == REJECTED or (row.decision == PROPOSED and not row.number)
         if row.hand and (had_no_hand or (row.number and is_edited)):
             return row._replace(decision=MOVED, number=0)

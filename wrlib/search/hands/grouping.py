@@ -12,6 +12,7 @@ import csv
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
@@ -20,7 +21,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from wrlib.dense.same_hand import LIKELY, rounded, verdict
+from wrlib.dense.same_hand import LIKELY, POSSIBLE, rounded, verdict
 from wrlib.io.files import user_path
 from wrlib.io.outputs import Kind
 from wrlib.io.terminal import join_lines
@@ -28,7 +29,7 @@ from wrlib.pages.collections import natural_key
 from wrlib.pages.label_tables import WRITER_COLUMNS, find_columns
 from wrlib.pages.labels import counted, examples
 from wrlib.search.destinations import check_destination, uncorrected_table, write_with_checksum
-from wrlib.search.hands.books import HandChange, find_books, find_changes_of_hand
+from wrlib.search.hands.books import HandChange, find_books, find_changes_of_hand, find_lines
 from wrlib.search.hands.catalogue import (
     Book,
     HandNote,
@@ -38,13 +39,14 @@ from wrlib.search.hands.catalogue import (
     split_pages,
     titles_of,
 )
-from wrlib.search.hands.clustering import ALONE, check_page_count
+from wrlib.search.hands.clustering import ALONE, MOST_POOLED, check_page_count
 from wrlib.search.hands.decision_files import (
     DECISION,
     FINGERPRINT,
     LINE,
     NOT_WITH,
     NUMBER,
+    REJECTED,
     SEPARATOR,
     automatic_number,
     fingerprint,
@@ -110,7 +112,9 @@ class Grouping:
         return [*self.index.inputs, *(summary.path for summary in self.decisions.summaries)]
 
     def is_doubtful(self, row: int) -> bool:
-        return self.same_hand[row] < LIKELY and not self.decisions.is_firm(row) and row not in self.copies
+        """Whether the user should check a page. A large hand drifts, so few of its pages are likely to match it all."""
+        enough = POSSIBLE if len(self.members.get(self.hands[row], ())) > MOST_POOLED else LIKELY
+        return self.same_hand[row] < enough and not self.decisions.is_firm(row) and row not in self.copies
 
     def count(self, rows: Sequence[int]) -> str:
         """Say how many pages these are, with their copies apart."""
@@ -229,9 +233,11 @@ def group_pages(
         decisions.follow(file)
     if in_order:
         decisions.lines = _corrected_lines(decisions.lines, proposed, described)
+        _check_lines(index, decisions.lines)
     titles, entries, changes = titles_of(set(decisions.hands) - {NO_HAND}, decisions.names), [], []
+    standing = {row: own for row, own in proposed.items() if decisions.decision(row) != REJECTED}
     for book in described:
-        splits = split_pages(book, decisions.hands, proposed, decisions.lines)
+        splits = split_pages(book, decisions.hands, standing, decisions.lines)
         entries.append((book, catalogue_entry(book, decisions.hands, splits, titles)))
         changes += _changes(entries[-1], decisions, within)
     numbers, hands = np.unique([NO_HAND, *decisions.hands], return_inverse=True)
@@ -299,6 +305,15 @@ def _corrected_lines(
         for row, line in lines.items()
         if (line != proposed[row].line if row in proposed else line > 1 or row in near)
     }
+
+
+def _check_lines(index: Index, lines: Mapping[int, int]) -> None:
+    """Warn of a line that its page does not seem to have. The user may count better than wrlib, so it is kept."""
+    for row, line in lines.items():
+        with suppress(ValueError, OSError):  # a scan that is gone has been named already
+            if line > 1 and line > (found := len(find_lines(index.retriever.read(index.pages[row]).ink))):
+                name = index.pages[row].name
+                warnings.warn(f"{name}: {LINE} is {line}, but wrlib counts {found} lines there", stacklevel=3)
 
 
 def _changes(

@@ -20,6 +20,8 @@ from wrlib.search.hands.clustering import (
 )
 from wrlib.search.index import Index
 
+BARELY = 4e-5  # an affinity that is positive, but too small to pay for a change of hand
+
 
 @dataclass(frozen=True)
 class JudgedPairs:
@@ -76,6 +78,8 @@ def follow_books(matrix: np.ndarray, hands: np.ndarray, books: Sequence[np.ndarr
     for book in filter(len, books):
         gains = fits[book]
         # Clustering has accepted each page into its hand, though it may fit that hand less well on its own.
-        gains[(hands[book, None] == np.arange(fits.shape[1])) & (gains < 0)] = 4e-5
-        smoothed[book] = smoothest_hands(gains)
+        gains[(hands[book, None] == np.arange(fits.shape[1])) & (gains < 0)] = BARELY
+        smoothest = smoothest_hands(gains)
+        # A short stint may not pay for its two changes, but that is no reason to leave its pages without a hand.
+        smoothed[book] = np.where(smoothest == ALONE, hands[book], smoothest)
     return renumbered(smoothed)

@@ -112,7 +112,8 @@ function place(row, hand, decision, rejected) {
 // Return each page's hand after the joins, and the pages that two hands share.
 function outcome() {
   const joined = joinedHands(), hands = pages.map(({ hand }) => joined.get(hand)), lines = pages.map(({ line }) => line);
-  const splits = new Map(collection.books.flatMap((book) => [...splitPages(book, hands, collection.proposed, lines)]));
+  const standing = Object.fromEntries(Object.entries(collection.proposed).filter(([row]) => pages[row].decision !== "rejected"));
+  const splits = new Map(collection.books.flatMap((book) => [...splitPages(book, hands, standing, lines)]));
   return { joined, hands, splits };
 }
 
