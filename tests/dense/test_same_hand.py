@@ -73,6 +73,21 @@ def test_clear_hands_are_likely_in_any_shape_and_order_and_strangers_never(sizes
     assert np.array_equal(backwards, backwards.T) and backwards[::-1, ::-1] == pytest.approx(found, abs=0.02)
 
 
+def test_a_few_strangers_in_a_script_of_their_own_are_not_likely_but_a_hand_is():
+    rng, writers = np.random.default_rng(1), np.r_[0:40, 40, 40, 40, 41:46]
+    scripts, styles = rng.normal(size=(2, 512)), rng.normal(size=(46, 512))
+    pages = np.where(
+        writers[:, None] > 40, 0.9 * scripts[1] + 0.45 * styles[writers], 0.3 * scripts[0] + styles[writers]
+    )
+    parts = (
+        pages[:, None, None] + 0.6 * rng.normal(size=(48, 1, 2, 512)) + 0.5 * rng.normal(size=(48, 3, 2, 512))
+    )
+    parts /= np.linalg.norm(parts, axis=-1, keepdims=True)
+    pairs = pairs_of(torch.from_numpy(normalize(parts.sum((1, 2)))).half(), parts.astype(np.float16))[0]
+    found = load_calibration()(pairs)
+    assert found[43:, 43:].max() < 0.9 <= found[40, 41:43].min()
+
+
 def test_the_words_agree_with_the_number_and_never_read_as_certain():
     said = [in_words(value) for value in (1, 0.9, 0.8999, 0.5, 0.4999, 0, math.nan)]
     assert said == [

@@ -32,6 +32,7 @@ LEAST_RELIABILITY = 0.65
 # A pair can be likely only if its corrected similarity reaches ALIKE, or that of its 16th to 31st neighbours reaches
 # KINDRED. The log odds that it can reach change by STEEPNESS for each unit of similarity.
 ALIKE, KINDRED, STEEPNESS = 0.88, 0.5, 20
+LEAST_HEADROOM = -1.8  # Any pair can still reach 0.6, and so be possible.
 RIDGE = 0.1  # of the regression that estimates a reliability from an embedding
 LOG_COUNT = -2  # the feature that is the logarithm of the number of pages, counted up to NEIGHBOURS + 1
 BLOCK_ROWS = 512  # rows of a matrix of all pairs that are held in single precision at a time
@@ -122,7 +123,9 @@ class Pairs:
         """
         corrected = self.plain[rows].float() * self.full_scales[rows, None] * self.full_scales
         surroundings = (self.surroundings[rows, None] + self.surroundings) / 2
-        return STEEPNESS * torch.maximum(corrected - ALIKE, surroundings - KINDRED)
+        return (STEEPNESS * torch.maximum(corrected - ALIKE, surroundings - KINDRED)).clamp(
+            min=LEAST_HEADROOM
+        )
 
     def features(self, rows: slice) -> Tensor:
         """Describe the pairs of these pages with every page, as (rows, pages, features). They are symmetric."""

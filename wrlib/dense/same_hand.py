@@ -63,13 +63,17 @@ class Calibration:
         sums = features @ self.weights + self.biases
         return sums[..., 0] + sums[..., 1:].tanh() @ self.outputs
 
+    def judge(self, pairs: Pairs, rows: slice, columns: int | None = None) -> Tensor:
+        """Return the log odds of these pages with all pages, or the first `columns`, within each pair's `headroom`."""
+        most = math.log(LIKELY / (1 - LIKELY)) + pairs.headroom(rows)[:, :columns]
+        return self.log_odds(pairs.features(rows)[:, :columns]).minimum(most)
+
     def __call__(self, pairs: Pairs) -> np.ndarray:
         """Return `same_hand` for all pairs, as a symmetric float16 matrix with a zero diagonal."""
         matrix, step = torch.empty_like(pairs.plain), max(1, BLOCK_PAIRS // len(pairs))
         for start in range(0, len(pairs), step):
             rows = slice(start, start + step)
-            most = math.log(LIKELY / (1 - LIKELY)) + pairs.headroom(rows)[:, : rows.stop]
-            values = self.log_odds(pairs.features(rows)[:, : rows.stop]).minimum(most).sigmoid()
+            values = self.judge(pairs, rows, rows.stop).sigmoid()
             values[:, rows] = (values[:, rows] + values[:, rows].T) / 2  # only rounding errors differ
             matrix[rows, : rows.stop], matrix[: rows.stop, rows] = values, values.T
         return matrix.fill_diagonal_(0).numpy()

@@ -194,7 +194,7 @@ def judge(background: Background, queries: Sequence[Query], others: torch.Tensor
     parts = torch.from_numpy(np.stack([query.parts for query in queries]))  # type: ignore[misc]
     reliabilities = torch.cat([reliabilities_of(parts), background.reliabilities(others)])
     pairs = Pairs(torch.cat([own, others.float()]), reliabilities, background.whitening)
-    same_hand = load_calibration().log_odds(pairs.features(slice(1)))[0].double().sigmoid().numpy()
+    same_hand = load_calibration().judge(pairs, slice(1))[0].double().sigmoid().numpy()
     return np.concatenate([same_hand[1 : len(own)], same_hand[len(own) + places]])
 
 

@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 
 from wrlib import attribute_pages, compare_pages, open_index, search_index, update_index
 from wrlib.search.hands.attribution import closest_writers, write_table
+from wrlib.search.hands.grouping import group_pages
 from wrlib.search.hands.sorting import judge_pairs, sort_into_hands
 from wrlib.search.queries import index_notices
 
@@ -112,6 +113,24 @@ def test_copies_count_once(book, known, tmp_path):
     assert after.hands.tolist() == [*before.hands, *before.hands[[13, 0, 0]]] and after.hands.max() == 2
     with pytest.raises(ValueError, match="are the same picture"):
         attribute_pages(opened, known("1r.png,Anna", "z/small.jpg,Otto"))
+
+
+def test_a_copy_beside_its_original_leaves_the_entry_as_it_was(book, tmp_path):
+    folder = shutil.copytree(book.parent, tmp_path / "book")
+    shutil.copy(folder / "scans/7v.png", folder / "scans/0 Copy of 7v.png")
+    Image.open(folder / "scans/1v.png").save(folder / "scans/for-slides.bmp")  # a larger file
+    update_index(folder / "scans", folder / "index")
+    before, after = (group_pages(open_index(one), in_order=True) for one in (book, folder / "index"))
+    assert list(map(str, after.entries[0][1])) == list(map(str, before.entries[0][1]))
+
+
+def test_strangers_in_a_script_that_the_index_hardly_has_are_seldom_likely(real_data, tmp_path):
+    paragraphs = sorted(real_data.glob("benchmark/arabic/*-train1.png"))[70:][:10]
+    for path in [*paragraphs[:5], *sorted(real_data.glob("hands/binary/test/*"))[::10]]:
+        shutil.copy(path, tmp_path)
+    update_index(tmp_path, tmp_path / "index")
+    opened = open_index(tmp_path / "index")
+    assert sum(search_index(opened, query).matches[0].verdict == "likely" for query in paragraphs[5:]) <= 1
 
 
 def test_an_index_that_is_unfinished_or_stale_is_named_but_not_for_a_damaged_scan(scans, index, pictures):

@@ -53,6 +53,8 @@ def test_an_entry_follows_the_hands_and_the_corrected_lines(hands, corrected, ex
         (scans(["a", "b", "c"], folio=["2ra", "2va", "9ra"]), "ff. 2ra–2va, 9ra"),
         (scans(["a", "b", "c"], folio=["f. 12", "f. 13", "f. 14"]), "ff. 12–14"),
         (scans(["1r", "1v", "9r"]), "ff. 1r–1v, 9r"),
+        (scans(["17r", "18v", "19v"]), "ff. 17r, 18v–19v"),
+        (scans(["5v", "5bisr", "5bisv"]), "ff. 5v–5bisv"),
         (scans(["IMG_8", "IMG_9", "IMG_10"]), "scans IMG_8–IMG_10"),
         ([Page(Path("ms.pdf"), frame, f"ms.pdf#{frame + 1}") for frame in range(3)], "pp. 1–3"),
     ],

@@ -19,6 +19,7 @@ from wrlib.search.hands.books import (
     smoothest_hands,
 )
 from wrlib.search.hands.clustering import ALONE, average_linkage, hand_fits, join_alike, renumbered
+from wrlib.search.hands.sorting import follow_books
 
 seeds = st.integers(0, 10_000)
 
@@ -98,8 +99,8 @@ def test_a_large_group_takes_in_what_exceeds_the_least_mean(sizes, across):
     assert (hands == 0).all() == (across > 0.25)
 
 
-def test_small_groups_do_not_join_each_other():
-    matrix, hands = judged((3, 3, 4), [[0.9, 0.8, 0], [0.8, 0.9, 0], [0, 0, 0.9]])
+def test_small_groups_among_many_hands_do_not_join_each_other():
+    matrix, hands = judged((3, 3, 4, 4, 4, 4), 0.9 * np.eye(6) + np.pad([[0, 0.8], [0.8, 0]], (0, 4)))
     assert adjusted_rand_score(hands, join_alike(matrix, hands, 0.25)) == 1
 
 
@@ -137,3 +138,15 @@ def test_pages_within_a_hand_join_it_if_many_of_its_nearby_pages_are_like_them(a
     matrix[30:, alike] = matrix[alike, 30:] = 0.5  # The mean over the whole hand stays under 0.25.
     book = np.r_[0:6, 30:33, 6:30]
     assert (join_alike(matrix, hands, 0.25, [book]) == 0).all() == is_joined
+
+
+def test_small_groups_are_joined_where_most_pages_seem_to_be_by_one_hand():
+    matrix, hands = judged((3, 2, 2, 1), np.full((4, 4), 0.4) + 0.5 * np.eye(4))
+    assert (join_alike(matrix, hands, 0.25) == 0).all()
+
+
+def test_the_order_of_a_book_leaves_no_page_of_a_small_hand_alone():
+    hands = np.array([ALONE, 0, 0, ALONE, 1, 1, ALONE])
+    matrix = np.where((hands[:, None] == hands) & (hands != ALONE), 0.01, -0.2).astype(np.float16)
+    np.fill_diagonal(matrix, 0)
+    assert follow_books(matrix, hands, [np.arange(7)]).tolist() == hands.tolist()

@@ -14,6 +14,7 @@ from wrlib.dense.line_pitch import LINE_PITCH
 from wrlib.pages.label_tables import read_labels
 from wrlib.pages.scans import Page
 from wrlib.search.hands import clustering
+from wrlib.search.hands.books import find_changes_of_hand
 from wrlib.search.hands.grouping import HANDS, write_table
 from wrlib.search.hands.tei import TEI, write_tei
 from wrlib.search.viewing import reading_page
@@ -61,6 +62,34 @@ def test_a_table_that_is_given_back_changes_only_what_was_edited(book, wrlib, tm
     assert again.loc["8r.png", decided].tolist() == ["", "hand 1", "", "rejected"]
     assert again.loc["8v.png", decided].tolist() == ["Anna", "", "1", "moved"]
     assert again[decided][:-2].equals(table[decided][:-2])
+
+
+def test_a_page_that_is_rejected_in_the_table_leaves_its_hand_and_the_entry(opened, tmp_path):
+    write_table(tmp_path / "hands.csv", group_pages(opened, in_order=True))
+    table = pd.read_csv(tmp_path / "hands.csv", index_col="file", dtype=str)
+    table.loc[["1v.png", "3r.png"], "decision"] = "rejected"
+    table.to_csv(tmp_path / "edited.csv")
+    ((_, entry),) = group_pages(opened, in_order=True, labels=tmp_path / "edited.csv").entries
+    assert list(map(str, entry)) == [
+        "Hand A, ff. 1r, 2r–2v, 8r–8v",
+        "Hand B, ff. 3v–5r",
+        "Hand C, ff. 5v–7v",
+        "Not assigned, ff. 1v, 3r",
+    ]
+
+
+def test_a_line_that_the_page_lacks_draws_a_warning(opened, tmp_path):
+    (tmp_path / "typed.csv").write_text("file,change_at_line\n5v.png,500\n")
+    with pytest.warns(UserWarning, match=r"5v.png: change_at_line is 500, but wrlib counts \d+ lines"):
+        group_pages(opened, in_order=True, labels=tmp_path / "typed.csv")
+
+
+def test_the_line_of_a_change_is_found_though_a_scan_beside_it_is_gone(opened):
+    pages = [replace(p, path=p.path.with_name("gone.png")) if p.name == "3v.png" else p for p in opened.pages]
+    hands = list("AAAAABBBB")
+    with pytest.warns(UserWarning, match="may be put at the top of a page"):
+        change, *_ = find_changes_of_hand(replace(opened, pages=pages), [range(9)], hands)
+    assert (change.row, change.line) == (4, CHANGE_AT_LINE)
 
 
 def test_hands_keep_their_numbers_when_a_new_one_is_added_before_them(book, wrlib, tmp_path):

@@ -48,6 +48,9 @@ def test_a_codex_goes_through_two_rounds_of_corrections_to_its_catalogue_entry(
     expect(entry).to_have_text(
         ["Hand A, ff. 1r–3r l. 4, 8r–8v", "Hand B, ff. 3r l. 5–5r", "Hand C, ff. 5v–7r"]
     )
+    card(page, "3r.png").get_by_role("button", name="Reject").click()
+    expect(entry.last).to_have_text("Not assigned, f. 3r")
+    card(page, "3r.png").get_by_role("button", name="Undo").click()
     page.get_by_label("Name of this hand").first.fill("Main scribe")
     page.once("dialog", lambda prompt: prompt.accept("Rubricator"))
     move(page, "1r.png", "A new hand…")

@@ -225,7 +225,8 @@ def group_pages(
     order = [row for book in books for row in book]
     order = order or sorted(range(len(pages)), key=lambda row: natural_key(pages[row].name))
     sorting = sort_into_hands(index, books)
-    decisions = Decisions(pages, _numbered(sorting.hands.tolist(), order, prints, earlier or {}))
+    copies_last = sorted(order, key=sorting.copies.__contains__)
+    decisions = Decisions(pages, _numbered(sorting.hands.tolist(), copies_last, prints, earlier or {}))
     described = [describe_book(pages, book, sorting.copies) for book in books]
     # The lines are found before any decision is applied, so that a decision cannot shift the line on another page.
     proposed, within = _find_lines(index, described, decisions)
