@@ -16,6 +16,9 @@ MOST_PAGES = 25_000  # grouping holds four matrices of all pairs, which take 4.7
 # Evidence from more pages of one group adds no more: they share its pen and its paper, and so its errors.
 MOST_POOLED = 16
 NEARBY = 8  # Pages are nearby if they are at most this many pages apart in a book.
+# Pages by one hand in another pen, or under stains, still reach this `same_hand`. It is enough where something else
+# speaks for one hand: the order of a book, or the collection as a whole.
+DRIFTED = 0.25
 LEAST_BOOK = 8  # Fewer pages than this are too few to tell that most are by one hand.
 LEAST_NEARBY_PAIRS = 8
 LEAST_LARGE = 4  # A group with fewer pages takes in no others.
@@ -108,8 +111,9 @@ def join_alike(
     _, groups, sizes = np.unique(groups, return_inverse=True, return_counts=True)
     by_size = np.argsort(-sizes, kind="stable")  # The large groups get the first numbers.
     groups, sizes, large = np.argsort(by_size)[groups], sizes[by_size], int(np.sum(sizes >= LEAST_LARGE))
-    if len(hands) >= LEAST_BOOK and same_hand.mean(dtype=np.float32) > least:
-        large = len(sizes)  # Most of the collection seems to be by one hand, so any two groups may be joined.
+    if len(hands) >= LEAST_BOOK and same_hand.mean(dtype=np.float32) > DRIFTED:
+        # Most of the collection seems to be by one hand, so any two groups may be joined.
+        large, least = len(sizes), min(least, DRIFTED)
     if not large:
         return hands
     fits = mean_fits(same_hand, np.where(groups < large, groups, ALONE), large)
@@ -119,7 +123,7 @@ def join_alike(
     margins[meet & ~mingle] -= LIKELY - least
     for cell, nearby in _nearby_likeness(same_hand, groups, books).items():
         if cell[1] < large and mingle[cell]:
-            margins[cell] = max(margins[cell], nearby - least)
+            margins[cell] = max(margins[cell], nearby - DRIFTED)
     between = (margins[:large] + margins[:large].T) / 2
     joined = _linked_groups(between.astype(np.float16), sizes[:large])
     joined = np.unique(joined, return_inverse=True)[1]
