@@ -15,6 +15,7 @@ import pandas as pd
 import psutil
 import pytest
 
+from wrlib.cli import main
 from wrlib.study.report import build_report
 
 SET_UP = """
@@ -152,6 +153,18 @@ def test_failures_do_not_stop_the_others_and_show_in_the_report(tmp_path, monkey
     assert (
         "&lt;b&gt;broken" in report and "<b>skipped</b>" in report and "without calling run.finish" in report
     )
+
+
+def test_a_data_set_that_was_not_fetched_stops_a_study_unless_its_grid_is_optional(
+    tmp_path, monkeypatch, capsys
+):
+    monkeypatch.setenv("WRLIB_DATA", str(tmp_path))
+    for optional, status in (("false", 2), ("true", 0)):
+        grid = f"{{notebook: finder, data: whole-scans, steps: 0, optional: {optional}}}"
+        (tmp_path / "study.yml").write_text(f"grids: {{a: {grid}}}")
+        assert main(["run", str(tmp_path / "study.yml"), "--out", str(tmp_path / "out")]) == status
+        assert "wrlib fetch whole-scans" in capsys.readouterr().err
+    assert "<b>skipped</b>" in (tmp_path / "out/report.html").read_text()
 
 
 def test_kills_and_ctrl_c_lose_nothing_and_leave_no_kernel(tmp_path, undisturbed):

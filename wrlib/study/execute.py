@@ -28,6 +28,7 @@ from wrlib.study.results import FAILED_FILE, NOTEBOOK_FILE, RESULT_FILE, REUSED_
 
 # The notebook writes its result under this name. The file is renamed only once the executed notebook is saved too.
 PENDING_FILE = "result.pending.json"
+SKIPPED_ERRORS = "WeightsUnavailable", "DataMissing"  # these skip an optional run, and fail any other
 KILL_WAIT_SECONDS = 600  # longer than SLURM waits between SIGTERM and SIGKILL
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "OPENCV_FOR_THREADS_NUM")
 
@@ -72,7 +73,7 @@ def execute_run(
             (folder / PENDING_FILE).replace(folder / RESULT_FILE)
             shutil.rmtree(folder / "checkpoints", ignore_errors=True)
             return Outcome("finished")
-        skipped = job.optional and cause.startswith(("WeightsUnavailable", "DataMissing"))
+        skipped = job.optional and cause.startswith(SKIPPED_ERRORS)
         with suppress(OSError):  # a full disk may be the cause
             write_text(
                 folder / (SKIPPED_FILE if skipped else FAILED_FILE), hide_paths(cause, parameters) + "\n"

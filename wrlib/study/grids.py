@@ -8,10 +8,11 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from pathlib import Path
 from typing import Any, get_origin
 
+from wrlib.datasets.storage import DataMissing
 from wrlib.io.plugins import is_plugin, not_among, resolve
 from wrlib.io.settings import converted, plain
 from wrlib.study.identity import CONTENT_OF, run_id
@@ -120,22 +121,24 @@ def _move_names_into_data(runs: Sequence[PlannedRun]) -> None:
 def identify_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> list[PlannedRun]:
     """Give each run its id, and merge those that several grids ask for.
 
-    Raise if data cannot be found, unless `missing` is given to collect the messages.
+    Raise if data cannot be found, unless `missing` is given to collect the messages. An optional run whose data set
+    has not been fetched gets an id all the same, and is skipped later.
     """
 
     @cache
-    def find_content(what: str, value: Any) -> Any:
+    def find_content(optional: bool, what: str, value: Any) -> Any:
         try:
             return CONTENT_OF[what](value)
         except FileNotFoundError as error:
-            if missing is None:
+            if missing is not None:
+                missing.add(str(error))
+            elif not (optional and isinstance(error, DataMissing)):
                 raise
-            missing.add(str(error))
             return value
 
     distinct: dict[str, PlannedRun] = {}
     for run in runs:
-        run.id = run_id(run.notebook, run.parameters, find_content)
+        run.id = run_id(run.notebook, run.parameters, partial(find_content, run.optional))
         first = distinct.setdefault(run.id, run)
         first.grids = list(dict.fromkeys(first.grids + run.grids))
         first.optional &= run.optional

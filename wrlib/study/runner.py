@@ -18,7 +18,7 @@ from wrlib.io.outputs import check_writable
 from wrlib.io.plugins import check_device_name
 from wrlib.io.settings import parse_settings
 from wrlib.io.terminal import GuardedStream, join_lines, say
-from wrlib.study.execute import Job, Outcome, run_locally, run_on_slurm
+from wrlib.study.execute import SKIPPED_ERRORS, Job, Outcome, run_locally, run_on_slurm
 from wrlib.study.folders import (
     check_same_study,
     check_study_folder,
@@ -130,7 +130,7 @@ def check_runs(runs: Sequence[PlannedRun], missing: set[str] | None = None) -> N
                 is_download = str(error) in (missing or ()) or str(error).startswith(str(data_root()))
                 if isinstance(error, FileNotFoundError) and is_download and missing is not None:
                     missing.add(str(error))
-                elif type(error).__name__ != "WeightsUnavailable" or not run.optional:
+                elif type(error).__name__ not in SKIPPED_ERRORS or not run.optional:
                     kind = "" if isinstance(error, ValueError | OSError) else f"{type(error).__name__}: "
                     raise ValueError(f"grid {run.grids[0]!r}: {kind}{error}\n  in the run: {run}") from error
 
