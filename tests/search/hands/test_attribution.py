@@ -72,8 +72,11 @@ def test_a_match_has_its_verdict_in_the_terminal_and_the_table(book, search, cap
     found = search(book, "7r.png")
     assert found["verdict"][0] == "likely" and "likely (0.9" in capsys.readouterr().out
     assert set(found["verdict"][4:]) == {"cannot tell"}
-    same_hand, strangers = (found[name].astype(float) for name in ("same_hand", "expected_strangers"))
-    assert list(strangers) == pytest.approx(list((1 - same_hand).cumsum()), rel=0.05, abs=0.04)
+    exact = np.array([match.same_hand for match in search_index(open_index(book), "7r.png").matches])
+    assert list(found["same_hand"].astype(float)) == pytest.approx(exact - 0.005, abs=0.00501)  # rounded down
+    assert list(found["expected_strangers"].astype(float)) == [
+        float(f"{n:.2g}") for n in (1 - exact).cumsum()
+    ]
 
 
 def test_the_scribes_of_a_codex_stay_apart_in_a_mixed_archive(real_data, tmp_path):

@@ -160,6 +160,20 @@ def test_decisions_by_keyboard_on_a_phone_hold_through_two_rounds(book, visit, d
     assert regroup(book, "--labels", download(page)).set_index("file")["hand"].equals(first)
 
 
+def test_closing_the_dialog_twice_in_a_moment_stays_on_the_page(book, visit, regroup, tmp_path):
+    regroup(book, "--html", tmp_path / "hands.html")
+    page = visit(tmp_path / "hands.html")
+    card(page, "2v.png").locator(".view").press("Enter")
+    steps_back = """() => {
+        const dialog = document.querySelector("dialog");
+        let steps = 0;
+        history.back = () => steps++;
+        dialog.close(), dialog.onclose(), dialog.onclose();
+        return steps;
+    }"""
+    assert page.evaluate(steps_back) == 1
+
+
 def test_a_rejected_hand_is_downloaded_by_its_new_name(book, visit, download, regroup, tmp_path):
     (tmp_path / "mine.csv").write_text("file,hand,not_with\n1r.png,Anna,\n1v.png,Anna,\n2v.png,,Anna\n")
     regroup(book, "--labels", tmp_path / "mine.csv", "--html", tmp_path / "hands.html")

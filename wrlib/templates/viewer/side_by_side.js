@@ -34,7 +34,11 @@ dialog.querySelector("[data-do=next]").onclick = () => step(1);
 dialog.querySelector("[data-do=close]").onclick = () => dialog.close();
 // The dialog is an entry of the browser's history, so that a phone's Back button closes it and stays on the page.
 addEventListener("popstate", () => dialog.close());
-dialog.onclose = () => history.state?.isDialog && !dialog.open && history.back();
+dialog.onclose = () => {
+  if (dialog.open || !history.state?.isDialog) return;
+  history.replaceState(null, ""); // Going back takes a moment, and a second close meanwhile must not go back again.
+  history.back();
+};
 beside.onchange = () => layOut(cardOf.get(beside.value), 1);
 
 for (const card of cards.filter((card) => card.querySelector(".view"))) {
