@@ -286,6 +286,7 @@ def page_tiles(
     shades = np.multiply(
         ink[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1], np.uint8(255), dtype=np.uint8
     )
+    blurred = cv2.blur(shades, (3, 3))
     share = -(-most_tiles // min(len(changes), LEAST_PASSES))
     passes: list[np.ndarray] = []
     for number, (size, threshold, shift) in enumerate(changes):
@@ -294,7 +295,7 @@ def page_tiles(
         ends = height + shift[0], width + shift[1]
         sheet = np.zeros([end + -end % tile for end, tile in zip(ends, TILE, strict=True)], np.uint8)
         seen = sheet[shift[0] : ends[0], shift[1] : ends[1]]
-        cv2.resize(cv2.blur(shades, (3, 3)) if threshold else shades, (width, height), seen)
+        cv2.resize(blurred if threshold else shades, (width, height), seen)
         cv2.threshold(sheet, int(255 * (threshold or 0.5)), 1, cv2.THRESH_BINARY, sheet)
         tiles = _written_tiles(sheet.view(bool), share, least_fill)
         if len(tiles) > share:  # each pass picks other tiles, so that the passes cover more of the page
