@@ -9,7 +9,8 @@ shared: {data: historical-wi}
 
 grids:
   main: {width: 64, steps: 5000, batch_size: 32, patches: 1000, whitening: 512, compile_encoder: true}
-  netrvlad: {width: 64, pseudo_labels: 5000, steps: 100000, patience: 4, validate_every: 1000, whitening: 512}
+  netrvlad:
+    {width: 64, pseudo_labels: 5000, batch_size: 2048, steps: 100000, patience: 4, validate_every: 1000, whitening: 512}
   untrained: {width: 64, whitening: 512}
   longer: null
   more_patches: null

@@ -46,12 +46,13 @@ grids:
   rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
   patch_count: {like: main, aggregator: transformer, loss: infonce, counts: [64, 250, 1000, 2000, 4000], ensemble: 4}
 
+  # Its loss compares all patches of a batch, so the batches are small, and the time is about that of a run of `main`.
   netrvlad:
     notebook: netrvlad
     width: 16
     pseudo_labels: 1000
-    batch_size: 2048
-    steps: 1000
+    batch_size: 256
+    steps: 2000
     learning_rate: 0.003
     test_patches: 2000
     whitening: 256
