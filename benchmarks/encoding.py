@@ -28,7 +28,7 @@ def sift(page: Page) -> int:
 def main() -> None:
     pages = list_pages(data_root() / "hands/binary/test")
     rivals = {
-        "dense": lambda: embed_collection(load_dense(), pages, strict=True),
+        "dense": lambda: embed_collection(load_dense().including_print(), pages, strict=True),
         "SIFT, with OpenCV's own threads": lambda: list(map(sift, pages)),
         "SIFT, a page for each core": lambda: list(parallel_map(sift, pages, most_workers=None)),
     }

@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import pytest
+from PIL import Image
 from sklearn.preprocessing import normalize
 
 from wrlib.datasets.writer_sets import load_writer_set
@@ -101,3 +102,15 @@ def test_keep_tolerates_values_for_the_grids_that_it_leaves_out(plan):
 def test_a_display_name_must_be_for_a_plugin_that_exists(plan, method, cause):
     with pytest.raises(ValueError, match=cause):
         plan(f"include: demo\ndisplay_names: {{{method}: Mine}}")
+
+
+def test_the_shipped_retriever_is_scored_on_every_page_though_one_looks_printed(own_folder, printed):
+    pages = load_writer_set("synthetic-tiny")
+    for split, own in {"train": pages.train, "test": pages.tests[""]}.items():
+        for page in own:
+            (folder := own_folder / "pages" / split / page.writer).mkdir(parents=True, exist_ok=True)
+            shutil.copy(page.path, folder)
+    Image.fromarray(printed).save(folder / "formal.png")
+    (own_folder / "own.yml").write_text("grids: {a: {notebook: retriever, method: dense, data: pages}}")
+    assert runner.run_study("own.yml") == 0
+    assert open_study("runs/own").results[0].scores["pages"] == len(pages.tests[""]) + 1
