@@ -80,7 +80,8 @@ def _as_published(task: str, network: str) -> Part:
     size, arms = TASKS[task].gain(network), [_arm(task, network, "imagenet"), _arm(task, network, "scratch")]
     first, second = arms if size > 0 else arms[::-1]
     says = f"{network} {'gains' if size > 0 else 'loses'} on {task}"
-    return Part(says, first, second, size=abs(size), score=TASKS[task].score)
+    case = f"{network} on {task}" if task in MANUSCRIPTS else network
+    return Part(says, first, second, size=abs(size), score=TASKS[task].score, case=case)
 
 
 def _helps(task: str) -> Claim:
