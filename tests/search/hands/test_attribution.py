@@ -69,10 +69,10 @@ def test_another_model_names_the_closest_writer_but_attributes_nothing(format_1,
 
 
 def test_a_match_has_its_verdict_in_the_terminal_and_the_table(book, search, capsys):
-    found = search(book, "7r.png")
+    found = search(book, "5r.png")
     assert found["verdict"][0] == "likely" and "likely (0.9" in capsys.readouterr().out
     assert set(found["verdict"][4:]) == {"cannot tell"}
-    exact = np.array([match.same_hand for match in search_index(open_index(book), "7r.png").matches])
+    exact = np.array([match.same_hand for match in search_index(open_index(book), "5r.png").matches])
     assert list(found["same_hand"].astype(float)) == pytest.approx(exact - 0.005, abs=0.00501)  # rounded down
     assert list(found["expected_strangers"].astype(float)) == [
         float(f"{n:.2g}") for n in (1 - exact).cumsum()
