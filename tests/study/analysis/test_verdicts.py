@@ -5,7 +5,17 @@ import pytest
 from scipy import stats
 
 from wrlib.metrics.intervals import Difference
-from wrlib.study.analysis.verdicts import Claim, Part, Runs, judge, margin_of, verdict_of
+from wrlib.study.analysis.verdicts import (
+    AGREES,
+    DISAGREES,
+    Claim,
+    JudgedPart,
+    Part,
+    Runs,
+    judge,
+    margin_of,
+    verdict_of,
+)
 from wrlib.study.papers import mattick, studer
 from wrlib.study.results import Result, Study
 
@@ -177,3 +187,13 @@ def test_a_network_that_was_trained_to_convergence_is_judged_by_those_runs():
     cells += [studer_cell("dates", "resnet18", weights, 60) for weights in ("scratch", "imagenet")]
     converged = studer.judged_claims(study_of(*cells))[2]
     assert converged.verdict == "disagrees" and "fixed" not in converged.caveat
+
+
+def test_a_part_that_disagrees_is_reported_as_its_opposite():
+    parts = [part for claim in mattick.CLAIMS + studer.CLAIMS for part in claim.parts]
+    opposite = {part.says: JudgedPart(part, DISAGREES).finding for part in parts}
+    assert all(JudgedPart(part, AGREES).finding == part.says != opposite[part.says] for part in parts)
+    assert opposite["erosion does not help"] == "erosion helps"
+    assert opposite["3 Transformer layers beat 1"] == "3 Transformer layers do not beat 1"
+    assert opposite["4,000 patches do not beat 2,000"] == "4,000 patches beat 2,000"
+    assert opposite["densenet121 loses on characters"] == "densenet121 does not lose on characters"

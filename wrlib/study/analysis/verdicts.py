@@ -13,6 +13,7 @@ is real but small, which counts as "better". The margin is 2 points, or half of 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -25,6 +26,14 @@ AGREES, DISAGREES, IN_PART = "agrees", "disagrees", "in part"
 TOO_CLOSE, NOT_RUN = "too close to call", "not run"
 VERDICTS = (AGREES, DISAGREES, IN_PART, TOO_CLOSE, NOT_RUN)
 MARGIN = 0.02  # A gain of less than two points counts as no help.
+# Each part is worded with one of these verbs, so that the report can say its opposite where the study disagrees.
+OPPOSITES = {
+    "does not help": "helps",
+    "does not beat": "beats",
+    "do not beat": "beat",
+    **{f"{verb}s": f"does not {verb}" for verb in ("beat", "gain", "lose", "harm", "end", "score")},
+    **{verb: f"do not {verb}" for verb in ("beat", "harm")},
+}
 
 
 @dataclass(frozen=True)
@@ -67,6 +76,15 @@ class JudgedPart(NamedTuple):
     difference: Difference | None = None
     top1: Difference | None = None  # In retrieval, the same difference in Top-1.
     caveats: tuple[str, ...] = ()
+
+    @property
+    def finding(self) -> str:
+        """What a decided part found: the paper's words, or their opposite."""
+        if self.verdict != DISAGREES:
+            return self.part.says
+        return re.sub(
+            rf"\b({'|'.join(OPPOSITES)})\b", lambda verb: OPPOSITES[verb[0]], self.part.says, count=1
+        )
 
 
 class JudgedClaim(NamedTuple):

@@ -107,7 +107,7 @@ CLAIMS = [
         "Mixing writers does not help InfoNCE.",
         [
             Part(
-                f"with {NAMES[name]}, mixing does not help",
+                f"with {NAMES[name]}, mixing writers does not help",
                 _main(aggregator=name, loss="mixed_infonce"),
                 _main(aggregator=name, loss="infonce"),
                 better=False,
@@ -119,7 +119,12 @@ CLAIMS = [
         "three layers are best",
         "Three Transformer layers beat one or two.",
         [
-            Part(f"3 layers beat {layers}", _PLAIN, Runs({"grid": "layers", "layers": layers}), over=_BY_LOSS)
+            Part(
+                f"3 Transformer layers beat {layers}",
+                _PLAIN,
+                Runs({"grid": "layers", "layers": layers}),
+                over=_BY_LOSS,
+            )
             for layers in (1, 2)
         ],
     ),
