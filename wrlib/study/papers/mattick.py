@@ -218,7 +218,7 @@ CLAIMS = [
                 score="excess",
             )
         ],
-        "The interval covers the seeds, and takes the order of the writers as fixed.",
+        "It is the mean over all aggregators and losses, and takes the order of the writers as fixed.",
     ),
 ]
 
