@@ -47,7 +47,7 @@ grids:
   rezero: {like: layers, loss: infonce, layers: 3, rezero: true, alpha_decay: [0.0, 1.0]}
   patch_count: {like: main, aggregator: transformer, loss: infonce, counts: [64, 250, 1000, 2000, 4000], ensemble: 4}
 
-  # Its loss compares all patches of a batch, so the batches are small, and the time is about that of a run of `main`.
+  # NetRVLAD's loss compares every pair of patches in a batch, so its batches are small. It takes as long as a `main` run.
   netrvlad:
     notebook: netrvlad
     width: 16
