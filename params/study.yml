@@ -120,8 +120,8 @@ grids:
     side: 64
     batch_size: 16
     epoch_triplets: 1600
-    epochs: 40
-    patience: 3
+    epochs: 60
+    patience: 6  # Validation mAP swings by several points between epochs, so three would often end a run on chance.
     learning_rates: [0.001]
     seed: [0, 1, 2]
   writers_small: {like: writers, network: cnn3, weights: scratch, side: 32, epoch_triplets: 6400}
