@@ -182,7 +182,8 @@ def test_a_network_that_was_trained_to_convergence_is_judged_by_those_runs():
     cells += [studer_cell("dates", "resnet18", "imagenet", 50, patience=0)]
     brief = studer.judged_claims(study_of(*cells))[2]
     assert (
-        brief.verdict == "agrees" and "Judged on resnet18. Some runs of resnet18 had a fixed" in brief.caveat
+        brief.verdict == "agrees"
+        and "Judged on ResNet-18. Some runs of ResNet-18 had a fixed" in brief.caveat
     )
     cells += [studer_cell("dates", "resnet18", weights, 60) for weights in ("scratch", "imagenet")]
     converged = studer.judged_claims(study_of(*cells))[2]
@@ -196,4 +197,4 @@ def test_a_part_that_disagrees_is_reported_as_its_opposite():
     assert opposite["erosion does not help"] == "erosion helps"
     assert opposite["3 Transformer layers beat 1"] == "3 Transformer layers do not beat 1"
     assert opposite["4,000 patches do not beat 2,000"] == "4,000 patches beat 2,000"
-    assert opposite["densenet121 loses on characters"] == "densenet121 does not lose on characters"
+    assert opposite["DenseNet121 loses on characters"] == "DenseNet121 does not lose on characters"

@@ -60,7 +60,7 @@ class Part(NamedTuple):
     size: float | None = None  # The paper's own difference, in points.
     over: tuple[str, ...] = ()  # Both sides are averaged over these parameters, at the values that both have.
     score: str = "map"
-    case: str = ""  # A word or two that tell this part from the claim's others, such as a network's name.
+    case: str = ""  # Set if the claim is general and this part is one case of it, such as a network's name.
 
 
 class Claim(NamedTuple):

@@ -57,6 +57,11 @@ NOTEBOOKS = list(dict.fromkeys(task.notebook for task in TASKS.values()))
 MANUSCRIPTS = ["CB55", "CSG18", "CSG863"]
 DEEP = ["vgg19_bn", "inception_v3", "resnet152", "densenet121"]
 STAND_INS = ["resnet18", "resnet50"]  # Smaller networks that a laptop can train, which the paper did not try.
+NAMES = {
+    "vgg19_bn": "VGG19", "inception_v3": "InceptionV3", "resnet152": "ResNet-152", "densenet121": "DenseNet121",
+    "resnet18": "ResNet-18", "resnet50": "ResNet-50", "deeplabv3": "DeepLabV3", "segnet": "SegNet",
+    "cnn3": "the 3-layer CNN", "cnn5": "the 5-layer CNN",
+}  # fmt: skip
 FEWER_LABELS = 0.2  # The share of the labelled pages at which the paper's conjecture is tested.
 
 
@@ -79,16 +84,16 @@ def _as_published(task: str, network: str) -> Part:
     """Build the part of a claim that says that pre-training moves a network's score as it does in the paper."""
     size, arms = TASKS[task].gain(network), [_arm(task, network, "imagenet"), _arm(task, network, "scratch")]
     first, second = arms if size > 0 else arms[::-1]
-    says = f"{network} {'gains' if size > 0 else 'loses'} on {task}"
-    case = f"{network} on {task}" if task in MANUSCRIPTS else network
-    return Part(says, first, second, size=abs(size), score=TASKS[task].score, case=case)
+    says = f"{NAMES[network]} {'gains' if size > 0 else 'loses'} on {task}"
+    return Part(says, first, second, size=abs(size), score=TASKS[task].score)
 
 
 def _helps(task: str) -> Claim:
     """Build the claim that pre-training helps with a task, leaving out the networks that lose in the paper."""
     losers = [network for network in DEEP if TASKS[task].gain(network) < 0]
-    parts = [_as_published(task, network) for network in STAND_INS + DEEP if network not in losers]
-    exception = " ".join(f"The paper excepts {name}." for name in losers)
+    winners = [network for network in STAND_INS + DEEP if network not in losers]
+    parts = [_as_published(task, network)._replace(case=NAMES[network]) for network in winners]
+    exception = " ".join(f"The paper excepts {NAMES[network]}." for network in losers)
     return Claim(f"helps with {task}", f"Pre-training helps with {task}.", parts, exception)
 
 
@@ -113,7 +118,7 @@ CLAIMS = [
         "Segmentation gains little because labelled pixels are plentiful (a conjecture).",
         [
             Part(
-                f"on {task}, deeplabv3 gains more with {FEWER_LABELS:.0%} of the labels than with all",
+                f"on {task}, DeepLabV3 gains more with {FEWER_LABELS:.0%} of the labels than with all",
                 _gain(task, "deeplabv3", labelled_share=FEWER_LABELS),
                 _gain(task, "deeplabv3"),
                 score="mean_iu",
@@ -126,7 +131,10 @@ CLAIMS = [
         "Deep networks beat the small baselines.",
         [
             _beats(
-                f"on {task}, {network} {words} beats {small}", task, (network, weights), (small, "scratch")
+                f"on {task}, {NAMES[network]} {words} beats {NAMES[small]}",
+                task,
+                (network, weights),
+                (small, "scratch"),
             )
             for task in TASKS
             for small, *deep in [[*TASKS[task].figures, *STAND_INS * (task not in MANUSCRIPTS)]]
@@ -139,18 +147,18 @@ CLAIMS = [
     *(
         Claim(f"{task}, by network", says, [_as_published(task, network) for network in DEEP])
         for task, says in {
-            "characters": "On characters, VGG, Inception and ResNet152 gain, and DenseNet loses.",
+            "characters": "On characters, VGG, Inception and ResNet-152 gain, and DenseNet loses.",
             "scripts": "On scripts, each of the four deep networks gains.",
             "dates": "On dates, each of the four deep networks gains.",
-            "writers": "On writers, VGG, Inception and DenseNet gain, and ResNet152 loses.",
+            "writers": "On writers, VGG, Inception and DenseNet gain, and ResNet-152 loses.",
         }.items()
     ),
     Claim(
-        "ResNet152 gains most",
-        "In classification, ResNet152 gains most and DenseNet121 least.",
+        "who gains most",
+        "In classification, ResNet-152 gains most and DenseNet121 least.",
         [
             Part(
-                f"on {task}, {more} gains more than {less}",
+                f"on {task}, {NAMES[more]} gains more than {NAMES[less]}",
                 _gain(task, more),
                 _gain(task, less),
                 size=round(TASKS[task].gain(more) - TASKS[task].gain(less), 2),
@@ -163,11 +171,14 @@ CLAIMS = [
         ],
     ),
     Claim(
-        "ResNet152 is best",
-        "Pre-trained ResNet152 is the best model on characters and on dates.",
+        "ResNet-152 is best",
+        "Pre-trained ResNet-152 is the best model on characters and on dates.",
         [
             _beats(
-                f"on {task}, it beats {network} {words}", task, ("resnet152", "imagenet"), (network, weights)
+                f"on {task}, pre-trained ResNet-152 beats {NAMES[network]} {words}",
+                task,
+                ("resnet152", "imagenet"),
+                (network, weights),
             )
             for task in ("characters", "dates")
             for network in DEEP
@@ -204,7 +215,7 @@ def _with_caveat(judged: JudgedClaim, study: Study) -> JudgedClaim:
     """Name the networks on which a claim was judged, and those among them that had a fixed budget."""
     sides = [side for tested in judged.tested for side in (tested.part.first, tested.part.second) if side]
     runs = [run.parameters for side in sides for run in study.select(**side.where)]
-    caveat = f"Judged on {', '.join(dict.fromkeys(run['network'] for run in runs))}."
-    if fixed := dict.fromkeys(run["network"] for run in runs if not run.get("patience")):
+    caveat = f"Judged on {', '.join(dict.fromkeys(NAMES[run['network']] for run in runs))}."
+    if fixed := dict.fromkeys(NAMES[run["network"]] for run in runs if not run.get("patience")):
         caveat += f" Some runs of {', '.join(fixed)} had a fixed budget, which favours pre-training."
     return judged._replace(claim=judged.claim._replace(caveat=f"{caveat} {judged.claim.caveat}".strip()))
