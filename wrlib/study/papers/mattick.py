@@ -236,10 +236,10 @@ def main_findings(grid: str) -> list[Part]:
 
     return [
         *(
-            Part(f"{NAMES[name]} does not beat mean pooling", cell(name), cell("mean"), False)
+            Part(f"with InfoNCE, {NAMES[name]} does not beat mean pooling", cell(name), cell("mean"), False)
             for name in LEARNED
         ),
-        Part("the Transformer beats NetVLAD", cell("transformer"), cell("netvlad")),
+        Part("with InfoNCE, the Transformer beats NetVLAD", cell("transformer"), cell("netvlad")),
         *(
             Part(f"with {NAMES[name]}, VICReg beats InfoNCE", cell(name, "vicreg"), cell(name))
             for name in LEARNED
