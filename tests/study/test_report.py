@@ -1,6 +1,7 @@
 import base64
 import json
 import re
+from itertools import product
 
 import nbformat
 import pandas as pd
@@ -28,6 +29,12 @@ display(HTML("<p>Claims</p>"), metadata={"wrlib": {"claims": claims}})
 def write_study(folder, summaries=(), runs=()):
     plan = {"format_version": 1, "title": "T", "about": "", "command": "", "store": "runs", "runs": runs}
     (folder / "study.json").write_text(json.dumps(plan | {"summaries": list(map(str, summaries))}))
+
+
+def write_result(folder, scores):
+    result = {"format_version": 1, "scores": scores, "details": {}, "data": "", "device": ""}
+    folder.mkdir(parents=True)
+    (folder / "result.json").write_text(json.dumps(result | {"seconds": 1, "versions": {}, "commit": ""}))
 
 
 def test_every_table_and_figure_is_embedded_as_files_to_cite(tmp_path, write_notebook):
@@ -60,11 +67,7 @@ def test_a_summary_without_runs_leaves_a_note(tmp_path, write_notebook):
 @pytest.mark.parametrize(("score", "columns"), [("top1", 4), ("val_top1", 3)])
 def test_the_list_of_runs_has_a_column_of_test_scores_only_if_there_are_any(tmp_path, score, columns):
     write_study(tmp_path, runs=[{"id": "a", "notebook": "toy", "grids": ["main"], "parameters": {}}])
-    result = {"format_version": 1, "scores": {score: 0.5}, "details": {}, "data": "", "device": ""}
-    (tmp_path / "runs/a").mkdir(parents=True)
-    (tmp_path / "runs/a/result.json").write_text(
-        json.dumps(result | {"seconds": 1, "versions": {}, "commit": ""})
-    )
+    write_result(tmp_path / "runs/a", {score: 0.5})
     report = build_report(tmp_path)[0].read_text(encoding="utf-8")
     assert report.count("<th>") == report.count("<td>") == columns
 
@@ -136,3 +139,39 @@ def test_the_report_fits_a_phone_and_its_files_download(tmp_path, write_notebook
     with page.expect_download() as started:
         page.get_by_role("link", name="CSV", exact=True).first.click()
     assert pd.read_csv(started.value.path())["gain"].tolist() == [-1]
+
+
+def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_path, visit):
+    gains = {
+        ("kmnist", "inception_v3"): 0.05,
+        ("kmnist", "densenet121"): 0.01,  # In the paper, this one loses.
+        ("hands-script", "resnet18"): 0.1,
+        ("hands-script", "densenet121"): 0.0,
+        ("hands-century", "densenet121"): 0.0,
+    }
+    runs = []
+    for (data, network), weights, seed in product(gains, ("scratch", "imagenet"), range(3)):
+        given = {"data": data, "network": network, "weights": weights, "seed": seed, "patience": 3}
+        given |= {"labelled_share": 1.0, "stretch": 1}
+        runs.append({"id": str(len(runs)), "notebook": "classification", "grids": ["g"], "parameters": given})
+        noise = 0.001 if data == "kmnist" else 0.02
+        accuracy = 0.6 + noise * seed + gains[data, network] * (weights == "imagenet")
+        write_result(tmp_path / "runs" / runs[-1]["id"], {"accuracy": accuracy})
+    write_study(tmp_path, ["summary_claims"], runs)
+    page = visit(build_report(tmp_path)[0])
+    findings, figure = page.locator("#findings ~ ul"), page.locator("img")
+    assert findings.inner_text().splitlines() == [
+        "We find the same: Pre-training helps with characters: InceptionV3 by 5.0 points. "
+        "Pre-training helps with scripts: ResNet-18 by 10.0 points (too close to call for DenseNet121). "
+        "On characters, InceptionV3 gains more than DenseNet121 by 4.0 points.",
+        "We find this in part: InceptionV3 gains on characters by 5.0 points; "
+        "DenseNet121 does not lose on characters (the reverse, by 1.0 points).",
+        "Too close to call: “Pre-training helps with dates.”",
+        "Of its 13 claims, 6 are not run.",
+    ]
+    text, plot = findings.bounding_box(), figure.bounding_box()
+    assert text["x"] + text["width"] < plot["x"] and plot["y"] < text["y"]
+    assert page.evaluate("document.documentElement.scrollWidth") == page.viewport_size["width"]
+    page.set_viewport_size({"width": 360, "height": 640})
+    text, plot = findings.bounding_box(), figure.bounding_box()
+    assert text["y"] + text["height"] < plot["y"] and plot["x"] + plot["width"] <= 360

@@ -27,6 +27,7 @@ FORMAT_NAMES = {"tex": "LaTeX", "csv": "CSV", "pdf": "PDF"}
 MEDIA_TYPES = {".tex": "application/x-tex", ".csv": "text/csv", ".pdf": "application/pdf"}
 NUMBER = r"([-+]?(?:0|[1-9]\d*(?:,\d{3})*)(?:\.\d+)?(?:e[-+]?\d+)?)%?"
 FIGURE = re.compile(rf"{NUMBER}(?: ± {NUMBER})?(?: \[{NUMBER}, {NUMBER}\])?")
+IMAGE_START = '<div class="scrolls"><img'
 MARKDOWN = MarkdownIt("commonmark", {"html": False}).enable("table").disable("image")
 LONG_CELL = 30  # characters; a LaTeX column with a longer cell is set as a paragraph
 LATEX_ESCAPES = {
@@ -60,6 +61,7 @@ class Heading(NamedTuple):
     level: int
     text: str
     anchor: str
+    block: int  # the place in `ReportBody.blocks` of the prose that holds it
 
 
 @dataclass
@@ -86,12 +88,20 @@ class ReportBody:
             if token.type == "heading_open":
                 anchor = _unused(_slug(inside.content), {heading.anchor for heading in self.contents})
                 token.attrSet("id", anchor)
-                self.contents.append(
-                    Heading(
-                        int(token.tag[1]), "".join(part.content for part in inside.children or ()), anchor
-                    )
-                )
+                words = "".join(part.content for part in inside.children or ())
+                self.contents.append(Heading(int(token.tag[1]), words, anchor, len(self.blocks)))
         self.blocks.append(Markup(MARKDOWN.renderer.render(tokens, MARKDOWN.options, {})))
+
+    def split_at_opening_figure(self) -> tuple[list[Markup], list[Markup], list[Markup]]:
+        """Return the blocks before the first section's figure, the rest of that section, and all later blocks.
+
+        A wide screen shows the first two side by side. Both are empty if the first section has no figure.
+        """
+        end = self.contents[1].block if len(self.contents) > 1 else len(self.blocks)
+        for start, block in enumerate(self.blocks[:end]):
+            if block.startswith(IMAGE_START):
+                return self.blocks[:start], self.blocks[start:end], self.blocks[end:]
+        return [], [], self.blocks
 
     def _add_output(self, data: dict[str, Any], notes: dict[str, Any]) -> None:
         """Add a table, figure or text. `notes` is the metadata that `analysis.show` attaches to a table."""
@@ -110,7 +120,7 @@ class ReportBody:
         elif html:
             self.blocks.append(html)
         elif "image/png" in data:
-            image = Markup('<div class="scrolls"><img alt="Plot: {}" src="data:image/png;base64,{}"></div>')
+            image = Markup(IMAGE_START + ' alt="Plot: {}" src="data:image/png;base64,{}"></div>')
             self.blocks.append(image.format(title, "".join(data["image/png"]).strip()))
             if pdf := "".join(data.get("application/pdf", "")):
                 self.blocks.append(self._add_files(title, {"pdf": base64.b64decode(pdf)}))

@@ -90,6 +90,7 @@ def test_a_claim_goes_by_its_decided_parts_and_corrects_for_those_that_ran():
     expected = stats.ttest_ind(*seeds).confidence_interval(1 - 0.05 / 2)
     assert judged.shown.part is agrees and judged.caveat == "Of 3 parts, 2 ran and 1 could be decided."
     assert (judged.shown.difference.low, judged.shown.difference.high) == pytest.approx(expected)
+    assert not judge(Claim("", "", [agrees, disagrees]), study).caveat
 
 
 def test_a_doubt_is_a_caveat_and_vetoes_nothing():

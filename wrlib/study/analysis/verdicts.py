@@ -112,7 +112,7 @@ class JudgedClaim(NamedTuple):
         notes = [
             f"Of {len(self.parts)} parts, {len(self.tested)} ran and {len(self.decided)} could be decided."
         ]
-        notes *= len(self.parts) > 1
+        notes *= len(self.parts) > max(1, len(self.decided))
         notes += [caveat for part in self.tested for caveat in part.caveats]
         return " ".join(dict.fromkeys(filter(None, [*notes, self.claim.caveat])))
 
