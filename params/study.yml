@@ -25,7 +25,7 @@ grids:
 
   # The settings are chosen in short runs that see validation writers alone.
   rates: {like: main, learning_rate: [0.001, 0.003, 0.01], steps: 500, test_patches: 512, score_test: false, seed: 0}
-  further_rates:  # The highest or the lowest of the three rates won in these cells, so they try the next one.
+  further_rates:  # The highest or the lowest of the three rates won in these cells. The next one beyond it did worse.
     like: rates
     cases:
       - {aggregator: mean, loss: cross_entropy, learning_rate: 0.03}
