@@ -102,6 +102,16 @@ def test_a_doubt_is_a_caveat_and_vetoes_nothing():
     assert "still improving" in judged.caveat and "real, but under 2 points" in judged.caveat
 
 
+def test_a_part_knows_if_one_of_its_settings_has_a_single_seed():
+    study, claim = (
+        study_of(("a", {"m": 1}, {"map": 0.9}), ("b", {"m": 2}, {"map": 0.8})),
+        Claim("", "", [beats("a", "b")]),
+    )
+    assert not judge(claim, study).shown.one_seed
+    del study.results[-2:]
+    assert judge(claim, study).shown.one_seed and "one seed" in judge(claim, study).caveat
+
+
 def test_a_half_run_grid_is_compared_only_where_both_sides_have_runs():
     study = study_of(
         ("a", {"m": 1, "loss": "x"}, {"map": 0.7}),

@@ -76,6 +76,7 @@ class JudgedPart(NamedTuple):
     difference: Difference | None = None
     top1: Difference | None = None  # In retrieval, the same difference in Top-1.
     caveats: tuple[str, ...] = ()
+    one_seed: bool = False  # True if some trained setting among its runs has only one seed.
 
     @property
     def finding(self) -> str:
@@ -151,15 +152,13 @@ def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
     difference, margin = contrast(sides, part.score).among(tests), margin_of(part)
     is_retrieval = part.score == "map" and all(f"{s.prefix}top1" in s.runs[0].scores for s in sides)
     runs = [run for side in sides for run in side.runs]
+    one_seed = any(len(cell) == 1 and _is_trained(cell[0]) for cell in cells(runs))
     doubts = {
         f"The effect is real, but under {100 * margin:.2g} points: {part.says}.": (
             difference.low > 0 and difference.high < margin
         ),
         "Where no run has a second seed, the noise of training is unknown.": difference.writers_only,
-        "A setting with one seed takes its noise from the others.": (
-            not difference.writers_only
-            and any(len(cell) == 1 and _is_trained(cell[0]) for cell in cells(runs))
-        ),
+        "A setting with one seed takes its noise from the others.": one_seed and not difference.writers_only,
         "Some runs were still improving when they reached their cap.": (
             any(run.scores.get("converged") == 0 for run in runs)
         ),
@@ -170,6 +169,7 @@ def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
         difference,
         contrast(sides, "top1").among(tests) if is_retrieval else None,
         tuple(doubt for doubt, applies in doubts.items() if applies),
+        one_seed,
     )
 
 
