@@ -147,7 +147,7 @@ def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_
         ("kmnist", "densenet121"): 0.01,  # In the paper, this one loses.
         ("hands-script", "resnet18"): 0.1,
         ("hands-script", "densenet121"): 0.0,
-        ("hands-century", "densenet121"): 0.0,
+        ("hands-century", "densenet121"): -0.002,
     }
     runs = []
     for (data, network), weights, seed in product(gains, ("scratch", "imagenet"), range(3)):
@@ -164,9 +164,9 @@ def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_
         "We find the same: Pre-training helps with characters: InceptionV3 by 5.0 points. "
         "Pre-training helps with scripts: ResNet-18 by 10.0 points, but too close to call for DenseNet121 (+0.0). "
         "On characters, InceptionV3 gains more than DenseNet121 by 4.0 points.",
-        "We find this in part: As in the paper, InceptionV3 gains on characters by 5.0 points; "
-        "unlike there, DenseNet121 does not lose on characters (the reverse, by 1.0 points).",
-        "Too close to call: Whether DenseNet121 gains on dates (+0.0).",
+        "We find this in part: As in the paper, InceptionV3 gains on characters by 5.0 points. "
+        "Unlike there, DenseNet121 does not lose on characters (the reverse, by 1.0 points).",
+        "Too close to call: Whether DenseNet121 gains on dates (0.2 the other way).",
         "Of its 13 claims, 6 are not run.",
     ]
     text, plot = findings.bounding_box(), figure.bounding_box()
