@@ -102,6 +102,16 @@ def test_a_doubt_is_a_caveat_and_vetoes_nothing():
     assert "still improving" in judged.caveat and "real, but under 2 points" in judged.caveat
 
 
+def test_a_setting_whose_seeds_spread_far_more_than_its_grid_gets_a_caveat():
+    study = study_of(*(("grid", {"m": m}, {"map": 0.5 + m / 10}) for m in range(5)))
+    study.results[0].scores["map"] -= 0.1  # One seed of the first setting goes badly.
+    unsteady, steady = (
+        judge(Claim("", "", [Part("", Runs({"m": 4}), Runs({"m": m}))]), study) for m in (0, 1)
+    )
+    assert unsteady.verdict == "agrees" and "may be too narrow" in unsteady.caveat
+    assert not steady.caveat
+
+
 def test_a_part_knows_if_one_of_its_settings_has_a_single_seed():
     study, claim = (
         study_of(("a", {"m": 1}, {"map": 0.9}), ("b", {"m": 2}, {"map": 0.8})),

@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from wrlib.metrics.intervals import Difference
-from wrlib.study.analysis.differences import Side, contrast
+from wrlib.study.analysis.differences import Side, contrast, has_unsteady_cell
 from wrlib.study.results import Result, Study, best_by_validation, cells
 
 AGREES, DISAGREES, IN_PART = "agrees", "disagrees", "in part"
@@ -159,6 +159,9 @@ def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
         ),
         "Where no run has a second seed, the noise of training is unknown.": difference.writers_only,
         "A setting with one seed takes its noise from the others.": one_seed and not difference.writers_only,
+        "One setting varies far more between seeds than its grid does, so its interval may be too narrow.": (
+            any(has_unsteady_cell(side, part.score) for side in sides)
+        ),
         "Some runs were still improving when they reached their cap.": (
             any(run.scores.get("converged") == 0 for run in runs)
         ),
