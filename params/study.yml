@@ -1,8 +1,8 @@
 title: Learned aggregators and pre-training, put to the test
 about: >
-  Two papers on historical handwriting, repeated at a laptop's budget and mostly on other data than theirs. The
-  aggregators train on 32 patches of a page at a time, where Mattick et al. have about 2,000, with a network a quarter
-  as wide. In our collection `hands`, a manuscript stands in for a writer, and the families of script are model-labelled.
+  Two papers on historical handwriting, repeated at a laptop's budget and mostly on other data than theirs. Our
+  patch network is a quarter as wide as Mattick et al.'s, and trains on 32 patches of a page at a time, not about
+  2,000. In our collection `hands`, a manuscript stands in for a writer, and the families of script are model-labelled.
 include: benchmark
 reuse: false  # This study computes every run anew.
 

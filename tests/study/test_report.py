@@ -166,7 +166,7 @@ def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_
         "On characters, InceptionV3 gains more than DenseNet121 by 4.0 points.",
         "We find this in part: As in the paper, InceptionV3 gains on characters by 5.0 points. "
         "Unlike there, DenseNet121 does not lose on characters (the reverse, by 1.0 points).",
-        "Too close to call: Whether DenseNet121 gains on dates (0.2 the other way).",
+        "Too close to call: Whether DenseNet121 gains on dates (−0.2).",
         "Of its 13 claims, 6 are not run.",
     ]
     text, plot = findings.bounding_box(), figure.bounding_box()

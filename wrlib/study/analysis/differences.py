@@ -100,7 +100,7 @@ def matched_runs(changed: Sequence[Result], plain: Sequence[Result], *factors: s
 
 
 def has_unsteady_cell(side: Side, score: str) -> bool:
-    """Tell whether some cell's seeds spread over twice as far as the pooled noise that stands in for theirs."""
+    """Tell whether some cell's standard deviation over seeds is more than twice the pooled one."""
 
     def variance(cell: Sequence[Result]) -> float:
         return float(np.var([run.scores[side.prefix + score] for run in cell], ddof=1))
