@@ -80,6 +80,16 @@ def test_welch_by_hand():
     assert difference.high == pytest.approx(3 + 4.3027 * 2**0.5, abs=1e-3)
 
 
+@pytest.mark.parametrize(("spread", "unsteady"), [(3.9, False), (4.1, True)])
+def test_a_cell_is_unsteady_beyond_twice_the_pooled_deviation(spread, unsteady):
+    # Beside four cells of variance 1, a variance v is four times the pooled (v + 4) / 5 at v = 16.
+    steady, queries = np.array([[-1.0], [0.0], [1.0]]), np.ones(1)
+    noise = seed_noise([spread * steady, *[steady] * 4], queries)
+    wide, narrow = Term(1, spread * steady, noise), Term(-1, steady, noise)
+    assert weighted_sum([wide, narrow], queries).unsteady == unsteady
+    assert not weighted_sum([narrow], queries).unsteady
+
+
 def test_the_interval_agrees_with_scipy():
     rng = np.random.default_rng(0)
     queries = rng.integers(2, 6, size=80)

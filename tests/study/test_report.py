@@ -141,6 +141,25 @@ def test_the_report_fits_a_phone_and_its_files_download(tmp_path, write_notebook
     assert pd.read_csv(started.value.path())["gain"].tolist() == [-1]
 
 
+def report_of_gains(folder, gains):
+    """Report on three seeds of each data set and network, which gains this much accuracy from pre-training."""
+    runs = []
+    for (data, network), weights, seed in product(gains, ("scratch", "imagenet"), range(3)):
+        given = {"data": data, "network": network, "weights": weights, "seed": seed, "patience": 3}
+        given |= {"labelled_share": 1.0, "stretch": 1}
+        runs.append({"id": str(len(runs)), "notebook": "classification", "grids": ["g"], "parameters": given})
+        noise = 0.001 if data == "kmnist" else 0.02
+        accuracy = 0.6 + noise * seed + gains[data, network] * (weights == "imagenet")
+        write_result(folder / "runs" / runs[-1]["id"], {"accuracy": accuracy})
+    write_study(folder, ["summary_claims"], runs)
+    return build_report(folder)[0]
+
+
+def test_an_undecided_gain_is_positive_even_where_the_paper_says_loses(tmp_path, visit):
+    page = visit(report_of_gains(tmp_path, {("kmnist", "densenet121"): 0.001}))
+    assert "Whether DenseNet121 loses on characters (+0.1)." in page.locator("#findings ~ ul").inner_text()
+
+
 def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_path, visit):
     gains = {
         ("kmnist", "inception_v3"): 0.05,
@@ -149,16 +168,7 @@ def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_
         ("hands-script", "densenet121"): 0.0,
         ("hands-century", "densenet121"): -0.002,
     }
-    runs = []
-    for (data, network), weights, seed in product(gains, ("scratch", "imagenet"), range(3)):
-        given = {"data": data, "network": network, "weights": weights, "seed": seed, "patience": 3}
-        given |= {"labelled_share": 1.0, "stretch": 1}
-        runs.append({"id": str(len(runs)), "notebook": "classification", "grids": ["g"], "parameters": given})
-        noise = 0.001 if data == "kmnist" else 0.02
-        accuracy = 0.6 + noise * seed + gains[data, network] * (weights == "imagenet")
-        write_result(tmp_path / "runs" / runs[-1]["id"], {"accuracy": accuracy})
-    write_study(tmp_path, ["summary_claims"], runs)
-    page = visit(build_report(tmp_path)[0])
+    page = visit(report_of_gains(tmp_path, gains))
     findings, figure = page.locator("#findings ~ ul"), page.locator("img")
     assert findings.inner_text().splitlines() == [
         "We find the same: Pre-training helps with characters: InceptionV3 by 5.0 points. "

@@ -40,6 +40,7 @@ class Difference:
     error: float = math.nan  # the standard error
     freedom: float = math.nan  # the degrees of freedom of the t distribution
     writers_only: bool = False  # whether the noise of seeds is unknown, and so left out of the interval
+    unsteady: bool = False  # whether some cell varies far more between seeds than the interval assumes
 
     def among(self, tests: int) -> "Difference":
         """Return this difference with its interval widened to hold for `tests` tests at once (Bonferroni)."""
@@ -112,7 +113,14 @@ def weighted_sum(terms: Sequence[Term], queries: np.ndarray) -> Difference:
     error = math.inf if writers_only and len(queries) == 1 else math.sqrt(variance)
     freedom = max(variance**2 / denominator, 1) if denominator else 1
     mean = float(sums.sum() / queries.sum())
-    return Difference(mean, mean, mean, min(seeds), error, freedom, writers_only).among(1)
+    unsteady = any(_is_unsteady(term, queries) for term in terms)
+    return Difference(mean, mean, mean, min(seeds), error, freedom, writers_only, unsteady).among(1)
+
+
+def _is_unsteady(term: Term, queries: np.ndarray) -> bool:
+    """Tell whether the cell's own standard deviation over seeds is more than twice the pooled one."""
+    own = seed_noise([term.cell], queries)
+    return bool(own and term.noise and own.variance > 4 * term.noise.variance)
 
 
 def _jackknife_variance(sums: np.ndarray, queries: np.ndarray) -> float:

@@ -109,7 +109,7 @@ def test_a_setting_whose_seeds_spread_far_more_than_its_grid_gets_a_caveat():
         judge(Claim("", "", [Part("", Runs({"m": 4}), Runs({"m": m}))]), study) for m in (0, 1)
     )
     assert unsteady.verdict == "agrees" and "may be too narrow" in unsteady.caveat
-    assert unsteady.shown.unsteady and not steady.shown.unsteady and not steady.caveat
+    assert unsteady.shown.difference.unsteady and not steady.shown.difference.unsteady and not steady.caveat
 
 
 def test_a_part_knows_if_one_of_its_settings_has_a_single_seed():

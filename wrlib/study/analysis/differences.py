@@ -99,19 +99,6 @@ def matched_runs(changed: Sequence[Result], plain: Sequence[Result], *factors: s
     return [run for run in plain if any(match(other, run) for other in changed)]
 
 
-def has_unsteady_cell(side: Side, score: str) -> bool:
-    """Tell whether some cell's standard deviation over seeds is more than twice the pooled one."""
-
-    def variance(cell: Sequence[Result]) -> float:
-        return float(np.var([run.scores[side.prefix + score] for run in cell], ddof=1))
-
-    return any(
-        variance(cell) > 4 * np.mean(list(map(variance, _noise_pool(cell, side.prefix, score, side.runs))))
-        for cell in cells(side.runs)
-        if len(cell) > 1
-    )
-
-
 def _noise_pool(
     runs: Sequence[Result], prefix: str, score: str, compared: Sequence[Result]
 ) -> list[list[Result]]:

@@ -19,7 +19,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from wrlib.metrics.intervals import Difference
-from wrlib.study.analysis.differences import Side, contrast, has_unsteady_cell
+from wrlib.study.analysis.differences import Side, contrast
 from wrlib.study.results import Result, Study, best_by_validation, cells
 
 AGREES, DISAGREES, IN_PART = "agrees", "disagrees", "in part"
@@ -61,6 +61,7 @@ class Part(NamedTuple):
     over: tuple[str, ...] = ()  # Both sides are averaged over these parameters, at the values that both have.
     score: str = "map"
     case: str = ""  # Set if the claim is general and this part is one case of it, such as a network's name.
+    sign: int = 1  # -1 if the part speaks of a loss, so that first minus second is the opposite of a gain.
 
 
 class Claim(NamedTuple):
@@ -77,7 +78,6 @@ class JudgedPart(NamedTuple):
     top1: Difference | None = None  # In retrieval, the same difference in Top-1.
     caveats: tuple[str, ...] = ()
     one_seed: bool = False  # True if some trained setting among its runs has only one seed.
-    unsteady: bool = False  # True if some setting varies far more between seeds than the rest of its grid.
 
     @property
     def finding(self) -> str:
@@ -154,14 +154,15 @@ def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
     is_retrieval = part.score == "map" and all(f"{s.prefix}top1" in s.runs[0].scores for s in sides)
     runs = [run for side in sides for run in side.runs]
     one_seed = any(len(cell) == 1 and _is_trained(cell[0]) for cell in cells(runs))
-    unsteady = any(has_unsteady_cell(side, part.score) for side in sides)
     doubts = {
         f"The effect is real, but under {100 * margin:.2g} points: {part.says}.": (
             difference.low > 0 and difference.high < margin
         ),
         "Where no run has a second seed, the noise of training is unknown.": difference.writers_only,
         "A setting with one seed takes its noise from the others.": one_seed and not difference.writers_only,
-        "One setting varies far more between seeds than the others, so the intervals may be too narrow.": unsteady,
+        "One setting varies far more between seeds than the others, so the intervals may be too narrow.": (
+            difference.unsteady
+        ),
         "Some runs were still improving when they reached their cap.": (
             any(run.scores.get("converged") == 0 for run in runs)
         ),
@@ -173,7 +174,6 @@ def _judge_part(part: Part, sides: list[Side], tests: int) -> JudgedPart:
         contrast(sides, "top1").among(tests) if is_retrieval else None,
         tuple(doubt for doubt, applies in doubts.items() if applies),
         one_seed,
-        unsteady,
     )
 
 

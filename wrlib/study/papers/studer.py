@@ -83,9 +83,10 @@ def _gain(task: str, network: str, **more: Any) -> Runs:
 def _as_published(task: str, network: str) -> Part:
     """Build the part of a claim that says that pre-training moves a network's score as it does in the paper."""
     size, arms = TASKS[task].gain(network), [_arm(task, network, "imagenet"), _arm(task, network, "scratch")]
-    first, second = arms if size > 0 else arms[::-1]
-    says = f"{NAMES[network]} {'gains' if size > 0 else 'loses'} on {task}"
-    return Part(says, first, second, size=abs(size), score=TASKS[task].score)
+    sign, verb = (1, "gains") if size > 0 else (-1, "loses")
+    first, second = arms[::sign]
+    says = f"{NAMES[network]} {verb} on {task}"
+    return Part(says, first, second, size=abs(size), score=TASKS[task].score, sign=sign)
 
 
 def _helps(task: str) -> Claim:
