@@ -178,6 +178,7 @@ def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_
         "Unlike there, DenseNet121 does not lose on characters (the reverse, by 1.0 points).",
         "Too close to call: Whether DenseNet121 gains on dates (−0.2).",
         "Of its 13 claims, 6 are not run.",
+        "No verdict speaks of VGG19, ResNet-152, SegNet and DeepLabV3, which this study did not run.",
     ]
     text, plot = findings.bounding_box(), figure.bounding_box()
     assert text["x"] + text["width"] < plot["x"] and plot["y"] < text["y"]

@@ -144,6 +144,7 @@ CLAIMS = [
             if (task, network, weights)
             != ("writers", "inception_v3", "scratch")  # In the paper, this loses to cnn3.
         ],
+        "A win also counts if the baseline learned nothing, which the task's table then says.",
     ),
     *(
         Claim(f"{task}, by network", says, [_as_published(task, network) for network in DEEP])
@@ -193,6 +194,12 @@ CLAIMS = [
 def judged_claims(study: Study) -> list[JudgedClaim]:
     study = longest_trained(study)
     return [_with_caveat(judge(claim, study), study) for claim in CLAIMS]
+
+
+def untried_networks(study: Study) -> list[str]:
+    """Name the paper's deep networks that have no run in the study."""
+    deep = [*DEEP, "segnet", "deeplabv3"]
+    return [NAMES[network] for network in deep if not study.select(notebook=NOTEBOOKS, network=network)]
 
 
 def longest_trained(study: Study) -> Study:
