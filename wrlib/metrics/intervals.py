@@ -119,8 +119,8 @@ def weighted_sum(terms: Sequence[Term], queries: np.ndarray) -> Difference:
 
 def _is_unsteady(term: Term, queries: np.ndarray) -> bool:
     """Tell whether the cell's own standard deviation over seeds is more than twice the pooled one."""
-    own = seed_noise([term.cell], queries)
-    return bool(own and term.noise and own.variance > 4 * term.noise.variance)
+    scores = term.cell.sum(1) / queries.sum()
+    return bool(len(scores) > 1 and term.noise and scores.var(ddof=1) > 4 * term.noise.variance)
 
 
 def _jackknife_variance(sums: np.ndarray, queries: np.ndarray) -> float:

@@ -17,10 +17,14 @@ class Task(NamedTuple):
     data: list[str]  # Our data sets for this task. If empty, any that the notebook is run on.
     figures: dict[str, tuple[float, ...]]  # Each network's score in percent: from scratch, then pre-trained.
 
+    @property
+    def gains(self) -> dict[str, float]:
+        """The paper's gain for each network. Its small baselines have none, since it does not pre-train them."""
+        return {name: pair[1] - pair[0] for name, pair in self.figures.items() if len(pair) == 2}
+
     def gain(self, network: str) -> float:
         """Return the paper's gain from pre-training. For a network that it did not try, return its mean gain."""
-        gains = {name: pair[1] - pair[0] for name, pair in self.figures.items() if len(pair) == 2}
-        return round(gains.get(network, fmean(gains.values())), 2)
+        return round(self.gains.get(network, fmean(self.gains.values())), 2)
 
 
 def _classes(title: str, data: list[str], **figures: tuple[float, ...]) -> Task:
@@ -197,9 +201,9 @@ def judged_claims(study: Study) -> list[JudgedClaim]:
 
 
 def untried_networks(study: Study) -> list[str]:
-    """Name the paper's deep networks that have no run in the study."""
-    deep = [*DEEP, "segnet", "deeplabv3"]
-    return [NAMES[network] for network in deep if not study.select(notebook=NOTEBOOKS, network=network)]
+    """Name the networks that the paper pre-trains, but that have no run in the study."""
+    networks = dict.fromkeys(network for task in TASKS.values() for network in task.gains)
+    return [NAMES[network] for network in networks if not study.select(notebook=NOTEBOOKS, network=network)]
 
 
 def longest_trained(study: Study) -> Study:
