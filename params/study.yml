@@ -77,7 +77,7 @@ grids:
   weighted_mean: {like: main, aggregator: weighted_mean, loss: infonce, seed: 0}
   open_ideas: {like: weighted_mean, aggregator: transformer, idea: [imitation, frozen_encoder]}
   unlabelled: {like: weighted_mean, aggregator: transformer, loss: vicreg, train_writers: 100, unlabelled: ["", writers]}
-  train_writers: {like: main, loss: infonce, train_writers: 100, seed: 0}
+  train_writers: {like: main, loss: infonce, train_writers: 100}
   writer_or_text: {like: main, loss: infonce, crossed: 12, seed: 0}
 
   # Studer et al. (2019). Both arms train until validation stops improving, and `epochs` is only a limit.
