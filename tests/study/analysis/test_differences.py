@@ -73,6 +73,6 @@ def test_a_caption_counts_the_seeds_of_each_setting_and_each_budget():
 
 def test_a_caption_names_the_untrained_runs_only_among_trained_ones():
     baseline = Result("", "sift_vlad", [], {}, {}, {})
-    assert "Budget: no training by gradient. " in caption_text([baseline])
+    assert "Budget: no training by gradient in these runs. " in caption_text([baseline])
     mixed = caption_text([baseline, Result("", "n", [], {"steps": 0}, {}, {}), *study_of(a=[0])["a"]])
     assert "Budget: 10 steps; no training by gradient for sift_vlad, runs of 0 steps. " in mixed

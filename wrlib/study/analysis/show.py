@@ -157,7 +157,7 @@ def _budgets(runs: Sequence[Result]) -> str:
         for run in runs
         if not run.parameters.get("steps")
     )
-    whose = f" for {', '.join(others)}" if trained else ""
+    whose = f" for {', '.join(others)}" if trained else " in these runs"
     return _distinct(trained + [f"no training by gradient{whose}"] * bool(others))
 
 

@@ -172,6 +172,7 @@ CLAIMS = [
                 for loss in ("infonce", "vicreg")
             ),
         ],
+        "The losses are averaged over NetVLAD and the Transformer, so one of them alone may have another worst loss. "
         "The paper also finds triplet the cheapest, which we cannot test: all losses see as many patches per step.",
     ),
     Claim(
