@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
+from wrlib.study.papers.studer import learned_nothing
 from wrlib.study.rendering import run_page, with_numbers
 from wrlib.study.report import build_report, replace_files
 
@@ -158,6 +159,31 @@ def report_of_gains(folder, gains):
 def test_an_undecided_gain_is_positive_even_where_the_paper_says_loses(tmp_path, visit):
     page = visit(report_of_gains(tmp_path, {("kmnist", "densenet121"): 0.001}))
     assert "Whether DenseNet121 loses on characters (+0.1)." in page.locator("#findings ~ ul").inner_text()
+
+
+def test_a_finding_names_the_parts_that_it_leaves_open(tmp_path, visit):
+    page = visit(
+        report_of_gains(tmp_path, {("kmnist", "densenet121"): 0.01, ("kmnist", "inception_v3"): 0.002})
+    )
+    assert (
+        "DenseNet121 does not lose on characters (the reverse, by 1.0 points), "
+        "but it is open whether InceptionV3 gains on characters (+0.2)."
+    ) in page.locator("#findings ~ ul").inner_text()
+
+
+def test_only_a_baseline_at_the_floor_counts_as_having_learned_nothing(tmp_path):
+    runs, baselines = [], {"hisdb-cb55": 0.6, "hisdb-cs18": 0.5, "hisdb-cs863": 0.6}
+    arms = [("cnn5", "scratch"), ("deeplabv3", "scratch"), ("deeplabv3", "imagenet")]
+    for data, (network, weights), seed in product(baselines, arms, range(3)):
+        given = {"data": data, "network": network, "weights": weights, "seed": seed, "patience": 3}
+        given |= {"labelled_share": 1.0, "stretch": 1}
+        runs.append({"id": str(len(runs)), "notebook": "segmentation", "grids": ["g"], "parameters": given})
+        score = baselines[data] if network == "cnn5" else 0.8 + 0.001 * seed
+        write_result(tmp_path / "runs" / runs[-1]["id"], {"mean_iu": score, "floor_mean_iu": 0.5})
+    write_study(tmp_path, ["summary_claims"], runs)
+    report = build_report(tmp_path)[0].read_text(encoding="utf-8")
+    assert "holds in 6 (2 of them against a network that learned nothing)" in report
+    assert not learned_nothing([])
 
 
 def test_the_first_screen_words_each_finding_and_has_the_figure_beside_them(tmp_path, visit):

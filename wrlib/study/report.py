@@ -65,6 +65,7 @@ def build_report(folder: Path, copy_to: Path | None = None, workers: int = 1) ->
         unfinished_by_grid=by_grid,
         devices=sorted({run.device for run in study.results}),
         commits=sorted({run.commit for run in study.results if run.commit}),
+        without_commit=sum(not run.commit for run in study.results),
         versions=sorted({pair for run in study.results for pair in (run.versions or {}).items()}),
         minutes=sum(run.seconds for run in study.results) / 60,
     )

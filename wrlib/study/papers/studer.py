@@ -1,10 +1,11 @@
 """Studer et al. (2019), on ImageNet pre-training: its tables II to IV, and the claims that follow from them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from statistics import fmean
 from typing import Any, NamedTuple
 
-from wrlib.study.analysis.verdicts import Claim, JudgedClaim, Part, Runs, judge
+from wrlib.study.analysis.verdicts import AGREES, Claim, JudgedClaim, Part, Runs, judge
 from wrlib.study.results import Result, Study
 
 
@@ -204,6 +205,20 @@ def untried_networks(study: Study) -> list[str]:
     """Name the networks that the paper pre-trains, but that have no run in the study."""
     networks = dict.fromkeys(network for task in TASKS.values() for network in task.gains)
     return [NAMES[network] for network in networks if not study.select(notebook=NOTEBOOKS, network=network)]
+
+
+def learned_nothing(runs: Sequence[Result]) -> bool:
+    """Tell whether these are runs of segmentation, and all score no more than calling every pixel background."""
+    return bool(runs) and all(
+        run.notebook == "segmentation" and run.scores["mean_iu"] - run.scores["floor_mean_iu"] < 0.001
+        for run in runs
+    )
+
+
+def wins_by_default(judged: JudgedClaim, study: Study) -> int:
+    """Count the parts of a claim that hold against a network that learned nothing."""
+    losers = [own.part.second for own in judged.tested if own.verdict == AGREES and own.part.second]
+    return sum(learned_nothing(longest_trained(study).select(**loser.where)) for loser in losers)
 
 
 def longest_trained(study: Study) -> Study:
