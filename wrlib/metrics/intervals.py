@@ -42,6 +42,11 @@ class Difference:
     writers_only: bool = False  # whether the noise of seeds is unknown, and so left out of the interval
     unsteady: bool = False  # whether some cell varies far more between seeds than the interval assumes
 
+    @property
+    def may_be_chance(self) -> bool:
+        """Whether the interval includes zero."""
+        return self.low <= 0 <= self.high
+
     def among(self, tests: int) -> "Difference":
         """Return this difference with its interval widened to hold for `tests` tests at once (Bonferroni)."""
         from scipy import stats

@@ -217,8 +217,9 @@ def learned_nothing(runs: Sequence[Result]) -> bool:
 
 def wins_by_default(judged: JudgedClaim, study: Study) -> int:
     """Count the parts of a claim that hold against a network that learned nothing."""
+    study = longest_trained(study)
     losers = [own.part.second for own in judged.tested if own.verdict == AGREES and own.part.second]
-    return sum(learned_nothing(longest_trained(study).select(**loser.where)) for loser in losers)
+    return sum(learned_nothing(study.select(**loser.where)) for loser in losers)
 
 
 def longest_trained(study: Study) -> Study:
